@@ -1,0 +1,3 @@
+//! The `hostpool` command.
+
+fn main() {}
