@@ -1,0 +1,29 @@
+# Each target installs the programs that it needs. See CONTRIBUTING.md.
+.PHONY: test test-local test-cluster lint generate check-generated chaos
+.NOTPARALLEL:
+
+## Every test. KIND_CLUSTER=NAME runs the cluster tests on that kind cluster.
+test: test-local test-cluster
+
+test-local:
+	scripts/test local
+
+## ONLY=cluster::rollout picks some.
+test-cluster:
+	scripts/test cluster $(ONLY)
+
+lint:
+	scripts/lint
+
+## The CRDs, the chart's copy of them, and the plain manifests in deploy/.
+generate:
+	scripts/generate
+
+check-generated:
+	scripts/generate --check
+
+## The fault suite. SEED repeats a schedule.
+RUNS ?= 100000
+FAULTS ?= 200
+chaos:
+	CHAOS_RUNS=$(RUNS) CHAOS_FAULTS=$(FAULTS) CHAOS_SEED=$(SEED) scripts/test cluster cluster::chaos --nocapture

@@ -1,0 +1,26 @@
+# Turns on every optional part, for the linter and the tests.
+api:
+  enabled: true
+  database:
+    secretKeyRef: {name: database, key: uri}
+    caSecretKeyRef: {name: database-ca, key: ca.crt}
+    directSecretKeyRef: {name: database, key: uri}
+  tokenSecretKeyRef: {name: api, key: token}
+serviceMonitor: {enabled: true, labels: {release: prometheus}}
+podMonitor: {enabled: true}
+prometheusRule: {enabled: true}
+networkPolicy:
+  enabled: true
+  metricsFrom: [{namespaceSelector: {matchLabels: {kubernetes.io/metadata.name: monitoring}}}]
+  apiFrom: [{podSelector: {}}]
+  egress: [{ports: [{port: 53, protocol: UDP}, {port: 443}, {port: 6443}, {port: 5432}]}]
+class: blue
+commonLabels: {team: platform}
+imagePullSecrets: [{name: registry}]
+extraEnv: [{name: NO_COLOR, value: "1"}]
+podAnnotations: {note: annotated}
+podLabels: {tier: control}
+nodeSelector: {kubernetes.io/os: linux}
+tolerations: [{key: dedicated, operator: Exists}]
+topologySpreadConstraints: [{maxSkew: 1, topologyKey: topology.kubernetes.io/zone, whenUnsatisfiable: ScheduleAnyway}]
+priorityClassName: system-cluster-critical
