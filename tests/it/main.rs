@@ -1,0 +1,4 @@
+//! The integration tests. They are one binary, because linking is slow.
+
+#[cfg(all(feature = "cli", feature = "operator"))]
+mod cluster;
