@@ -12,7 +12,7 @@ use super::{Run, command, kubectl};
 /// The stock image, under the name that the chart and the quickstart give it.
 pub const IMAGE: &str = concat!("hostpool:", env!("CARGO_PKG_VERSION"));
 
-pub const BINARIES: [&str; 2] = [env!("CARGO_BIN_EXE_hostpool"), env!("CARGO_BIN_EXE_hostpool-operator")];
+pub const BINARIES: [&str; 2] = [env!("CARGO_BIN_EXE_hostpool"), concat!(env!("CARGO_BIN_EXE_hostpool"), "-operator")];
 
 /// What the driver's `run` command has told us.
 pub(super) fn setting(name: &str) -> String {
@@ -43,6 +43,12 @@ pub(super) async fn prepare() {
         driver(&["image", IMAGE]).args(BINARIES).ok().await;
     };
     PREPARED.get_or_init(prepare).await;
+}
+
+/// Loads the image of the quickstart's PostgreSQL, once.
+pub async fn postgres_image() {
+    static LOADED: OnceCell<String> = OnceCell::const_new();
+    LOADED.get_or_init(async || driver(&["postgres-image", "postgres:18"]).ok().await).await;
 }
 
 /// Loads an image whose entrypoint is one of the crate's examples, and returns its name.

@@ -18,17 +18,20 @@ use serde::de::DeserializeOwned;
 use serde_json::{Map, Value, json};
 use tokio::sync::{Semaphore, SemaphorePermit};
 
-pub use cluster::{BINARIES, IMAGE, driver, example_image, host_ip};
+pub use cluster::{BINARIES, IMAGE, driver, example_image, host_ip, postgres_image};
 pub use command::{Run, command, kubectl};
 pub use database::Database;
 pub use operator::{CHART, Operator};
 pub use pods::{PodExt, Pods};
 pub use pool::{Pool, Status};
-pub use receiver::{Mode, Receiver};
+pub use receiver::{Event, Events, Mode, Receiver};
 pub use stream::Stream;
 
 /// How long a test waits for anything: far longer than it takes, even on a busy machine.
 pub const PATIENCE: Duration = Duration::from_secs(90);
+
+/// The workflow `echo`, whose output is its input.
+pub const ECHO: &str = "{id: echo, stages: [{id: echo, exec: [cat]}]}";
 
 /// How many tests share the cluster at a time.
 const SEATS: u32 = 4;
@@ -75,6 +78,12 @@ impl Test {
         let test = Self { namespace, database, kube, _seats: seats };
         test.secret("database", &[("uri", &test.database.pod_url())]).await;
         test
+    }
+
+    /// Gives up the test's namespace for one that the test will create itself.
+    pub async fn move_to(&mut self, namespace: &str) {
+        let old = std::mem::replace(&mut self.namespace, namespace.to_owned());
+        kubectl(&["delete", "namespace", &old, "--wait=false"]).ok().await;
     }
 
     pub fn api<K: kube::Resource<Scope = NamespaceResourceScope, DynamicType = ()>>(&self) -> Api<K> {
