@@ -1,5 +1,8 @@
 -- Payloads are `text`, not `jsonb`, so that any JSON value comes back as it went in.
 -- One that starts with `@` is the key of a blob that holds it.
+--
+-- Some indexes have a predicate that is always true. It keeps the planner from scanning them whole to find a run
+-- id, which looks cheap while a table is empty and would stay in a cached plan after it has filled.
 
 -- The only clock. The test kit replaces it with one that can be moved.
 CREATE FUNCTION clock() RETURNS timestamptz LANGUAGE sql STABLE RETURN statement_timestamp();
@@ -17,7 +20,10 @@ CREATE TABLE definition (
   version             text NOT NULL,
   structure_hash      text NOT NULL,
   structure           text NOT NULL,
-  first_group_size    int NOT NULL,
+  -- The size of its first group if that is parallel, else 0.
+  first_branches      int NOT NULL,
+  -- The position of its last group's first stage: from there on, outputs are the run's.
+  output_position     int NOT NULL,
   max_concurrent_runs int,
   -- Its last pod template is gone, so nothing could run new work on it.
   retired             boolean NOT NULL DEFAULT false,
@@ -112,7 +118,7 @@ CREATE TABLE run (
   config          text,
   input           text NOT NULL
 );
-CREATE INDEX run_by_definition ON run (definition_id, id);
+CREATE INDEX run_by_definition ON run (definition_id, id) WHERE definition_id IS NOT NULL;
 CREATE UNIQUE INDEX run_by_idempotency_key ON run (workflow, idempotency_key) WHERE idempotency_key IS NOT NULL;
 
 CREATE TYPE job_state AS ENUM (
@@ -148,8 +154,9 @@ CREATE TABLE job (
   open_branches    int NOT NULL DEFAULT 0,
   sequence         int NOT NULL DEFAULT 0,
   priority         smallint NOT NULL,
-  -- The stage has been claimed before, so it may have durable steps to replay.
-  resumed          boolean NOT NULL DEFAULT false,
+  -- The stage has durable steps to replay; an execution of it failed or was cut short since it last suspended.
+  has_steps        boolean NOT NULL DEFAULT false,
+  interrupted      boolean NOT NULL DEFAULT false,
   -- Cursor only: `workflow.started` has been emitted; the run counts against its workflow's limit.
   begun            boolean NOT NULL DEFAULT false,
   admitted         boolean NOT NULL DEFAULT false,
@@ -167,7 +174,8 @@ CREATE TABLE job (
   -- While running, its host. While ready, the host that leaves it to its peers until `lease_until`.
   host_id          uuid,
   awaits           text[],
-  PRIMARY KEY (run_id, branch)
+  PRIMARY KEY (run_id, branch),
+  CONSTRAINT waits_for_something CHECK (state <> 'waiting' OR coalesce(wake_at IS NOT NULL OR awaits <> '{}', false))
 ) WITH (
   -- Room for every row of a page to be updated in one batch.
   fillfactor = 45,
@@ -175,7 +183,7 @@ CREATE TABLE job (
   -- Giving pages back takes a lock that would stall every host.
   vacuum_truncate = false
 );
-CREATE INDEX job_by_queue ON job (queue, state, priority DESC, run_id);
+CREATE INDEX job_by_queue ON job (queue, state, priority DESC, run_id) WHERE queue IS NOT NULL;
 CREATE INDEX job_by_timer ON job (queue, wake_at) WHERE wake_at IS NOT NULL;
 CREATE INDEX job_admitted ON job (definition_id) WHERE admitted;
 
@@ -191,7 +199,7 @@ CREATE TABLE result (
   -- A `Failure`, as JSON.
   error         text
 );
-CREATE INDEX result_by_status ON result (definition_id, status, run_id);
+CREATE INDEX result_by_status ON result (definition_id, status, run_id) WHERE definition_id IS NOT NULL;
 
 -- The one recorded outcome of a stage.
 CREATE TABLE stage (

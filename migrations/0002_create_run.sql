@@ -1,5 +1,5 @@
 -- Creating runs is a function so that the Rust client and SQL callers share it.
--- Errors of class HP are ours: see `store/error.rs`.
+-- Errors of class HP are ours: see `src/error.rs`.
 
 -- A version 7 UUID, which sorts by `at` to the microsecond and then by `ordinal`.
 CREATE FUNCTION run_id_at(at timestamptz, ordinal bigint) RETURNS uuid LANGUAGE sql VOLATILE
@@ -95,12 +95,11 @@ BEGIN
     SELECT r.id, branch, coalesce(-gate_of_revision, d.id), d.id,
            CASE WHEN start_at > clock() AND branch = 0 THEN 'scheduled'
                 WHEN start_at > clock() OR d.max_concurrent_runs IS NOT NULL AND gate_of_revision IS NULL THEN 'held'
-                WHEN branch = 0 AND branches > 0 THEN 'joining'
+                WHEN branch = 0 AND d.first_branches > 0 THEN 'joining'
                 ELSE 'ready' END::job_state,
-           greatest(branch - 1, 0), branches, 1, run_priority,
+           greatest(branch - 1, 0), d.first_branches, 1, run_priority,
            CASE WHEN start_at > clock() AND branch = 0 THEN start_at END
-    FROM new_run r JOIN definition d ON d.id = r.definition_id,
-         coalesce(nullif(d.first_group_size, 1), 0) AS branches, generate_series(0, branches) AS branch
+    FROM new_run r JOIN definition d ON d.id = r.definition_id, generate_series(0, d.first_branches) AS branch
   )
   -- The line is that of `Event::WorkflowCreated` in `model/event.rs`.
   INSERT INTO outbox (workflow, size, run_ids, sequences, events)

@@ -1,1 +1,8 @@
-//! x
+//! Durable workflows on PostgreSQL.
+
+mod error;
+pub mod model;
+mod store;
+
+pub use error::{Error, Result};
+pub use store::DatabaseConfig;

@@ -1,0 +1,213 @@
+//! The structure of a workflow, and the version that names it.
+
+use std::{
+    collections::{BTreeMap, HashMap},
+    fmt,
+    ops::Range,
+    str::FromStr,
+    sync::OnceLock,
+};
+
+use serde::{Deserialize, Serialize};
+use serde_json::{Value, json};
+use sha2::{Digest, Sha256};
+
+use super::{
+    Json, limits,
+    schema::{Schema, meaning},
+};
+use crate::{Error, Result, error::did_you_mean};
+
+/// The database's number for a (workflow, version) pair.
+pub(crate) type DefinitionId = i32;
+
+/// One version of one workflow, written `workflow@version`.
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize, schemars::JsonSchema)]
+#[cfg_attr(feature = "cli", derive(utoipa::ToSchema))]
+pub struct Pair {
+    /// The workflow's id.
+    pub workflow: String,
+    /// The version's label or hash.
+    pub version: String,
+}
+
+impl fmt::Display for Pair {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{}@{}", self.workflow, self.version)
+    }
+}
+
+impl FromStr for Pair {
+    type Err = Error;
+
+    fn from_str(text: &str) -> Result<Self> {
+        let (workflow, version) = text
+            .trim()
+            .split_once('@')
+            .ok_or_else(|| Error::InvalidConfig(format!("{text:?} is not of the form workflow@version")))?;
+        Ok(Self { workflow: workflow.into(), version: version.into() })
+    }
+}
+
+/// Checks an id or a label. They appear in lists, URLs and file names, so the separators of those are kept out.
+pub(crate) fn check_name(what: &str, name: &str) -> Result<(), String> {
+    let reserved = |c: char| c.is_control() || c.is_whitespace() || "@,/\\".contains(c);
+    if name.is_empty() || name.len() > limits::NAME_BYTES {
+        Err(format!("{what} must be 1 to {} bytes long", limits::NAME_BYTES))
+    } else if name.contains(reserved) || name.starts_with('.') {
+        Err(format!("{what} {name:?} must not start with a dot, or hold a space or any of @ , / \\"))
+    } else {
+        Ok(())
+    }
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "lowercase")]
+pub(crate) enum StageKind {
+    Code,
+    Exec,
+    Http,
+    Poll,
+    Sleep,
+    Signal,
+    /// A kind that a later release registered.
+    #[serde(other)]
+    Other,
+}
+
+/// What the engine knows of a stage.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub(crate) struct StageSpec {
+    pub id: String,
+    pub name: String,
+    pub kind: StageKind,
+    pub input: Value,
+    pub output: Value,
+    pub config: Value,
+}
+
+/// Stages that start together, as their positions.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub(crate) struct Group {
+    pub stages: Range<usize>,
+    pub parallel: bool,
+}
+
+/// All that producers, and hosts of other versions, need to know of a workflow. It holds no code.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub(crate) struct Structure {
+    pub input: Value,
+    pub stages: Vec<StageSpec>,
+    pub groups: Vec<Group>,
+}
+
+impl Structure {
+    /// Changes only with the stages' ids, order, groups, kinds and schemas.
+    pub fn hash(&self) -> String {
+        let stage = |s: &StageSpec| json!([s.id, s.kind, meaning(&s.input), meaning(&s.output), meaning(&s.config)]);
+        let group = |g: &Group| json!([g.parallel, self.stages[g.stages.clone()].iter().map(stage).collect::<Value>()]);
+        let canonical = json!([meaning(&self.input), self.groups.iter().map(group).collect::<Value>()]);
+        hex::encode(Sha256::digest(canonical.to_string()))
+    }
+
+    /// Whether code written for `other` can run these stages: the same ids, groups and kinds.
+    pub fn has_layout_of(&self, other: &Self) -> bool {
+        self.groups == other.groups && self.stages.iter().zip(&other.stages).all(|(a, b)| a.id == b.id && a.kind == b.kind)
+    }
+
+    /// The index of the group that holds the stage at `position`.
+    pub fn group_of(&self, position: usize) -> usize {
+        self.groups.partition_point(|group| group.stages.end <= position)
+    }
+
+    /// A group's output from those of its stages: the one value, or an object keyed by stage id.
+    pub fn join(&self, group: &Group, outputs: &[Json]) -> Json {
+        match outputs {
+            [only] if !group.parallel => only.clone(),
+            _ => Json::object(self.stages[group.stages.clone()].iter().map(|stage| stage.id.as_str()).zip(outputs)),
+        }
+    }
+}
+
+/// A registered version of a workflow.
+#[derive(Debug)]
+pub(crate) struct Definition {
+    pub id: DefinitionId,
+    pub pair: Pair,
+    pub structure: Structure,
+    positions: OnceLock<HashMap<String, usize>>,
+    input_schema: OnceLock<Result<Schema, String>>,
+}
+
+impl Definition {
+    pub fn new(id: DefinitionId, pair: Pair, structure: Structure) -> Self {
+        Self { id, pair, structure, positions: OnceLock::new(), input_schema: OnceLock::new() }
+    }
+
+    pub fn position_of(&self, stage_id: &str) -> Option<usize> {
+        let index = || self.structure.stages.iter().enumerate().map(|(position, stage)| (stage.id.clone(), position)).collect();
+        self.positions.get_or_init(index).get(stage_id).copied()
+    }
+
+    /// The message for a stage id that this version lacks.
+    pub fn no_such_stage(&self, stage_id: &str) -> String {
+        let ids = self.structure.stages.iter().map(|stage| stage.id.as_str());
+        format!("{} has no stage {stage_id}{}", self.pair, did_you_mean(stage_id, ids))
+    }
+
+    pub fn check_input(&self, input: &Json) -> Result<(), String> {
+        let schema = self.input_schema.get_or_init(|| Schema::compile(&self.structure.input)).as_ref()?;
+        schema.check(input).map_err(|misfit| format!("the input does not fit {}: {misfit}", self.pair))
+    }
+
+    /// Checks a run's config: an object that gives some of the stages their own.
+    pub fn check_config(&self, config: &Json) -> Result<(), String> {
+        let by_stage: BTreeMap<String, Json> = config.decode().map_err(|_| "the config must be an object keyed by stage id")?;
+        for (stage_id, config) in &by_stage {
+            let position =
+                self.position_of(stage_id).ok_or_else(|| format!("in the config: {}", self.no_such_stage(stage_id)))?;
+            Schema::compile(&self.structure.stages[position].config)?
+                .check(config)
+                .map_err(|misfit| format!("the config of stage {stage_id} does not fit {}: {misfit}", self.pair))?;
+        }
+        Ok(())
+    }
+}
+
+#[cfg(test)]
+impl Definition {
+    /// A definition from a sketch such as `a b|c d`, where `|` joins the stages of a parallel group.
+    pub fn sketch(id: DefinitionId, sketch: &str) -> Self {
+        let mut structure = Structure { input: true.into(), stages: vec![], groups: vec![] };
+        for group in sketch.split(' ') {
+            let start = structure.stages.len();
+            structure.stages.extend(group.split('|').map(|id| StageSpec {
+                id: id.into(),
+                name: id.into(),
+                kind: StageKind::Code,
+                input: true.into(),
+                output: true.into(),
+                config: true.into(),
+            }));
+            structure.groups.push(Group { stages: start..structure.stages.len(), parallel: group.contains('|') });
+        }
+        Self::new(id, Pair { workflow: "w".into(), version: id.to_string() }, structure)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn the_hash_follows_structure_alone() {
+        let structure = |sketch| Definition::sketch(1, sketch).structure;
+        let mut renamed = structure("a b|c");
+        renamed.stages[0].name = "Another name".into();
+        renamed.input = json!({"description": "anything"});
+        assert_eq!(renamed.hash(), structure("a b|c").hash());
+        for other in ["a b c", "a c|b", "a b|d", "a|b c"] {
+            assert_ne!(structure(other).hash(), renamed.hash(), "{other}");
+        }
+    }
+}

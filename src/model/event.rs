@@ -1,0 +1,173 @@
+//! Events: the compact line in which one is stored, and the CloudEvent that a sink gets.
+
+use std::{fmt::Write, sync::Arc};
+
+use serde::{Serialize, Serializer, ser::SerializeStruct};
+
+use super::{Definition, DefinitionId, Json, RunId, Timestamp};
+
+macro_rules! event_kinds {
+    ($($(#[$doc:meta])* $kind:ident = $name:literal,)*) => {
+        /// What an event tells.
+        #[derive(Clone, Copy, Debug, PartialEq, Eq)]
+        #[non_exhaustive]
+        pub enum EventKind { $($(#[$doc])* $kind,)* }
+
+        impl EventKind {
+            /// The CloudEvent's `type`, less the leading `dev.hostpool.`.
+            pub fn name(self) -> &'static str {
+                match self { $(Self::$kind => $name,)* }
+            }
+
+            fn from_name(name: &str) -> Option<Self> {
+                match name { $($name => Some(Self::$kind),)* _ => None }
+            }
+        }
+    };
+}
+
+event_kinds! {
+    /// The run was accepted.
+    WorkflowCreated = "workflow.created",
+    /// Its first stage began, or began again after a redrive.
+    WorkflowStarted = "workflow.started",
+    /// One of its stages began a wait.
+    WorkflowSuspended = "workflow.suspended",
+    /// It was pinned to another version.
+    WorkflowMoved = "workflow.moved",
+    /// It ended well.
+    WorkflowCompleted = "workflow.completed",
+    /// It ended with an error.
+    WorkflowFailed = "workflow.failed",
+    /// It was cancelled.
+    WorkflowCancelled = "workflow.cancelled",
+    /// An attempt at a stage began.
+    StageStarted = "stage.started",
+    /// A stage reported progress.
+    StageProgress = "stage.progress",
+    /// A stage began a wait.
+    StageSuspended = "stage.suspended",
+    /// An attempt failed, and another will follow.
+    StageRetrying = "stage.retrying",
+    /// A stage ended well.
+    StageCompleted = "stage.completed",
+    /// A stage failed for good.
+    StageFailed = "stage.failed",
+    /// The run got a signal.
+    StepSignalled = "step.signalled",
+    /// A stage annotated the run.
+    AnnotationCreated = "annotation.created",
+}
+
+/// The events that one commit adds to one run, a line each: kind, microseconds, definition and data.
+#[derive(Clone, Debug, Default)]
+pub(crate) struct EventLines {
+    pub text: String,
+    pub count: i32,
+}
+
+impl EventLines {
+    pub fn push(&mut self, kind: EventKind, at: Timestamp, definition: DefinitionId, data: &impl Serialize) {
+        let data = serde_json::to_string(data).expect("event data has string keys only");
+        // A line break in JSON text can only be white space.
+        let data = if data.contains('\n') { data.replace('\n', " ") } else { data };
+        let separator = if self.count == 0 { "" } else { "\n" };
+        let _ = write!(self.text, "{separator}{} {} {definition} {data}", kind.name(), at.micros());
+        self.count += 1;
+    }
+}
+
+/// Something that happened to a run. It serializes as a CloudEvent.
+#[derive(Clone, Debug)]
+pub struct Event {
+    run_id: RunId,
+    sequence: i32,
+    time: Timestamp,
+    definition: Arc<Definition>,
+    line: Box<str>,
+    data_start: usize,
+}
+
+impl Event {
+    /// The definition that a stored line names.
+    pub(crate) fn definition_in(line: &str) -> Option<DefinitionId> {
+        line.split(' ').nth(2)?.parse().ok()
+    }
+
+    pub(crate) fn from_line(run_id: RunId, sequence: i32, line: &str, definition: Arc<Definition>) -> Option<Self> {
+        let mut fields = line.splitn(4, ' ');
+        let time = Timestamp::from_micros(fields.nth(1)?.parse().ok()?);
+        let data_start = line.len() - fields.nth(1)?.len();
+        Some(Self { run_id, sequence, time, definition, line: line.into(), data_start })
+    }
+
+    pub(crate) fn line(&self) -> &str {
+        &self.line
+    }
+
+    /// The same at every delivery, so that a receiver can drop duplicates.
+    pub fn id(&self) -> String {
+        format!("{}-{}", self.run_id, self.sequence)
+    }
+
+    /// What happened, such as `workflow.completed`.
+    pub fn name(&self) -> &str {
+        self.line.split(' ').next().unwrap_or_default()
+    }
+
+    /// What happened, or `None` if a later release wrote an event that this one does not know.
+    pub fn kind(&self) -> Option<EventKind> {
+        EventKind::from_name(self.name())
+    }
+
+    /// The run that it happened to.
+    pub fn run_id(&self) -> RunId {
+        self.run_id
+    }
+
+    /// Its place among the run's events, from 1 and without gaps.
+    pub fn sequence(&self) -> u32 {
+        self.sequence as u32
+    }
+
+    /// When it happened.
+    pub fn time(&self) -> Timestamp {
+        self.time
+    }
+
+    /// The run's workflow.
+    pub fn workflow(&self) -> &str {
+        &self.definition.pair.workflow
+    }
+
+    /// The run's version.
+    pub fn version(&self) -> &str {
+        &self.definition.pair.version
+    }
+
+    /// The details, as an object.
+    pub fn data(&self) -> Json {
+        Json::trusted(&self.line[self.data_start..])
+    }
+}
+
+impl Serialize for Event {
+    fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
+        // `source` is a URI reference, and a workflow's id may be in any script.
+        let workflow: String = url::form_urlencoded::byte_serialize(self.workflow().as_bytes()).collect();
+        let mut event = serializer.serialize_struct("Event", 11)?;
+        event.serialize_field("specversion", "1.0")?;
+        event.serialize_field("id", &self.id())?;
+        event.serialize_field("source", &format_args!("/hostpool/workflows/{workflow}"))?;
+        event.serialize_field("type", &format_args!("dev.hostpool.{}", self.name()))?;
+        event.serialize_field("subject", &self.run_id)?;
+        event.serialize_field("time", &self.time)?;
+        // The sequence extension is a string that sorts as text.
+        event.serialize_field("sequence", &format_args!("{:010}", self.sequence))?;
+        event.serialize_field("workflow", self.workflow())?;
+        event.serialize_field("version", self.version())?;
+        event.serialize_field("datacontenttype", "application/json")?;
+        event.serialize_field("data", &self.data())?;
+        event.end()
+    }
+}

@@ -1,0 +1,149 @@
+//! What a run records beside its outcomes: the journal, and durable steps.
+
+use std::fmt;
+
+use serde::{Deserialize, Serialize};
+
+use super::{Failure, Timestamp};
+
+/// How much a log line matters.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[cfg_attr(feature = "cli", derive(utoipa::ToSchema))]
+#[serde(rename_all = "UPPERCASE")]
+pub enum Level {
+    /// Detail for whoever debugs the stage.
+    Debug,
+    /// The ordinary.
+    Info,
+    /// Something to look at.
+    Warn,
+    /// Something went wrong.
+    Error,
+}
+
+impl fmt::Display for Level {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        self.serialize(f)
+    }
+}
+
+/// One thing noted about a stage.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[cfg_attr(feature = "cli", derive(utoipa::ToSchema))]
+#[serde(tag = "kind", rename_all = "lowercase")]
+#[non_exhaustive]
+pub enum Entry {
+    /// A line of its log.
+    Log {
+        /// How much it matters.
+        level: Level,
+        /// The text.
+        message: String,
+    },
+    /// How far it has come.
+    Progress {
+        /// From 0 to 1.
+        fraction: f64,
+        /// What it is doing.
+        message: String,
+    },
+    /// A fact about the run, for people and tools.
+    Annotation {
+        /// Its name.
+        key: String,
+        /// Any JSON value.
+        value: serde_json::Value,
+    },
+    /// A file that it stored.
+    Artifact {
+        /// The file's name.
+        name: String,
+        /// Its size in bytes.
+        size: u64,
+        /// Its key in the blob store.
+        key: String,
+    },
+    /// An attempt that was not its last: it failed, lost its host, or was superseded by a redrive.
+    #[serde(rename_all = "camelCase")]
+    Attempt {
+        /// When it began.
+        started_at: Option<Timestamp>,
+        /// Who executed it.
+        worker_id: Option<String>,
+        /// Why it ended, unless it completed.
+        error: Option<Failure>,
+    },
+}
+
+impl Entry {
+    pub(crate) fn kind(&self) -> &'static str {
+        match self {
+            Self::Log { .. } => "log",
+            Self::Progress { .. } => "progress",
+            Self::Annotation { .. } => "annotation",
+            Self::Artifact { .. } => "artifact",
+            Self::Attempt { .. } => "attempt",
+        }
+    }
+}
+
+/// An [`Entry`], with where and when it was made.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, sqlx::FromRow)]
+#[cfg_attr(feature = "cli", derive(utoipa::ToSchema))]
+#[serde(rename_all = "camelCase")]
+#[non_exhaustive]
+pub struct JournalEntry {
+    /// Rises within a run: pass the last one seen to get the entries after it.
+    pub id: i64,
+    /// The stage.
+    pub stage_id: String,
+    /// The attempt at the stage, from 1.
+    pub attempt: i32,
+    /// When.
+    pub at: Timestamp,
+    /// What.
+    #[serde(flatten)]
+    pub entry: Entry,
+}
+
+/// What a durable step does.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, sqlx::Type)]
+#[cfg_attr(feature = "cli", derive(utoipa::ToSchema))]
+#[serde(rename_all = "lowercase")]
+#[sqlx(type_name = "text", rename_all = "lowercase")]
+pub enum StepKind {
+    /// Runs once and remembers the result.
+    Run,
+    /// Waits for a time.
+    Sleep,
+    /// Polls for a condition.
+    Wait,
+    /// Waits for a signal.
+    Signal,
+}
+
+impl fmt::Display for StepKind {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        self.serialize(f)
+    }
+}
+
+/// A durable step of a run.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[cfg_attr(feature = "cli", derive(utoipa::ToSchema))]
+#[serde(rename_all = "camelCase")]
+#[non_exhaustive]
+pub struct Step {
+    /// Its stage.
+    pub stage_id: String,
+    /// Its name within the stage.
+    pub name: String,
+    /// What it does.
+    pub kind: StepKind,
+    /// When it began.
+    pub started_at: Timestamp,
+    /// When a sleep ends, or a wait gives up.
+    pub deadline: Option<Timestamp>,
+    /// When it ended.
+    pub finished_at: Option<Timestamp>,
+}

@@ -1,0 +1,102 @@
+//! The only SQL. Long statements are in `sql/`, named noun first.
+
+/// Binds one array per expression, each with an element for every row: the way a batch goes into `unnest`.
+macro_rules! bind_columns {
+    ($query:expr, $rows:expr, |$row:pat_param| $($column:expr),+ $(,)?) => {{
+        let (query, rows) = ($query, $rows);
+        #[allow(unused_variables, reason = "each column uses its own part of the row")]
+        let query = query$(.bind(sqlx::postgres::PgBindIterExt::bind_iter(rows.iter().map(|$row| $column))))+;
+        query
+    }};
+}
+
+/// The columns of a [`Job`](crate::model::job::Job), in the order of its fields.
+/// Never `*`: a migration that added a column would break the prepared statements of older revisions.
+macro_rules! job_columns {
+    () => {
+        "j.run_id, j.branch, j.queue, j.definition_id, j.state::text, j.position, j.attempt, j.losses, j.writes, j.open_branches,
+         j.priority, j.has_steps, j.interrupted, j.begun, j.cost, j.tokens, j.token, j.started_at, j.wake_at, j.lease_until,
+         j.cap_at, j.host_id, j.awaits"
+    };
+}
+
+/// The database's time as the row is made, which is what [`Store::now`] is set by.
+macro_rules! now_column {
+    () => {
+        "clock() + (clock_timestamp() - statement_timestamp()) AS now"
+    };
+}
+
+mod apply;
+mod blobs;
+mod columns;
+mod config;
+mod connection;
+pub(crate) mod create;
+mod definitions;
+pub(crate) mod hosts;
+pub(crate) mod jobs;
+mod migrate;
+mod notice;
+mod open_runs;
+pub(crate) mod outbox;
+pub(crate) mod overview;
+mod purge;
+pub(crate) mod reopen;
+pub(crate) mod runs;
+
+use std::{collections::HashMap, sync::Arc, time::Instant};
+
+pub use config::DatabaseConfig;
+pub(crate) use connection::Session;
+pub(crate) use notice::{Channel, Notice};
+use parking_lot::{Mutex, RwLock};
+
+use crate::Result;
+use crate::model::{Definition, DefinitionId, Timestamp};
+
+/// A handle on one hostpool schema. Clones share their connections.
+#[derive(Clone)]
+pub(crate) struct Store(Arc<Shared>);
+
+struct Shared {
+    pool: connection::Pool,
+    notices: notice::Notices,
+    /// A definition's structure never changes, so it is read once.
+    definitions: RwLock<HashMap<DefinitionId, Arc<Definition>>>,
+    /// The database's time when it was last read.
+    clock: Mutex<(Timestamp, Instant)>,
+}
+
+impl Store {
+    /// Makes a store and its first connection.
+    pub async fn connect(config: &DatabaseConfig, max_connections: usize) -> Result<Self> {
+        let store = Self::lazy(config, max_connections)?;
+        store.session().await?.commit().await?;
+        Ok(store)
+    }
+
+    /// Makes a store that connects when it is first used.
+    pub fn lazy(config: &DatabaseConfig, max_connections: usize) -> Result<Self> {
+        Ok(Self(Arc::new(Shared {
+            pool: connection::pool(config, max_connections)?,
+            notices: notice::Notices::new(),
+            definitions: RwLock::default(),
+            clock: Mutex::new((Timestamp::now(), Instant::now())),
+        })))
+    }
+
+    /// The database's time, carried forward from the last claim, peek or lock on the monotonic clock.
+    pub fn now(&self) -> Timestamp {
+        let (then, at) = *self.0.clock.lock();
+        then + at.elapsed()
+    }
+
+    fn set_clock(&self, now: Timestamp) {
+        *self.0.clock.lock() = (now, Instant::now());
+    }
+
+    pub fn schema(&self) -> &str {
+        &self.0.pool.manager().schema
+    }
+}
