@@ -2,6 +2,9 @@
 
 mod error;
 pub mod model;
+#[cfg(feature = "operator")]
+#[doc(hidden)]
+pub mod operator;
 mod store;
 
 pub use error::{Error, Result};

@@ -34,6 +34,8 @@ mod config;
 mod connection;
 pub(crate) mod create;
 mod definitions;
+#[cfg(feature = "operator")]
+pub(crate) mod fleet;
 pub(crate) mod hosts;
 pub(crate) mod jobs;
 mod migrate;

@@ -2,8 +2,12 @@
 
 mod chaos;
 mod chart;
+mod fixtures;
 mod harness;
+mod healing;
 mod image;
 mod quickstart;
+mod rollout;
+mod sizing;
 mod tls;
 mod workers;

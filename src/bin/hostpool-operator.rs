@@ -1,0 +1,5 @@
+//! The Kubernetes operator.
+
+fn main() -> std::process::ExitCode {
+    hostpool::operator::main()
+}

@@ -1,0 +1,128 @@
+//! Draws a pool's status for a terminal.
+
+use kube::ResourceExt;
+
+use crate::operator::crd::{Condition, ConditionType, HostStatus, OpenRuns, PoolStatus, RevisionStatus, Truth, WorkflowHostPool};
+
+/// The pool as a tree of revisions and pods.
+pub(super) fn status(pool: &WorkflowHostPool) -> String {
+    draw(pool, |status, lines| {
+        if let Some(sink) = &status.event_sink {
+            lines.push(format!(
+                "Sink: {:?} ({} healthy, {} degraded, {} unknown pods; {} dead letters)",
+                sink.status, sink.healthy_pods, sink.degraded_pods, sink.unknown_pods, sink.dead_lettered
+            ));
+        }
+        for revision in &status.revisions {
+            let RevisionStatus { name, phase, ready_replicas, replicas, image, .. } = revision;
+            lines.extend([
+                String::new(),
+                format!("{name}  {:<9}  {ready_replicas}/{replicas} ready  {image}", format!("{phase:?}")),
+            ]);
+            let serves: Vec<_> = revision.serves.iter().map(ToString::to_string).collect();
+            let mut branches: Vec<_> =
+                (!serves.is_empty()).then(|| format!("serves {}", serves.join(", "))).into_iter().collect();
+            branches.extend(revision.held_by.iter().map(|runs| format!("held by {}", open_runs(runs))));
+            branches.extend(status.hosts.iter().filter(|host| host.revision == *name).map(host));
+            let last = branches.len().saturating_sub(1);
+            lines.extend(
+                branches.iter().enumerate().map(|(index, text)| format!("{} {text}", if index == last { "└─" } else { "├─" })),
+            );
+        }
+    })
+}
+
+/// The reasons behind the pool's state.
+pub(super) fn why(pool: &WorkflowHostPool) -> String {
+    draw(pool, |status, lines| {
+        lines.push(String::new());
+        for RevisionStatus { name, phase, replicas, reason, held_by, .. } in &status.revisions {
+            lines.push(format!("Revision {name} is {phase:?}, with {}: {reason}.", count((*replicas).into(), "pod")));
+            lines.extend(held_by.iter().map(|runs| format!("  It is held by {}.", open_runs(runs))));
+        }
+    })
+}
+
+fn draw(pool: &WorkflowHostPool, body: impl FnOnce(&PoolStatus, &mut Vec<String>)) -> String {
+    let mut lines = vec![format!("Pool: {}/{}", pool.namespace().unwrap_or_default(), pool.name_any())];
+    match &pool.status {
+        None => lines.push("No operator has seen it. Is one running, for this namespace and class?".into()),
+        Some(status) => {
+            if Some(status.observed_generation) != pool.metadata.generation {
+                lines.push("The operator has not seen the latest spec yet.".into());
+            }
+            let ready = status.condition(ConditionType::Ready);
+            let adds_to_ready = |condition: &&Condition| {
+                !matches!(condition.kind, ConditionType::Ready | ConditionType::Reconciling | ConditionType::Stalled)
+                    && condition.status == Truth::False
+                    && ready.is_none_or(|ready| ready.reason != condition.reason)
+            };
+            let shown = ready.into_iter().chain(status.conditions.iter().filter(adds_to_ready));
+            lines.extend(
+                shown.map(|Condition { kind, status, reason, message, .. }| {
+                    format!("{kind:?}: {status:?} ({reason:?}), {message}")
+                }),
+            );
+            lines.extend(status.unserved.iter().map(|runs| format!("Unserved: {}", open_runs(runs))));
+            body(status, &mut lines);
+        }
+    }
+    // Messages quote what workers and sinks said, which must not drive the terminal.
+    let printable = |line: &String| line.replace(char::is_control, "\u{fffd}");
+    lines.iter().map(printable).collect::<Vec<_>>().join("\n")
+}
+
+fn open_runs(runs: &OpenRuns) -> String {
+    match runs.open_runs {
+        0 => format!("the route to {}", runs.pair),
+        open => format!("{} of {}", count(open, "open run"), runs.pair),
+    }
+}
+
+fn host(host: &HostStatus) -> String {
+    let sink = host.event_sink.as_ref().map(|sink| match &sink.last_error {
+        Some(error) => format!("  sink {:?}, after {}: {error}", sink.status, count(sink.consecutive_failures, "failure")),
+        None => format!("  sink {:?}", sink.status),
+    });
+    format!("pod {}{}", host.pod, sink.unwrap_or_default())
+}
+
+fn count(number: u64, noun: &str) -> String {
+    format!("{number} {noun}{}", if number == 1 { "" } else { "s" })
+}
+
+#[cfg(test)]
+mod tests {
+    use serde_json::json;
+
+    #[test]
+    fn a_pool_is_drawn_as_a_tree_in_which_a_sinks_words_are_only_text() {
+        let revision = |name, phase, version, held_by| {
+            json!({"name": name, "phase": phase, "reason": "", "image": "billing:1", "replicas": 1, "readyReplicas": 1,
+                   "serves": [{"workflow": "invoice", "version": version}], "heldBy": held_by})
+        };
+        let sink = json!({"status": "Degraded", "consecutiveFailures": 3, "deadLettered": 0, "lastError": "\u{1b}[2J"});
+        let pool = json!({
+            "metadata": {"name": "billing", "namespace": "shop", "generation": 2},
+            "spec": {"image": "billing:1", "database": {"secretKeyRef": {"name": "db", "key": "uri"}}},
+            "status": {
+                "observedGeneration": 2,
+                "revisions": [
+                    revision("new", "Current", "2", json!([])),
+                    revision("old", "Draining", "1", json!([{"workflow": "invoice", "version": "1", "openRuns": 41}])),
+                ],
+                "hosts": [{"pod": "billing-new-x", "revision": "new", "eventSink": sink}],
+            },
+        });
+        let expected = "Pool: shop/billing
+
+new  Current    1/1 ready  billing:1
+├─ serves invoice@2
+└─ pod billing-new-x  sink Degraded, after 3 failures: \u{fffd}[2J
+
+old  Draining   1/1 ready  billing:1
+├─ serves invoice@1
+└─ held by 41 open runs of invoice@1";
+        assert_eq!(super::status(&serde_json::from_value(pool).unwrap()), expected);
+    }
+}

@@ -1,0 +1,132 @@
+//! The record of a revision: all that is needed to rebuild its pods and to carry on its rollout.
+
+use std::collections::BTreeMap;
+
+use k8s_openapi::ByteString;
+use kube::CustomResource;
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
+use serde_json::Value;
+use uuid::Uuid;
+
+use super::{Database, Problem, Time, any_object};
+use crate::model::Pair;
+use crate::store::fleet::{Outcomes, Retention};
+
+/// The state is part of the spec, because backup tools drop a status.
+#[derive(CustomResource, JsonSchema, Serialize, Deserialize, Clone, Debug)]
+#[kube(
+    group = "hostpool.dev",
+    version = "v1alpha1",
+    kind = "WorkflowHostRevision",
+    doc = "The operator's record of one revision of a WorkflowHostPool. Do not edit it.",
+    shortname = "whr",
+    category = "hostpool",
+    namespaced,
+    printcolumn(name = "Image", type_ = "string", json_path = ".spec.profile.image"),
+    printcolumn(name = "Sequence", type_ = "integer", json_path = ".spec.state.sequence"),
+    printcolumn(name = "Failure", type_ = "string", json_path = ".spec.state.failure.reason"),
+    printcolumn(name = "Age", type_ = "date", json_path = ".metadata.creationTimestamp")
+)]
+pub(crate) struct RevisionSpec {
+    /// The rendered pod template.
+    #[schemars(schema_with = "any_object")]
+    pub template: Value,
+    /// The workflow files, as they were when the revision was made, in base64.
+    #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
+    #[schemars(with = "BTreeMap<String, String>")]
+    pub files: BTreeMap<String, ByteString>,
+    /// What the operator needs to know of the template.
+    #[schemars(schema_with = "any_object")]
+    pub profile: Profile,
+    /// What has happened to the revision. This alone changes.
+    #[schemars(schema_with = "any_object")]
+    pub state: RevisionState,
+}
+
+#[derive(Serialize, Deserialize, Clone, Debug, PartialEq)]
+#[serde(rename_all = "camelCase")]
+pub(crate) struct Profile {
+    /// The whole hash of which the revision's name is the start.
+    pub digest: String,
+    pub image: String,
+    pub database: Database,
+    /// How many jobs one pod runs at once.
+    pub slots: u32,
+    pub serves_all: bool,
+    pub has_files: bool,
+    pub has_sink: bool,
+    pub retention: Option<Retention>,
+    /// The objects without which its pods cannot start.
+    pub references: Vec<Reference>,
+}
+
+#[derive(Serialize, Deserialize, Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub(crate) struct Reference {
+    pub kind: ReferenceKind,
+    pub name: String,
+    pub key: Option<String>,
+}
+
+#[derive(Serialize, Deserialize, Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub(crate) enum ReferenceKind {
+    Secret,
+    ConfigMap,
+}
+
+#[derive(Serialize, Deserialize, Clone, Debug, Default, PartialEq)]
+#[serde(rename_all = "camelCase", default)]
+pub(crate) struct RevisionState {
+    /// Rises above all others whenever the spec turns to this revision, or it is retried.
+    pub sequence: u64,
+    /// Its sequence when it was last promoted. The highest is current, so a promotion is one write.
+    pub promotion: Option<u64>,
+    /// The database in which it registered.
+    pub database_id: Option<Uuid>,
+    pub serves: Vec<Pair>,
+    pub rollout: Option<Rollout>,
+    pub failure: Option<Problem>,
+    /// Since when no run, route or event has needed it.
+    pub unneeded_since: Option<Time>,
+    pub launch: Launch,
+    /// The image that its first ready pod ran, by digest.
+    pub resolved_image: Option<String>,
+}
+
+/// What is laid over the template. A change replaces the pods within their Deployment.
+#[derive(Serialize, Deserialize, Clone, Debug, Default, PartialEq)]
+#[serde(rename_all = "camelCase", default)]
+pub(crate) struct Launch {
+    /// A salted digest of the Secret values that the pods read.
+    pub secrets: Option<String>,
+    pub restart_token: Option<String>,
+    pub pinned_image: Option<String>,
+}
+
+#[derive(Serialize, Deserialize, Clone, Debug, PartialEq)]
+#[serde(rename_all = "camelCase")]
+pub(crate) struct Rollout {
+    pub started_at: Time,
+    pub stage: Stage,
+    /// How many steps are behind it.
+    pub steps_done: u32,
+    /// When the gate or the step's pause began.
+    pub timer: Option<Time>,
+    /// Since when it has waited for one more ready pod than `most_ready`.
+    pub waiting_since: Option<Time>,
+    pub most_ready: u32,
+    /// Since when its clocks stand still, because the database cannot be read.
+    pub frozen_at: Option<Time>,
+    /// What its tally showed before it took real work.
+    pub baseline: Outcomes,
+}
+
+#[derive(Serialize, Deserialize, Clone, Copy, Debug, PartialEq)]
+pub(crate) enum Stage {
+    /// Waits for its first pod.
+    Starting,
+    /// Runs its gate, and nothing else.
+    Gate,
+    /// Takes real work: through the steps, and then up to the pool's whole size.
+    Admitted,
+}

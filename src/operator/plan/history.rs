@@ -1,0 +1,68 @@
+//! What a record learns when its revision registers, and when the record is let go.
+
+use std::cmp::Reverse;
+
+use super::{Observation, Revision, Roles, Size, has_passed};
+use crate::model::DefinitionId;
+use crate::operator::crd::Stage;
+use crate::store::fleet::Snapshot;
+
+/// A record to delete, once the database has agreed that nothing needs it.
+#[derive(Debug)]
+pub(crate) struct Forget {
+    pub revision: String,
+    /// The versions of which it is the pool's last template.
+    pub retire: Vec<DefinitionId>,
+}
+
+/// Copies what each revision serves into its record. Once it has taken real work, that never changes.
+pub(super) fn record_registrations(seen: &Observation, snapshot: &Snapshot, revisions: &mut [Revision]) {
+    for revision in revisions {
+        let Some(row) = snapshot.revision(seen.pool, &revision.name) else { continue };
+        let is_untried = revision.stage() == Some(Stage::Starting) && revision.state.promotion.is_none();
+        let state = &mut revision.state;
+        if state.database_id.is_none() || is_untried {
+            state.database_id = Some(snapshot.installation);
+            state.serves = row.serves.iter().map(|id| snapshot.definitions[id].pair.clone()).collect();
+            state.serves.sort();
+        }
+    }
+}
+
+/// Notes since when each old revision has been unneeded, and picks the one, if any, to forget now.
+///
+/// One at a time, so that of two records with the same version the last one retires it.
+pub(super) fn age(
+    seen: &Observation,
+    snapshot: &Snapshot,
+    revisions: &mut [Revision],
+    roles: &Roles,
+    sizes: &[Size],
+) -> Option<Forget> {
+    for (index, revision) in revisions.iter_mut().enumerate() {
+        let is_old = roles.is_old(index) && !sizes[index].stands_in;
+        let state = &mut revision.state;
+        if is_old {
+            state.rollout = None;
+        }
+        state.unneeded_since = (is_old && !roles.of[index].is_needed()).then(|| state.unneeded_since.unwrap_or(seen.now));
+    }
+
+    let policy = &seen.spec.old_revisions;
+    let mut old: Vec<usize> = (0..revisions.len()).filter(|&i| roles.is_old(i) && Some(i) != roles.wanted).collect();
+    old.sort_by_key(|&i| Reverse(revisions[i].state.sequence));
+    let surplus: Vec<usize> =
+        old.iter().copied().filter(|&i| roles.of[i].keeps.is_empty()).skip(policy.history_limit as usize).collect();
+    let index = old.into_iter().rfind(|&i| {
+        let revision = &revisions[i];
+        let is_gone = !sizes[i].deployed && revision.deployment.is_none() && revision.pods.is_empty();
+        let is_due = |since| surplus.contains(&i) || has_passed(policy.keep_for, since, seen.now);
+        is_gone && revision.state.unneeded_since.is_some_and(is_due)
+    })?;
+
+    let mut retire = revisions[index].serves(snapshot);
+    for other in (0..revisions.len()).filter(|&other| other != index) {
+        retire = &retire - &revisions[other].serves(snapshot);
+    }
+    Some(Forget { revision: revisions[index].name.clone(), retire: retire.into_iter().collect() })
+}

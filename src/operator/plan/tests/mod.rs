@@ -1,0 +1,6 @@
+//! The planner in a simulated world, where a second takes microseconds.
+
+mod properties;
+mod rollouts;
+mod sizes;
+mod world;

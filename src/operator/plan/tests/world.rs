@@ -1,0 +1,284 @@
+//! A cluster and a database, as far as the planner can tell.
+//!
+//! A revision's name says what its workers do: `a:1` serves version 1 of the workflow `w`, `b:1` does so with other
+//! code, `c:` has no workflow, and `bad:2` never gets ready.
+
+use std::collections::BTreeSet;
+use std::sync::Arc;
+
+use chrono::TimeDelta;
+use serde_json::{Value, json};
+use uuid::Uuid;
+
+use crate::model::{DefinitionId, Pair};
+use crate::operator::crd::*;
+use crate::operator::plan::{Database, Deployment, Ending, Memory, Observation, Plan, Pod, Revision, plan};
+use crate::store::fleet::*;
+
+pub const POOL: &str = "shop/billing";
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Link {
+    Up,
+    Down,
+    /// The Secret leads to another database.
+    Elsewhere,
+}
+
+pub struct World {
+    pub now: Time,
+    pub spec: PoolSpec,
+    pub wanted: String,
+    pub revisions: Vec<Revision>,
+    pub tables: Snapshot,
+    pub link: Link,
+    pub trial: Trial,
+    pub retention_due: bool,
+    pub endings: Vec<Ending>,
+    pub requests: Vec<Request>,
+    pub status: PoolStatus,
+    pub memory: Memory,
+    pub retired: BTreeSet<DefinitionId>,
+    /// How many changes plans have made.
+    pub writes: u32,
+    serial: i32,
+}
+
+impl World {
+    /// A pool with these fields, whose first revision, `a:1`, has settled.
+    pub fn new(fields: Value) -> Self {
+        let mut spec = json!({"image": "billing:1", "database": {"secretKeyRef": {"name": "db", "key": "uri"}}});
+        spec.as_object_mut().unwrap().extend(fields.as_object().unwrap().clone());
+        let mut world = Self {
+            now: Time::default(),
+            spec: serde_json::from_value(spec).unwrap(),
+            wanted: "a:1".into(),
+            revisions: Vec::new(),
+            tables: Snapshot::default(),
+            link: Link::Up,
+            trial: Trial { gate: Some(GateState::Completed), ..Default::default() },
+            retention_due: false,
+            endings: Vec::new(),
+            requests: Vec::new(),
+            status: PoolStatus::default(),
+            memory: Memory::default(),
+            retired: BTreeSet::new(),
+            writes: 0,
+            serial: 0,
+        };
+        world.run(8);
+        world
+    }
+
+    pub fn deploy(&mut self, name: &str, seconds: u32) {
+        self.wanted = name.into();
+        self.run(seconds);
+    }
+
+    pub fn ask(&mut self, revision: &str, action: Action, seconds: u32) {
+        self.requests.push(Request { revision: revision.into(), action });
+        self.run(seconds);
+    }
+
+    pub fn run(&mut self, seconds: u32) {
+        for _ in 0..seconds {
+            let plan = self.plan();
+            self.apply(plan, usize::MAX);
+            self.pass_a_second();
+        }
+    }
+
+    pub fn plan(&mut self) -> Plan {
+        self.plan_from(&self.tables.clone(), &self.revisions.clone())
+    }
+
+    pub fn plan_from(&mut self, tables: &Snapshot, revisions: &[Revision]) -> Plan {
+        let other = Snapshot { installation: Uuid::max(), ..Default::default() };
+        let seen = Observation {
+            now: self.now,
+            pool: POOL,
+            uid: "uid",
+            generation: 1,
+            spec: &self.spec,
+            status: &self.status,
+            requests: &self.requests,
+            wanted: Ok(self.wanted.clone()),
+            revisions,
+            database: match self.link {
+                Link::Up => Database::Known(tables),
+                Link::Down => Database::Unknown(Reason::DatabaseUnreachable.because("down")),
+                Link::Elsewhere => Database::Known(&other),
+            },
+            trial: revisions.iter().map(|revision| revision.state.sequence).max().map(|sequence| (sequence, self.trial.clone())),
+            retention_due: self.retention_due,
+            endings: &self.endings,
+            pool_exists: &|_| true,
+        };
+        plan(&seen, &mut self.memory)
+    }
+
+    /// Applies the first `parts` of a plan, in the operator's order.
+    pub fn apply(&mut self, plan: Plan, parts: usize) {
+        for (revision, planned) in self.revisions.iter_mut().zip(&plan.revisions) {
+            self.writes += u32::from(revision.state != planned.state);
+            revision.state = planned.state.clone();
+        }
+        if parts < 2 {
+            return;
+        }
+        self.direct(&plan.directives);
+        if parts < 3 {
+            return;
+        }
+        for (revision, planned) in self.revisions.iter_mut().zip(&plan.revisions) {
+            let deployment = planned.replicas.map(|replicas| Deployment { replicas, ..Default::default() });
+            self.writes += u32::from(revision.deployment != deployment);
+            revision.deployment = deployment;
+        }
+        if let Some(forget) = plan.forget.filter(|forget| forget.retire.iter().all(|id| self.tables.load(*id).open_runs == 0)) {
+            self.revisions.retain(|revision| revision.name != forget.revision);
+            self.rows().retain(|row| row.name != forget.revision);
+            self.retired.extend(forget.retire);
+        }
+        if plan.introduce {
+            self.introduce();
+        }
+        self.writes += u32::from(self.status != plan.status);
+        self.status = plan.status;
+        self.requests.clear();
+    }
+
+    fn direct(&mut self, directives: &Directives) {
+        self.writes += u32::from(!directives.is_empty());
+        for (id, claims) in &directives.claims {
+            self.rows().iter_mut().filter(|row| row.id == *id).for_each(|row| row.claims = claims.clone());
+        }
+        if let Some(promotion) = &directives.promotion {
+            self.rows().iter_mut().for_each(|row| row.is_current = row.id == promotion.revision_id);
+            if !promotion.workflows.is_empty() && self.workflow().owner.get_or_insert(POOL.into()) == POOL {
+                self.workflow().pinned = false;
+            }
+        }
+        for (_, routing) in &directives.routes {
+            self.workflow().routing = routing.clone();
+        }
+    }
+
+    fn introduce(&mut self) {
+        let profile = Profile {
+            digest: String::new(),
+            image: self.spec.image.clone(),
+            database: self.spec.database.clone(),
+            slots: 10,
+            serves_all: false,
+            has_files: false,
+            has_sink: true,
+            retention: None,
+            references: Vec::new(),
+        };
+        let (name, state) = (self.wanted.clone(), RevisionState::default());
+        self.revisions.push(Revision {
+            name,
+            profile: Arc::new(profile),
+            state,
+            secrets: Ok("s".into()),
+            deployment: None,
+            pods: Vec::new(),
+        });
+    }
+
+    /// Pods that were starting register and get ready, and Deployments add and remove pods.
+    pub fn pass_a_second(&mut self) {
+        self.now += TimeDelta::seconds(1);
+        for index in 0..self.revisions.len() {
+            let name = self.revisions[index].name.clone();
+            if !name.starts_with("bad") && self.link != Link::Down && self.revisions[index].pods.iter().any(|pod| !pod.ready) {
+                self.register(&name);
+                self.revisions[index].pods.iter_mut().for_each(|pod| pod.ready = true);
+            }
+            let replicas = self.revisions[index].replicas();
+            self.revisions[index].pods.resize_with(replicas as usize, || {
+                self.serial += 1;
+                let name = format!("pod-{}", self.serial);
+                Pod {
+                    uid: name.clone(),
+                    name,
+                    created_at: self.now,
+                    resolved_image: Some("billing@sha256:1".into()),
+                    ..Default::default()
+                }
+            });
+        }
+    }
+
+    fn register(&mut self, name: &str) {
+        let serves: Vec<DefinitionId> =
+            name.split_once(':').unwrap().1.split_terminator(',').map(|id| id.parse().unwrap()).collect();
+        serves.iter().for_each(|id| self.define(*id));
+        if self.tables.revision(POOL, name).is_none() {
+            self.serial += 1;
+            let (id, offers, sink) = (self.serial, serves.last().copied().into_iter().collect(), Some("sink".into()));
+            self.rows().push(RevisionRow {
+                id,
+                name: name.into(),
+                serves,
+                offers,
+                sink,
+                claims: Some(Vec::new()),
+                ..Default::default()
+            });
+        }
+    }
+
+    pub fn define(&mut self, id: DefinitionId) {
+        self.retired.remove(&id);
+        if !self.tables.definitions.contains_key(&id) {
+            let pair = Pair { workflow: "w".into(), version: id.to_string() };
+            self.tables
+                .definitions
+                .insert(id, DefinitionRow { pair, structure_hash: id.to_string(), has_live_host: false, load: Load::default() });
+            self.workflow().versions.push(id);
+        }
+    }
+
+    fn rows(&mut self) -> &mut Vec<RevisionRow> {
+        self.tables.revisions.entry(POOL.into()).or_default()
+    }
+
+    pub fn row(&mut self, name: &str) -> &mut RevisionRow {
+        self.rows().iter_mut().find(|row| row.name == name).unwrap()
+    }
+
+    pub fn workflow(&mut self) -> &mut WorkflowRow {
+        self.tables.workflows.entry("w".into()).or_default()
+    }
+
+    pub fn load(&mut self, version: DefinitionId) -> &mut Load {
+        &mut self.tables.definitions.get_mut(&version).unwrap().load
+    }
+
+    /// Gives a version so many open runs, all of them due.
+    pub fn backlog(&mut self, version: DefinitionId, runs: u64) {
+        *self.load(version) = Load { open_runs: runs, due: runs, ..Default::default() };
+    }
+
+    pub fn revision(&mut self, name: &str) -> &mut Revision {
+        self.revisions.iter_mut().find(|revision| revision.name == name).unwrap()
+    }
+
+    /// Each revision's name, phase and pods, newest first.
+    pub fn fleet(&self) -> String {
+        let line = |revision: &RevisionStatus| format!("{} {:?} {}", revision.name, revision.phase, revision.replicas);
+        self.status.revisions.iter().map(line).collect::<Vec<_>>().join(", ")
+    }
+
+    pub fn reason(&self, kind: ConditionType) -> Reason {
+        self.status.condition(kind).unwrap().reason
+    }
+
+    /// The route, and the ramp's route and percentage.
+    pub fn routes(&mut self) -> (DefinitionId, Option<(DefinitionId, u32)>) {
+        let routing = &self.workflow().routing;
+        (routing.route.unwrap(), routing.ramp_route.map(|route| (route, routing.ramp_percent)))
+    }
+}

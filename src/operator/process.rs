@@ -1,0 +1,142 @@
+//! The `hostpool-operator` program: its flags, its probes, and its turns as the leader.
+
+use std::io::Write;
+use std::net::SocketAddr;
+use std::process::ExitCode;
+use std::sync::Arc;
+use std::time::Duration;
+
+use axum::Router;
+use axum::http::header::CONTENT_TYPE;
+use axum::routing::get;
+use clap::{Parser, Subcommand};
+use kube::Api;
+use tokio::net::TcpListener;
+use tokio::signal::unix::{SignalKind, signal};
+
+use super::leader::Election;
+use super::metrics::Metrics;
+use super::{Context, cluster, controller, crd};
+use crate::model::Span;
+use crate::{Error, Result};
+
+/// Deploys, sizes and heals the pods of each WorkflowHostPool.
+#[derive(Parser)]
+#[command(name = "hostpool-operator", version)]
+struct Flags {
+    #[command(subcommand)]
+    command: Option<Command>,
+    /// The namespaces whose pools it manages. Default: all.
+    #[arg(long, env = "HOSTPOOL_NAMESPACES", value_delimiter = ',', value_name = "NAMES")]
+    namespaces: Vec<String>,
+    /// Manage the pools whose label hostpool.dev/class has this value. Default: those without the label.
+    #[arg(long, env = "HOSTPOOL_CLASS")]
+    class: Option<String>,
+    /// Where to serve /healthz, /readyz and /metrics.
+    #[arg(long, env = "HOSTPOOL_LISTEN", default_value = "127.0.0.1:8080", value_name = "ADDRESS")]
+    listen: SocketAddr,
+    /// The Lease by which the replicas elect a leader.
+    #[arg(long, env = "HOSTPOOL_LEASE_NAME", default_value = "hostpool-operator", value_name = "NAME")]
+    lease_name: String,
+    /// The Lease's namespace. Default: the pod's own.
+    #[arg(long, env = "HOSTPOOL_LEASE_NAMESPACE", value_name = "NAME")]
+    lease_namespace: Option<String>,
+    /// How long a standby waits for a leader that has stopped renewing.
+    #[arg(long, env = "HOSTPOOL_LEASE_DURATION", default_value = "15s", value_name = "DURATION", value_parser = at_least_a_second)]
+    lease_duration: Duration,
+    /// How often each pool's Secrets are read, to notice a rotation.
+    #[arg(long, env = "HOSTPOOL_SECRET_POLL_INTERVAL", default_value = "15s", value_name = "DURATION", value_parser = at_least_a_second)]
+    secret_poll_interval: Duration,
+    /// The form of the log.
+    #[arg(long, env = "HOSTPOOL_LOG_FORMAT", default_value = "text", value_parser = ["text", "json"])]
+    log_format: String,
+    /// The least severe level that is logged.
+    #[arg(long, env = "HOSTPOOL_LOG_LEVEL", default_value = "info")]
+    log_level: tracing::Level,
+}
+
+#[derive(Subcommand)]
+enum Command {
+    /// Print the CustomResourceDefinitions, for `kubectl apply -f -`.
+    Crd,
+}
+
+fn at_least_a_second(text: &str) -> Result<Duration> {
+    let Span(duration) = text.parse()?;
+    (duration.as_secs() >= 1).then_some(duration).ok_or_else(|| Error::InvalidConfig("it must be 1s or more".into()))
+}
+
+/// Runs `hostpool-operator` with this process's arguments, until SIGTERM or SIGINT.
+// The operator mostly waits, and each further thread would cost memory.
+#[tokio::main(flavor = "current_thread")]
+pub async fn main() -> ExitCode {
+    let flags = Flags::parse();
+    let outcome = match flags.command {
+        Some(Command::Crd) => print_definitions(),
+        None => run(flags).await,
+    };
+    if let Err(error) = &outcome {
+        eprintln!("error: {error}");
+    }
+    ExitCode::from(u8::from(outcome.is_err()))
+}
+
+fn print_definitions() -> Result<()> {
+    let mut printed = crd::definitions().into_iter().map(|(_, yaml)| write!(std::io::stdout(), "---\n{yaml}"));
+    printed.try_for_each(|result| result.map_err(Error::io("cannot print the definitions")))
+}
+
+async fn run(mut flags: Flags) -> Result<()> {
+    let log = tracing_subscriber::fmt().with_max_level(flags.log_level).with_writer(std::io::stderr).with_ansi(false);
+    if flags.log_format == "json" {
+        log.json().init()
+    } else {
+        log.init()
+    }
+    flags.namespaces.retain(|name| !name.is_empty());
+    flags.namespaces.sort();
+    flags.namespaces.dedup();
+    flags.class.take_if(|class| class.is_empty());
+    let listen = |kind| signal(kind).map_err(Error::io("cannot listen for signals"));
+    let (mut terminate, mut interrupt) = (listen(SignalKind::terminate())?, listen(SignalKind::interrupt())?);
+
+    let client = kube::Client::try_default().await;
+    let client = client.map_err(|error| Error::InvalidConfig(format!("cannot find a cluster: {}", cluster::explain(&error))))?;
+    let metrics = Arc::new(Metrics::new());
+    let listener = TcpListener::bind(flags.listen).await.map_err(Error::io(format!("cannot listen on {}", flags.listen)))?;
+    tokio::spawn(axum::serve(listener, probes(metrics.clone())).into_future());
+
+    let leases = Api::namespaced(client.clone(), flags.lease_namespace.as_deref().unwrap_or(client.default_namespace()));
+    let mut election = Election::new(leases, flags.lease_name.clone(), flags.lease_duration);
+    let terms = async {
+        loop {
+            tracing::info!("waiting for the Lease {}", flags.lease_name);
+            let won = election.win().await;
+            tracing::info!("leading");
+            metrics.leader.set(1);
+            let context = Arc::new(Context::new(client.clone(), metrics.clone(), flags.secret_poll_interval));
+            tokio::select! {
+                () = election.hold(won) => tracing::warn!("lost the Lease"),
+                () = controller::run(context, &flags.namespaces, flags.class.as_deref()) => {}
+            }
+            metrics.leader.set(0);
+        }
+    };
+    // Any step of a pass may be the last, so there is nothing to finish.
+    tokio::select! {
+        () = terms => {}
+        _ = terminate.recv() => {}
+        _ = interrupt.recv() => {}
+    }
+    election.release().await;
+    Ok(())
+}
+
+/// These share the one thread with all other work, so a wedged operator fails them. A standby is ready too.
+fn probes(metrics: Arc<Metrics>) -> Router {
+    let open_metrics = [(CONTENT_TYPE, "application/openmetrics-text; version=1.0.0; charset=utf-8")];
+    Router::new()
+        .route("/healthz", get("ok\n"))
+        .route("/readyz", get("ok\n"))
+        .route("/metrics", get(move || std::future::ready((open_metrics, metrics.encode()))))
+}

@@ -1,0 +1,59 @@
+//! A revision's Deployment, built from its record alone.
+
+use k8s_openapi::api::apps::v1::Deployment;
+use k8s_openapi::apimachinery::pkg::util::intstr::IntOrString;
+use serde_json::{Value, json};
+
+use super::{Owner, WORKER};
+use crate::operator::crd::{Launch, RolloutPolicy};
+
+/// The annotation with which `kubectl rollout restart` replaces the pods.
+pub(crate) const KUBECTL_RESTART: &str = "kubectl.kubernetes.io/restartedAt";
+
+/// All of a Deployment that can change.
+#[derive(Clone, Debug, PartialEq)]
+pub(crate) struct Settings {
+    pub replicas: u32,
+    pub launch: Launch,
+    pub max_surge: IntOrString,
+    pub max_unavailable: IntOrString,
+    /// Carried over, because taking it away would restart the pods a second time.
+    pub kubectl_restart: Option<String>,
+}
+
+impl Settings {
+    pub fn new(replicas: u32, launch: Launch, policy: &RolloutPolicy, kubectl_restart: Option<String>) -> Self {
+        let (max_surge, max_unavailable) = (policy.max_surge.clone(), policy.max_unavailable.clone());
+        Self { replicas, launch, max_surge, max_unavailable, kubectl_restart }
+    }
+}
+
+pub(crate) fn build(owner: &Owner, revision: &str, template: &Value, settings: &Settings) -> Value {
+    let mut template = template.clone();
+    let annotations = [
+        ("hostpool.dev/secrets", &settings.launch.secrets),
+        ("hostpool.dev/restarted", &settings.launch.restart_token),
+        (KUBECTL_RESTART, &settings.kubectl_restart),
+    ];
+    for (key, value) in annotations {
+        if let Some(value) = value {
+            template["metadata"]["annotations"][key] = json!(value);
+        }
+    }
+    let mut containers = template["spec"]["containers"].as_array_mut().into_iter().flatten();
+    if let (Some(image), Some(worker)) = (&settings.launch.pinned_image, containers.find(|container| container["name"] == WORKER))
+    {
+        worker["image"] = json!(image);
+    }
+    let spec = json!({
+        "replicas": settings.replicas,
+        "selector": owner.selector(revision),
+        "revisionHistoryLimit": 0,
+        "strategy": {
+            "type": "RollingUpdate",
+            "rollingUpdate": {"maxSurge": settings.max_surge, "maxUnavailable": settings.max_unavailable},
+        },
+        "template": template,
+    });
+    owner.child::<Deployment>(revision, json!({"spec": spec}))
+}

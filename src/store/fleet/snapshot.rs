@@ -1,0 +1,180 @@
+//! One consistent reading of what runs where in a database, and of how much work is open.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use chrono::{DateTime, Utc};
+use serde::Deserialize;
+use uuid::Uuid;
+
+use crate::model::{DefinitionId, Pair, SinkHealth};
+
+#[derive(Clone, Debug, Default, Deserialize)]
+pub(crate) struct Snapshot {
+    pub installation: Uuid,
+    pub taken_at: DateTime<Utc>,
+    /// All but those that are retired and that no revision serves.
+    pub definitions: BTreeMap<DefinitionId, DefinitionRow>,
+    pub workflows: BTreeMap<String, WorkflowRow>,
+    /// By pool.
+    pub revisions: BTreeMap<String, Vec<RevisionRow>>,
+}
+
+#[derive(Clone, Debug, Deserialize)]
+pub(crate) struct DefinitionRow {
+    pub pair: Pair,
+    pub structure_hash: String,
+    pub has_live_host: bool,
+    pub load: Load,
+}
+
+/// The open work of a version, gate runs aside.
+#[derive(Clone, Debug, Default, Deserialize)]
+#[serde(default)]
+pub(crate) struct Load {
+    pub open_runs: u64,
+    /// Jobs that wait for a slot, or whose timer has passed.
+    pub due: u64,
+    pub running: u64,
+    /// A run waits to be admitted, and its workflow's limit has room.
+    pub admissible: bool,
+    /// In seconds, as is the age.
+    pub next_timer_in: Option<f64>,
+    pub backlog_age: Option<f64>,
+}
+
+#[derive(Clone, Debug, Default, Deserialize)]
+pub(crate) struct WorkflowRow {
+    pub owner: Option<String>,
+    pub pinned: bool,
+    pub routing: Routing,
+    pub versions: Vec<DefinitionId>,
+    pub events: Events,
+}
+
+/// The columns of a workflow that its owner sets.
+#[derive(Clone, Debug, Default, PartialEq, Deserialize)]
+pub(crate) struct Routing {
+    pub route: Option<DefinitionId>,
+    pub ramp_route: Option<DefinitionId>,
+    pub ramp_percent: u32,
+    pub closed: bool,
+    pub sink: Option<String>,
+}
+
+/// A workflow's undelivered events.
+#[derive(Clone, Debug, Default, Deserialize)]
+pub(crate) struct Events {
+    /// Some would be sent, or sent again, if there were a host.
+    pub deliverable: bool,
+    pub retrying: bool,
+    /// Runs whose events wait for a retry or behind a dead letter.
+    pub holds: u64,
+    pub dead_letters: u64,
+    pub oldest_at: Option<DateTime<Utc>>,
+}
+
+#[derive(Clone, Debug, Default, Deserialize)]
+pub(crate) struct RevisionRow {
+    pub id: i32,
+    pub name: String,
+    pub serves: Vec<DefinitionId>,
+    pub offers: Vec<DefinitionId>,
+    pub sink: Option<String>,
+    pub claims: Option<Vec<DefinitionId>>,
+    pub is_current: bool,
+    pub hosts: Vec<HostRow>,
+    pub gate_runs: Vec<OpenGateRun>,
+}
+
+#[derive(Clone, Debug, Default, Deserialize)]
+pub(crate) struct HostRow {
+    pub id: Uuid,
+    pub pod_uid: Option<String>,
+    pub started_at: DateTime<Utc>,
+    /// It has not stopped, and has reported lately.
+    pub live: bool,
+    /// The leases that it holds.
+    pub running: u32,
+    pub sink: SinkHealth,
+}
+
+#[derive(Clone, Debug, Deserialize)]
+pub(crate) struct OpenGateRun {
+    pub id: Uuid,
+    pub key: String,
+}
+
+impl Snapshot {
+    pub fn definition_id(&self, pair: &Pair) -> Option<DefinitionId> {
+        self.workflows.get(&pair.workflow)?.versions.iter().copied().find(|id| self.definitions[id].pair == *pair)
+    }
+
+    pub fn load(&self, id: DefinitionId) -> &Load {
+        &self.definitions[&id].load
+    }
+
+    pub fn workflow_of(&self, id: DefinitionId) -> &WorkflowRow {
+        &self.workflows[&self.definitions[&id].pair.workflow]
+    }
+
+    /// `versions`, and those that differ from one of them only by their label.
+    pub fn with_same_structure(&self, versions: &BTreeSet<DefinitionId>) -> BTreeSet<DefinitionId> {
+        let hash = |id: &DefinitionId| &self.definitions[id].structure_hash;
+        let twins = |id| self.workflow_of(id).versions.iter().copied().filter(move |other| hash(other) == hash(&id));
+        versions.iter().copied().flat_map(twins).collect()
+    }
+
+    pub fn revisions_of(&self, pool: &str) -> &[RevisionRow] {
+        self.revisions.get(pool).map_or(&[], Vec::as_slice)
+    }
+
+    pub fn revision(&self, pool: &str, name: &str) -> Option<&RevisionRow> {
+        self.revisions_of(pool).iter().find(|row| row.name == name)
+    }
+
+    /// The version of a workflow that a revision offers for new runs.
+    pub fn offer(&self, revision: &RevisionRow, workflow: &str) -> Option<DefinitionId> {
+        revision.offers.iter().copied().find(|id| self.definitions[id].pair.workflow == workflow)
+    }
+
+    /// Whether a count may have stopped at `limit`.
+    pub fn reaches(&self, limit: u32) -> bool {
+        let loads = self.definitions.values().flat_map(|definition| [definition.load.open_runs, definition.load.due]);
+        loads.chain(self.workflows.values().map(|workflow| workflow.events.holds)).any(|count| count >= limit.into())
+    }
+
+    /// Raises the counts that stopped at `limit` to those of an earlier snapshot that had no limit.
+    pub fn complete_from(&mut self, census: &Self, limit: u32) {
+        let limit = u64::from(limit);
+        for (id, DefinitionRow { load, .. }) in &mut self.definitions {
+            let Some(whole) = census.definitions.get(id).map(|definition| &definition.load) else { continue };
+            if load.open_runs >= limit {
+                load.open_runs = load.open_runs.max(whole.open_runs);
+            }
+            if load.due >= limit {
+                load.due = load.due.max(whole.due);
+                load.backlog_age = load.backlog_age.into_iter().chain(whole.backlog_age).reduce(f64::max);
+            }
+        }
+        for (name, WorkflowRow { events, .. }) in &mut self.workflows {
+            if let Some(whole) = census.workflows.get(name).filter(|_| events.holds >= limit) {
+                events.dead_letters = whole.events.dead_letters;
+                events.oldest_at = events.oldest_at.into_iter().chain(whole.events.oldest_at).min();
+            }
+        }
+    }
+}
+
+impl WorkflowRow {
+    /// Whether any new run could get this version.
+    pub fn routes_to(&self, id: DefinitionId) -> bool {
+        !self.routing.closed && [self.routing.route, self.routing.ramp_route].contains(&Some(id))
+    }
+}
+
+impl RevisionRow {
+    /// The latest process of a pod.
+    pub fn host_in(&self, pod_uid: &str) -> Option<&HostRow> {
+        self.hosts.iter().filter(|host| host.pod_uid.as_deref() == Some(pod_uid)).max_by_key(|host| host.started_at)
+    }
+}
