@@ -192,6 +192,7 @@ where
 {
     object["apiVersion"] = K::api_version(&()).into();
     object["kind"] = K::kind(&()).into();
+    object["metadata"]["name"] = name.into();
     api.patch(name, &PatchParams::apply("tests").force(), &Patch::Apply(object)).await.unwrap();
 }
 

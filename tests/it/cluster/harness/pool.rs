@@ -27,7 +27,7 @@ impl Pool {
         let pool = json!({
             "apiVersion": "hostpool.dev/v1alpha1",
             "kind": "WorkflowHostPool",
-            "metadata": {"labels": {"hostpool.dev/class": class}},
+            "metadata": {"name": self.name, "labels": {"hostpool.dev/class": class}},
             "spec": spec,
         });
         let strict = PatchParams::apply("tests").validation_strict();
