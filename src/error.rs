@@ -5,6 +5,9 @@ use std::time::Duration;
 /// The result of a call to this crate.
 pub type Result<T, E = Error> = std::result::Result<T, E>;
 
+/// Any error, as a sink or a blob store of your own returns it.
+pub type BoxError = Box<dyn std::error::Error + Send + Sync>;
+
 /// An error of a client or a host. Its text names the cause and never holds a credential.
 #[derive(Debug, thiserror::Error)]
 #[non_exhaustive]

@@ -1,11 +1,42 @@
 //! Durable workflows on PostgreSQL.
+//!
+//! Build a [`Workflow`] from typed [`Stage`]s, put it in a [`Registry`], and [`worker()`] makes that a complete worker
+//! binary. A [`Client`] creates and steers runs from any program. [`testing`] runs workflows in tests.
+//!
+//! ```no_run
+//! use hostpool::{Context, Registry, Stage, Workflow};
+//!
+//! fn main() -> std::process::ExitCode {
+//!     let count = Stage::new("count", |text: String, _: Context| async move { Ok(text.split_whitespace().count()) });
+//!     hostpool::worker(Registry::new().with(Workflow::builder("words").pipe(count).build()))
+//! }
+//! ```
 
+mod blob;
+pub mod client;
 mod error;
+mod host;
+mod http;
 pub mod model;
 #[cfg(feature = "operator")]
-#[doc(hidden)]
 pub mod operator;
+mod outbound;
+mod sink;
 mod store;
+mod telemetry;
+pub mod testing;
+mod text;
+mod worker;
+mod workflow;
 
-pub use error::{Error, Result};
+pub use async_trait::async_trait;
+pub use blob::BlobStore;
+pub use client::{Client, NewRun};
+pub use error::{BoxError, Error, Result};
+pub use host::{Host, HostBuilder, Serves, WaitOptions};
+pub use model::{Event, Failure, HostOptions, Json, Retry, Run, RunId, RunStatus, StageStatus, Timestamp};
+pub use sink::{EventSink, SinkError};
 pub use store::DatabaseConfig;
+pub use worker::{worker, worker_with};
+pub use workflow::{Context, Parallel, Poll, Registry, Stage, StageError, StageResult, Workflow, WorkflowBuilder};
+pub use {schemars, sqlx};

@@ -31,6 +31,15 @@ pub struct Pair {
     pub version: String,
 }
 
+impl Pair {
+    pub(crate) fn label_taken(&self) -> Error {
+        let Self { workflow, version } = self;
+        Error::InvalidWorkflow(format!(
+            "version {version} of workflow {workflow} already stands for other stages or schemas; give this one a new version"
+        ))
+    }
+}
+
 impl fmt::Display for Pair {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         write!(f, "{}@{}", self.workflow, self.version)

@@ -2,7 +2,7 @@
 
 use std::{sync::Arc, time::Duration};
 
-use serde::Serialize;
+use serde::{Deserialize, Serialize};
 use uuid::Uuid;
 
 use super::{DefinitionId, Entry, Failure, Payload, RunId, StepKind, Timestamp, Usage};
@@ -13,7 +13,7 @@ pub(crate) type Queue = i32;
 /// The branch of a run's cursor.
 pub(crate) const CURSOR: i32 = 0;
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, sqlx::Type)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, sqlx::Type)]
 #[serde(rename_all = "lowercase")]
 #[sqlx(type_name = "text", rename_all = "lowercase")]
 pub(crate) enum JobState {

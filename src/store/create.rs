@@ -2,7 +2,7 @@
 
 use sqlx::{AssertSqlSafe, Executor, FromRow, PgConnection, query};
 
-use super::{Notice, Store, connection::Query};
+use super::{Notice, Session, Store, connection::Query};
 use crate::Result;
 use crate::model::{DefinitionId, Json, RunId, Timestamp};
 
@@ -59,5 +59,12 @@ impl Store {
     pub async fn create_runs_on(&self, connection: &mut PgConnection, runs: &NewRuns<'_>) -> Result<Vec<CreatedRow>> {
         let rows = connection.fetch_all(runs.query(self.schema()).persistent(false)).await?;
         rows.iter().map(|row| Ok(CreatedRow::from_row(row)?)).collect()
+    }
+}
+
+impl Session {
+    /// Creates runs in this transaction. It sends no notice.
+    pub async fn create_runs(&mut self, runs: &NewRuns<'_>) -> Result<Vec<CreatedRow>> {
+        self.all(runs.query(self.store.schema())).await
     }
 }

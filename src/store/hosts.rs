@@ -151,9 +151,7 @@ impl Session {
                 "workflow {workflow} is owned by the pool {owner}; pass --join to take its jobs from outside that pool"
             ))),
             (Some(id), _) => Ok(id),
-            (None, _) => Err(Error::InvalidWorkflow(format!(
-                "version {label} of workflow {workflow} is already registered with other stages or schemas; give this one a new version"
-            ))),
+            (None, _) => Err(version.pair.label_taken()),
         }
     }
 

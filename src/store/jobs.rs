@@ -183,8 +183,8 @@ impl Store {
         self.all(query(read).bind(run_id).bind(position)).await
     }
 
-    /// A signal's payload, and when it was sent.
-    pub async fn signal_sent(&self, run_id: RunId, name: &str) -> Result<Option<(Json, Timestamp)>> {
-        self.optional(query("SELECT payload, sent_at FROM signal WHERE run_id = $1 AND name = $2").bind(run_id).bind(name)).await
+    pub async fn signal_payload(&self, run_id: RunId, name: &str) -> Result<Option<Json>> {
+        let read = query("SELECT payload FROM signal WHERE run_id = $1 AND name = $2").bind(run_id).bind(name);
+        Ok(self.optional(read).await?.map(|(payload,)| payload))
     }
 }

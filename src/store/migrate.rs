@@ -2,8 +2,8 @@
 
 use sqlx::query;
 
-use super::{Notice, Store};
-use crate::{Error, Result};
+use super::Store;
+use crate::Result;
 
 const MIGRATIONS: [&str; 2] =
     [include_str!("../../migrations/0001_tables.sql"), include_str!("../../migrations/0002_create_run.sql")];
@@ -39,25 +39,5 @@ impl Store {
         }
         tx.commit().await?;
         Ok(missing.len())
-    }
-
-    /// Moves the database's clock forward for every session. Only the test kit calls this, on its own databases.
-    pub async fn advance_clock(&self, by: std::time::Duration) -> Result<()> {
-        let mut tx = self.transaction().await?;
-        let (ahead,): (f64,) = tx.one(query("SELECT extract(epoch FROM clock() - statement_timestamp())::float8")).await?;
-        let ahead = ahead + by.as_secs_f64();
-        tx.script(format!(
-            "CREATE OR REPLACE FUNCTION clock() RETURNS timestamptz LANGUAGE sql STABLE
-             RETURN statement_timestamp() + interval '{ahead} seconds'"
-        ))
-        .await?;
-        tx.commit().await?;
-        self.notify(Notice::Resync);
-        Ok(())
-    }
-
-    /// Makes a database beside this one. Only the test kit calls this, on its own server.
-    pub async fn create_database(&self, name: &str) -> Result<(), Error> {
-        self.script(format!("CREATE DATABASE \"{name}\"")).await
     }
 }

@@ -46,12 +46,13 @@ pub(crate) mod overview;
 mod purge;
 pub(crate) mod reopen;
 pub(crate) mod runs;
+mod testing;
 
 use std::{collections::HashMap, sync::Arc, time::Instant};
 
 pub use config::DatabaseConfig;
 pub(crate) use connection::Session;
-pub(crate) use notice::{Channel, Notice};
+pub(crate) use notice::{Channel, Listener, Notice, Subscription};
 use parking_lot::{Mutex, RwLock};
 
 use crate::Result;

@@ -103,6 +103,11 @@ impl Subscription {
     pub async fn next(&mut self) -> Notice {
         self.0.recv().await.unwrap_or(Notice::Resync)
     }
+
+    /// Drops the notices that have come so far, for a reader that is about to look anyway.
+    pub fn skip_waiting(&mut self) {
+        self.0 = self.0.resubscribe();
+    }
 }
 
 impl Store {

@@ -1,1 +1,40 @@
-//! x
+//! Deleting finished runs with all that belongs to them.
+
+use std::time::Duration;
+
+use sqlx::query;
+
+use super::Store;
+use crate::Result;
+use crate::model::{DefinitionId, RunId, RunStatus, Timestamp};
+
+/// The finished runs of one definition and status, from the oldest on.
+#[derive(Debug, sqlx::FromRow)]
+pub(crate) struct PurgeRange {
+    definition_id: DefinitionId,
+    status: RunStatus,
+    finished_before: Timestamp,
+    /// How far the purge has come, so that no page walks past the rows of those before.
+    after: RunId,
+}
+
+impl Store {
+    /// The ranges that may hold a run that finished longer ago than `age`.
+    pub async fn purge_ranges(&self, definitions: &[DefinitionId], statuses: &[RunStatus], age: Duration) -> Result<Vec<PurgeRange>> {
+        let statuses: Vec<_> = statuses.iter().map(RunStatus::to_string).collect();
+        self.all(query(include_str!("sql/result_list_purgeable.sql")).bind(definitions).bind(statuses).bind(age.as_secs_f64())).await
+    }
+
+    /// Deletes the next `page` runs of `range`, and says how many there were.
+    pub async fn purge_page(&self, range: &mut PurgeRange, page: u32) -> Result<usize> {
+        let purge = query(include_str!("sql/run_purge_if_delivered.sql"))
+            .bind(range.definition_id)
+            .bind(range.status)
+            .bind(range.finished_before)
+            .bind(range.after)
+            .bind(i64::from(page));
+        let (purged,): (Vec<RunId>,) = self.one(purge).await?;
+        range.after = purged.iter().copied().max().unwrap_or(range.after);
+        Ok(purged.len())
+    }
+}

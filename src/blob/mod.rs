@@ -1,0 +1,99 @@
+//! Where large outputs, large step results and artifacts are kept.
+
+mod postgres;
+
+use std::sync::Arc;
+
+use async_trait::async_trait;
+
+use crate::model::{Json, Payload};
+use crate::store::{Store, jobs::ClaimKey};
+use crate::{BoxError, Error, Result, error::with_sources};
+
+/// A place for bytes. The default is the database itself.
+///
+/// Each key is written once. Every host and client that reads a workflow's payloads must be given the same store.
+#[async_trait]
+pub trait BlobStore: Send + Sync + 'static {
+    /// A name that stays the same for as long as the store holds blobs, such as `s3:my-bucket`.
+    fn name(&self) -> &str;
+    /// Stores `data` under `key`, which is of the form `<run id>/<uuid>`.
+    async fn put(&self, key: &str, data: &[u8]) -> Result<(), BoxError>;
+    /// What is stored under `key`.
+    async fn get(&self, key: &str) -> Result<Option<Vec<u8>>, BoxError>;
+    /// Deletes those of `keys` that exist.
+    async fn delete(&self, keys: &[String]) -> Result<(), BoxError>;
+}
+
+/// A [`BlobStore`] together with the database's index of it.
+#[derive(Clone)]
+pub(crate) struct Blobs {
+    store: Store,
+    /// Where new blobs go; and PostgreSQL, which may hold those from before another store was given.
+    writing: Arc<dyn BlobStore>,
+    postgres: Arc<dyn BlobStore>,
+}
+
+fn failed(error: BoxError) -> Error {
+    Error::Blob(with_sources(&*error))
+}
+
+impl Blobs {
+    pub fn new(store: Store, custom: Option<Arc<dyn BlobStore>>) -> Self {
+        let postgres: Arc<dyn BlobStore> = Arc::new(postgres::PostgresBlobs(store.clone()));
+        Self { store, writing: custom.unwrap_or_else(|| postgres.clone()), postgres }
+    }
+
+    /// Stores `data` under a new key, so that no write can replace another's. `None` if `claim` no longer holds.
+    pub async fn put(&self, claim: ClaimKey, data: &[u8]) -> Result<Option<String>> {
+        let key = format!("{}/{}", claim.run_id, uuid::Uuid::now_v7());
+        if !self.store.register_blob(claim, &key, self.writing.name()).await? {
+            return Ok(None);
+        }
+        self.writing.put(&key, data).await.map_err(failed)?;
+        Ok(Some(key))
+    }
+
+    pub async fn get(&self, key: &str) -> Result<Vec<u8>> {
+        let missing = || Error::NotFound(format!("the blob {key} is missing"));
+        let name = self.store.blob_store_of(key).await?.ok_or_else(missing)?;
+        let Some(holder) = [&self.writing, &self.postgres].into_iter().find(|store| store.name() == name) else {
+            return Err(Error::Conflict(format!("the blob {key} is in the blob store {name}, which this program was not given")));
+        };
+        holder.get(key).await.map_err(failed)?.ok_or_else(missing)
+    }
+
+    pub async fn resolve(&self, payload: &Payload) -> Result<Json> {
+        match payload {
+            Payload::Inline(value) => Ok(value.clone()),
+            Payload::Blob(key) => match String::from_utf8(self.get(key).await?) {
+                Ok(text) => Ok(Json::trusted(text)),
+                Err(_) => Err(Error::Conflict(format!("the blob {key} is damaged"))),
+            },
+        }
+    }
+
+    pub async fn resolve_all(&self, payloads: &[Payload]) -> Result<Vec<Json>> {
+        let mut values = Vec::with_capacity(payloads.len());
+        for payload in payloads {
+            values.push(self.resolve(payload).await?);
+        }
+        Ok(values)
+    }
+
+    /// Deletes the blobs of purged runs. Each stays in the index until its data is gone, so a crash leaks nothing.
+    pub async fn sweep(&self) -> Result<()> {
+        let stores = [&self.postgres].into_iter().chain((!Arc::ptr_eq(&self.writing, &self.postgres)).then_some(&self.writing));
+        for holder in stores {
+            loop {
+                let keys = self.store.orphaned_blobs(holder.name()).await?;
+                if keys.is_empty() {
+                    break;
+                }
+                holder.delete(&keys).await.map_err(failed)?;
+                self.store.forget_blobs(&keys).await?;
+            }
+        }
+        Ok(())
+    }
+}

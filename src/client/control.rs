@@ -1,0 +1,188 @@
+//! Steering runs, routes and events.
+
+use std::collections::HashMap;
+use std::time::Duration;
+
+use serde::Serialize;
+
+use super::{Client, EventFilter};
+use crate::model::schema::Schema;
+use crate::model::{DefinitionId, Json, RedriveFrom, RunId, RunStatus, check_name};
+use crate::store::{reopen::Moved, runs::Payloads};
+use crate::{Error, Result};
+
+/// Which runs to move.
+#[derive(Clone, Debug)]
+pub enum RunSelection {
+    /// This one.
+    Run(RunId),
+    /// All the open runs of a version.
+    Version {
+        /// The workflow.
+        workflow: String,
+        /// The version.
+        version: String,
+    },
+}
+
+/// What a move did, or would do.
+#[derive(Clone, Debug, PartialEq, Serialize)]
+#[serde(rename_all = "camelCase")]
+#[non_exhaustive]
+pub struct MoveReport {
+    /// Whether the runs were moved: all of them fit, and it was no dry run.
+    pub moved: bool,
+    /// The runs that fit the target.
+    pub fit: Vec<RunId>,
+    /// The runs that do not.
+    pub misfits: Vec<Misfit>,
+}
+
+/// A run that does not fit the target of a move.
+#[derive(Clone, Debug, PartialEq, Serialize)]
+#[serde(rename_all = "camelCase")]
+#[non_exhaustive]
+pub struct Misfit {
+    /// The run.
+    pub run_id: RunId,
+    /// Why.
+    pub reason: String,
+}
+
+/// Which finished runs to delete.
+#[derive(Clone, Debug)]
+pub struct Purge {
+    /// Those that finished longer ago than this.
+    pub older_than: Duration,
+    /// Only those of this workflow.
+    pub workflow: Option<String>,
+    /// Only those with these statuses; all finished ones if it is empty.
+    pub statuses: Vec<RunStatus>,
+}
+
+impl Client {
+    /// Cancels a run, and aborts its running stages. Says whether it was still open.
+    pub async fn cancel(&self, run_id: RunId, reason: Option<&str>) -> Result<bool> {
+        let cancelled = self.store.cancel(run_id, reason).await?;
+        if !cancelled {
+            self.status(run_id).await?;
+        }
+        Ok(cancelled)
+    }
+
+    /// Cancels those of `run_ids` that are open, and says how many those were.
+    pub async fn cancel_all(&self, run_ids: &[RunId], reason: Option<&str>) -> Result<usize> {
+        let mut cancelled = 0;
+        for page in run_ids.chunks(200) {
+            cancelled += self.store.cancel_all(page.to_vec(), reason).await?;
+        }
+        Ok(cancelled)
+    }
+
+    /// Sends a signal. It is kept until a stage awaits it. Says whether it was the first of its name, which alone counts.
+    pub async fn signal(&self, run_id: RunId, name: &str, payload: impl Serialize) -> Result<bool> {
+        check_name("a signal's name", name).map_err(Error::InvalidInput)?;
+        self.store.signal(run_id, name, &Json::encode(&payload)?).await
+    }
+
+    /// Reopens a finished run, on its own version and under its own id.
+    pub async fn redrive(&self, run_id: RunId, from: RedriveFrom) -> Result<()> {
+        self.store.redrive(run_id, &from).await
+    }
+
+    /// Pins open runs to another version of their workflow, in one transaction, if the stored work of every one fits it.
+    /// A stage that is running starts again there, at no cost in attempts.
+    pub async fn move_runs(&self, runs: RunSelection, to_version: &str, dry_run: bool) -> Result<MoveReport> {
+        let (workflow, ids) = match runs {
+            RunSelection::Run(run_id) => match self.store.run(run_id, Payloads::Never).await?.summary {
+                run if run.status.is_finished() => {
+                    return Err(Error::Conflict(format!("run {run_id} is {}; only an open run can be moved", run.status)));
+                }
+                run => (run.workflow, vec![run_id]),
+            },
+            RunSelection::Version { workflow, version } => {
+                let source = self.store.find_definition(&workflow, &version).await?;
+                (workflow, self.store.open_run_ids(source.id).await?)
+            }
+        };
+        let target = self.store.find_definition(&workflow, to_version).await?;
+        let mut blobs = HashMap::new();
+        loop {
+            match self.store.move_runs(&ids, &target, &blobs, dry_run).await? {
+                Moved::Checked { fit, misfits } => {
+                    let misfits: Vec<_> = misfits.into_iter().map(|(run_id, reason)| Misfit { run_id, reason }).collect();
+                    return Ok(MoveReport { moved: !dry_run && misfits.is_empty(), fit, misfits });
+                }
+                Moved::NeedsBlobs(unread) => {
+                    for (key, position) in unread {
+                        let output = self.blobs.resolve(&crate::model::Payload::Blob(key.clone())).await?;
+                        blobs.insert(key, Schema::compile(&target.structure.stages[position].output).and_then(|schema| schema.check(&output)));
+                    }
+                }
+            }
+        }
+    }
+
+    /// Deletes finished runs with all that belongs to them, sparing those with undelivered events, and says how many.
+    /// `progress` is told how many are gone so far.
+    pub async fn purge(&self, purge: &Purge, progress: impl FnMut(u64) + Send) -> Result<u64> {
+        if let Some(open) = purge.statuses.iter().find(|status| !status.is_finished()) {
+            return Err(Error::InvalidInput(format!("{open} runs are open and cannot be purged; cancel them first")));
+        }
+        let statuses = if purge.statuses.is_empty() { &RunStatus::FINISHED } else { &purge.statuses[..] };
+        let definitions = self.store.find_definitions(purge.workflow.as_deref(), None).await?;
+        self.purge_definitions(&definitions, statuses, purge.older_than, 2000, progress).await
+    }
+
+    pub(crate) async fn purge_definitions(
+        &self,
+        definitions: &[DefinitionId],
+        statuses: &[RunStatus],
+        age: Duration,
+        page: u32,
+        mut progress: impl FnMut(u64) + Send,
+    ) -> Result<u64> {
+        let mut purged = 0;
+        for mut range in self.store.purge_ranges(definitions, statuses, age).await? {
+            loop {
+                let count = self.store.purge_page(&mut range, page).await?;
+                purged += count as u64;
+                progress(purged);
+                if count < page as usize {
+                    break;
+                }
+            }
+        }
+        self.blobs.sweep().await?;
+        Ok(purged)
+    }
+
+    /// Gives new runs of an unowned workflow this version, until a new one is introduced. `None` lets its hosts decide again.
+    pub async fn route(&self, workflow: &str, version: Option<&str>) -> Result<()> {
+        self.store.pin_route(workflow, version).await
+    }
+
+    /// Makes `pool` (`namespace/name`) the owner of a workflow, or leaves it with none. Returns the owner that it had.
+    pub async fn take_over(&self, workflow: &str, pool: Option<&str>) -> Result<Option<String>> {
+        if let Some(pool) = pool.filter(|pool| pool.split('/').filter(|part| !part.is_empty()).count() != 2) {
+            return Err(Error::InvalidInput(format!("the pool {pool:?} must be given as NAMESPACE/NAME")));
+        }
+        self.store.set_owner(workflow, pool).await
+    }
+
+    /// Gives dead letters a new retry budget, and says how many.
+    pub async fn replay_dead_letters(&self, filter: &EventFilter) -> Result<u64> {
+        self.store.release_dead_letters(filter, false).await
+    }
+
+    /// Drops dead letters, so that the events behind them are delivered, and says how many.
+    pub async fn discard_dead_letters(&self, filter: &EventFilter) -> Result<u64> {
+        self.store.release_dead_letters(filter, true).await
+    }
+
+    /// Drops every undelivered event of a workflow, as when its sink is gone for good, and says how many.
+    pub async fn discard_all_events(&self, workflow: &str) -> Result<u64> {
+        self.store.find_definitions(Some(workflow), None).await?;
+        self.store.discard_all_events(workflow).await
+    }
+}

@@ -1,0 +1,74 @@
+//! The one way in for callers. The CLI, the HTTP API and the console all go through it.
+
+mod control;
+mod create;
+mod inspect;
+mod wait;
+
+use std::collections::HashMap;
+use std::sync::{Arc, OnceLock};
+
+pub use control::{MoveReport, Misfit, Purge, RunSelection};
+pub use create::{Created, NewRun};
+pub use inspect::{Impact, RunFilter};
+use parking_lot::Mutex;
+
+pub use crate::store::outbox::EventFilter;
+
+use crate::blob::{BlobStore, Blobs};
+use crate::model::Definition;
+use crate::store::{Listener, Store};
+use crate::{DatabaseConfig, Result};
+
+const MAX_CONNECTIONS: usize = 8;
+
+/// Creates, watches and steers runs. It needs no workflow code. Clones share their connections.
+#[derive(Clone)]
+pub struct Client {
+    pub(crate) store: Store,
+    pub(crate) blobs: Blobs,
+    shared: Arc<Shared>,
+}
+
+#[derive(Default)]
+struct Shared {
+    /// The definitions that each workflow's runs lately got, which its next inputs are checked against first.
+    routed: Mutex<HashMap<String, Vec<Arc<Definition>>>>,
+    /// Started by the first wait.
+    listener: OnceLock<Listener>,
+}
+
+impl Client {
+    /// Connects to a database, given as a URL or a [`DatabaseConfig`].
+    pub async fn connect(database: impl Into<DatabaseConfig>) -> Result<Self> {
+        Ok(Self::on(Store::connect(&database.into(), MAX_CONNECTIONS).await?))
+    }
+
+    /// Like [`connect`](Self::connect), but the first call makes the first connection.
+    pub fn connect_lazy(database: impl Into<DatabaseConfig>) -> Result<Self> {
+        Ok(Self::on(Store::lazy(&database.into(), MAX_CONNECTIONS)?))
+    }
+
+    fn on(store: Store) -> Self {
+        Self { blobs: Blobs::new(store.clone(), None), store, shared: Arc::default() }
+    }
+
+    /// Keeps large payloads and artifacts in `blobs` instead of PostgreSQL.
+    pub fn with_blob_store(self, blobs: impl BlobStore) -> Self {
+        self.with_shared_blob_store(Arc::new(blobs))
+    }
+
+    pub(crate) fn with_shared_blob_store(self, blobs: Arc<dyn BlobStore>) -> Self {
+        Self { blobs: Blobs::new(self.store.clone(), Some(blobs)), ..self }
+    }
+
+    /// Creates or updates the schema, and says how many migrations that took. Hosts do this when they start.
+    pub async fn migrate(&self) -> Result<usize> {
+        self.store.migrate().await
+    }
+
+    /// Tells the hosts of this client's last changes. Without it, a program that exits at once leaves them to the next poll.
+    pub async fn flush(&self) {
+        self.store.send_notices().await;
+    }
+}

@@ -1,0 +1,166 @@
+//! Setting a host up, and refusing settings that cannot work.
+
+use std::{str::FromStr, sync::Arc};
+
+use super::state::Setup;
+use super::{Host, Inner, metrics::Metrics};
+use crate::model::job::LeaseTerms;
+use crate::model::{HostOptions, Pair, Timestamp};
+use crate::store::hosts::Identity;
+use crate::{BlobStore, Client, DatabaseConfig, Error, EventSink, Registry, Result, Workflow, sink};
+
+/// Which versions a host takes jobs of.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub enum Serves {
+    /// Those in its registry.
+    #[default]
+    Registry,
+    /// Only these, which must all be in its registry.
+    Only(Vec<Pair>),
+    /// Any version of the workflows in its registry. It runs those whose stages and groups match, and defers the rest.
+    All,
+}
+
+impl FromStr for Serves {
+    type Err = Error;
+
+    /// Reads `all` or `workflow@version,...`.
+    fn from_str(text: &str) -> Result<Self> {
+        if text.trim() == "all" {
+            return Ok(Self::All);
+        }
+        text.split(',').filter(|pair| !pair.trim().is_empty()).map(str::parse).collect::<Result<_>>().map(Self::Only)
+    }
+}
+
+/// Where in a pool a host runs. The operator sets these.
+#[derive(Clone, Debug, Default, clap::Args)]
+#[command(about = None, long_about = None)]
+pub(crate) struct Placement {
+    #[arg(long, env = "HOSTPOOL_POOL", hide = true, requires = "revision")]
+    pub pool: Option<String>,
+    #[arg(long, env = "HOSTPOOL_REVISION", hide = true, requires = "pool")]
+    pub revision: Option<String>,
+    #[arg(long, env = "HOSTPOOL_POD", hide = true)]
+    pub pod: Option<String>,
+    #[arg(long, env = "HOSTPOOL_POD_UID", hide = true)]
+    pub pod_uid: Option<String>,
+}
+
+/// The settings of a [`Host`].
+pub struct HostBuilder {
+    database: DatabaseConfig,
+    registry: Registry,
+    options: HostOptions,
+    worker_id: Option<String>,
+    serves: Serves,
+    join: bool,
+    placement: Placement,
+    sink: Result<Option<Arc<dyn EventSink>>>,
+    blobs: Option<Arc<dyn BlobStore>>,
+}
+
+impl HostBuilder {
+    pub(super) fn new(database: DatabaseConfig, registry: Registry) -> Self {
+        let (options, worker_id, serves, join, placement) = Default::default();
+        Self { database, registry, options, worker_id, serves, join, placement, sink: Ok(None), blobs: None }
+    }
+
+    /// Its tuning.
+    pub fn options(self, options: HostOptions) -> Self {
+        Self { options, ..self }
+    }
+
+    /// Its label in stages and logs. The default is the machine's host name.
+    pub fn worker_id(self, label: impl Into<String>) -> Self {
+        Self { worker_id: Some(label.into()), ..self }
+    }
+
+    /// Which versions it takes jobs of.
+    pub fn serves(self, serves: Serves) -> Self {
+        Self { serves, ..self }
+    }
+
+    /// Lets it serve workflows that a pool owns.
+    pub fn join(self, join: bool) -> Self {
+        Self { join, ..self }
+    }
+
+    /// Delivers events to a sink of your own.
+    pub fn event_sink(self, sink: impl EventSink) -> Self {
+        Self { sink: Ok(Some(Arc::new(sink))), ..self }
+    }
+
+    /// Delivers events to `http(s)://`, `nats://` or `log:`. A webhook is signed with `secret`.
+    pub fn event_sink_url(self, url: &str, secret: Option<&str>) -> Self {
+        Self { sink: sink::from_url(url, secret).map(Some), ..self }
+    }
+
+    /// Keeps large payloads and artifacts in `blobs` instead of PostgreSQL.
+    pub fn blob_store(self, blobs: impl BlobStore) -> Self {
+        Self { blobs: Some(Arc::new(blobs)), ..self }
+    }
+
+    pub(crate) fn placement(self, placement: Placement) -> Self {
+        Self { placement, ..self }
+    }
+
+    /// Checks the settings and the workflows. Nothing connects until [`Host::start`].
+    pub fn build(self) -> Result<Host> {
+        let Self { database, registry, options, worker_id, serves, join, placement, sink, blobs } = self;
+        options.validate()?;
+        registry.check()?;
+        let served = served(&registry, &serves)?;
+        let cap = Some(options.job_absolute_timeout()).filter(|cap| !cap.is_zero());
+        if let Some(cap) = cap {
+            served.iter().try_for_each(|workflow| workflow.check_timeouts(cap))?;
+        }
+        let sink = sink?;
+        let mut client = Client::connect_lazy(database)?;
+        if let Some(blobs) = blobs {
+            client = client.with_shared_blob_store(blobs);
+        }
+        let host_name = || nix::unistd::gethostname().map_or_else(|_| "worker".into(), |name| name.to_string_lossy().into_owned());
+        let identity = Identity {
+            id: uuid::Uuid::nil(),
+            worker_id: worker_id.unwrap_or_else(host_name),
+            revision: placement.pool.zip(placement.revision),
+            pod: placement.pod,
+            pod_uid: placement.pod_uid,
+            process_started_at: Timestamp::now(),
+            join,
+            sink: sink.as_deref().map(sink::fingerprint),
+            retention: options.retention.clone(),
+        };
+        let mut workflows: Vec<_> = served.iter().map(|workflow| workflow.id().to_owned()).collect();
+        workflows.sort();
+        workflows.dedup();
+        let setup = Setup {
+            worker_id: identity.worker_id.as_str().into(),
+            terms: LeaseTerms { lease: options.stale_lease_threshold(), cap },
+            serves_all: serves == Serves::All,
+            metrics: Metrics::default(),
+            client,
+            identity,
+            options,
+            served,
+            workflows,
+            sink,
+        };
+        Ok(Host(Arc::new(Inner { setup: Arc::new(setup), lifecycle: Default::default(), latest: Default::default() })))
+    }
+}
+
+/// What is both in the registry and in `serves`.
+fn served(registry: &Registry, serves: &Serves) -> Result<Vec<Workflow>> {
+    let all = registry.workflows();
+    if all.is_empty() {
+        return Err(Error::InvalidConfig("there is no workflow to serve: name a workflow file or folder with -w".into()));
+    }
+    let Serves::Only(listed) = serves else { return Ok(all.to_vec()) };
+    if let Some(missing) = listed.iter().find(|pair| !all.iter().any(|workflow| workflow.pair() == *pair)) {
+        let has: Vec<_> = all.iter().map(|workflow| workflow.pair().to_string()).collect();
+        return Err(Error::InvalidConfig(format!("`serves` lists {missing}, but this worker has only {}", has.join(", "))));
+    }
+    Ok(all.iter().filter(|workflow| listed.contains(workflow.pair())).cloned().collect())
+}

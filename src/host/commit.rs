@@ -1,0 +1,159 @@
+//! Writes the slots' reports: whatever is ready now, in one transaction.
+
+use std::collections::HashSet;
+use std::sync::Arc;
+use std::time::Duration;
+
+use tokio::sync::{Mutex, mpsc, oneshot};
+use tokio::task::{JoinSet, yield_now};
+
+use super::state::HostState;
+use crate::model::job::{JobState, Report, Verdict};
+use crate::model::{RunStatus, transition::OpenRun};
+use crate::store::Notice;
+use crate::{Error, Result};
+
+/// With two, the host prepares one batch while the database writes another.
+const LANES: usize = 2;
+const MAX_BATCH: usize = 256;
+
+struct Pending {
+    report: Report,
+    reply: oneshot::Sender<Result<Verdict>>,
+}
+
+/// The slots' end of the queue.
+#[derive(Clone)]
+pub(super) struct Committer(mpsc::UnboundedSender<Pending>);
+
+impl Committer {
+    /// Waits out any outage. An error means that this report can never be written, or that the host has stopped.
+    pub async fn commit(&self, report: Report) -> Result<Verdict> {
+        let (reply, verdict) = oneshot::channel();
+        let _ = self.0.send(Pending { report, reply });
+        verdict.await.unwrap_or(Ok(Verdict::Lost))
+    }
+}
+
+pub(super) fn start(state: &Arc<HostState>, loops: &mut JoinSet<()>) -> Committer {
+    let (sender, receiver) = mpsc::unbounded_channel();
+    let receiver = Arc::new(Mutex::new(receiver));
+    for _ in 0..LANES {
+        loops.spawn(lane(state.clone(), receiver.clone()));
+    }
+    Committer(sender)
+}
+
+async fn lane(state: Arc<HostState>, queue: Arc<Mutex<mpsc::UnboundedReceiver<Pending>>>) {
+    loop {
+        let mut batch = vec![];
+        {
+            let mut queue = queue.lock().await;
+            if queue.recv_many(&mut batch, MAX_BATCH).await == 0 {
+                return;
+            }
+            // Slots that are ready to run get to join the batch. Nothing is waited for.
+            while batch.len() < MAX_BATCH && batch.len() < state.claims.lock().len() {
+                yield_now().await;
+                if queue.is_empty() {
+                    break;
+                }
+                let room = MAX_BATCH - batch.len();
+                queue.recv_many(&mut batch, room).await;
+            }
+        }
+        let locked: Vec<_> = batch.extract_if(.., |pending| pending.report.needs_lock()).collect();
+        let mut batches = vec![locked, batch];
+        while let Some(batch) = batches.pop() {
+            match write(&state, &batch).await {
+                Ok(verdicts) => batch.into_iter().zip(verdicts).for_each(|(pending, verdict)| drop(pending.reply.send(Ok(verdict)))),
+                // One bad row must not fail its batch-mates.
+                Err(_) if batch.len() > 1 => batches.extend(batch.into_iter().map(|pending| vec![pending])),
+                Err(error) => drop(batch.into_iter().next().map(|pending| pending.reply.send(Err(error)))),
+            }
+        }
+    }
+}
+
+/// Tries until the database answers. Repeating is safe, because a report that did get through has moved its fence.
+async fn write(state: &HostState, batch: &[Pending]) -> Result<Vec<Verdict>, Error> {
+    let reports: Vec<_> = batch.iter().map(|pending| &pending.report).collect();
+    if reports.is_empty() {
+        return Ok(vec![]);
+    }
+    let (mut pause, mut is_repeat) = (Duration::from_millis(20), false);
+    let committed = loop {
+        match state.store().commit(&reports).await {
+            Err(error) if error.is_transient() => state.complain("record outcomes", &error),
+            committed => break committed?,
+        }
+        tokio::time::sleep(pause).await;
+        (pause, is_repeat) = ((pause * 2).min(Duration::from_secs(1)), true);
+    };
+    let mut claims = state.claims.lock();
+    let held = claims.len();
+    for (token, verdict) in reports.iter().filter_map(|report| report.job.token).zip(&committed.verdicts) {
+        // Freed here, all together, so that the job loop claims for all of them at once.
+        if !matches!(verdict, Verdict::Holding(_)) {
+            claims.remove(&token);
+        }
+        // The first try may have gone through, and left the job with a claim that its slot now gives up.
+        if is_repeat && *verdict == Verdict::Lost {
+            state.doubt(token..token + 1);
+        }
+    }
+    if claims.len() < held {
+        state.bells.dispatch.notify_one();
+    }
+    drop(claims);
+    if committed.has_events {
+        state.bells.flush.notify_one();
+    }
+    follow_up(state, &committed.runs);
+    Ok(committed.verdicts)
+}
+
+/// Tells this host's loops, and other processes, what `runs` have left for them.
+fn follow_up(state: &HostState, runs: &[OpenRun]) {
+    let (mut finished, mut for_peers) = (HashSet::new(), HashSet::new());
+    let (mut has_jobs, mut next_timer) = (false, None);
+    let view = state.view.read();
+    for run in runs {
+        let workflow = &run.definition.pair.workflow;
+        if run.change.end.is_some() {
+            finished.insert(workflow);
+        }
+        for job in run.changed_jobs() {
+            match (job.state, job.lease_until) {
+                (JobState::Ready, Some(yielded_until)) => state.peek_in(yielded_until.since(run.now) + Duration::from_millis(1)),
+                (JobState::Ready, None) => has_jobs = true,
+                _ => next_timer = next_timer.into_iter().chain(job.wake_at).min(),
+            }
+            if matches!(job.state, JobState::Ready | JobState::Suspect) && view.fleet.shared.contains(&job.definition_id) {
+                for_peers.insert(workflow);
+            }
+        }
+    }
+    if has_jobs {
+        state.jobs_are_ready();
+    }
+    if let Some(at) = next_timer {
+        state.timer_at(at);
+    }
+    if view.holding.iter().any(|workflow| finished.contains(workflow)) {
+        state.bells.admit.notify_one();
+    }
+    for_peers.into_iter().for_each(|workflow| state.store().notify_others(Notice::Work(workflow.clone())));
+    finished.into_iter().for_each(|workflow| state.store().notify(Notice::Finished(workflow.clone())));
+    count_ends(state, runs);
+}
+
+/// Adds the runs that have ended to the host's tallies and metrics. Gate runs are no sample of real work.
+pub(super) fn count_ends(state: &HostState, runs: &[OpenRun]) {
+    let mut tallies = state.tallies.lock();
+    for (run, (status, _)) in runs.iter().filter(|run| run.cursor.queue > 0).filter_map(|run| Some((run, run.change.end.as_ref()?))) {
+        let tally = tallies.entry(run.definition.id).or_default();
+        *(if *status == RunStatus::Completed { &mut tally.completed } else { &mut tally.failed }) += 1;
+        state.setup.metrics.run_ended(&run.definition.pair.workflow, *status, run.now.since(run.created_at));
+    }
+}

@@ -1,0 +1,3 @@
+//! What hostpool serves over HTTP.
+
+pub(crate) mod probes;

@@ -1,0 +1,65 @@
+//! Where events go.
+
+mod log;
+#[cfg(feature = "nats")]
+mod nats;
+mod webhook;
+
+use std::sync::Arc;
+
+use async_trait::async_trait;
+use sha2::{Digest, Sha256};
+
+use crate::{Error, Event, Result};
+
+/// Takes events, at least once each and in order for each run.
+#[async_trait]
+pub trait EventSink: Send + Sync + 'static {
+    /// Names the destination. Hosts deliver a workflow's events only if their sinks have the name recorded for it.
+    /// Only a hash of it is stored.
+    fn destination(&self) -> String;
+
+    /// Delivers `events` in their order, and returns once they are safe. After an error all of them come again.
+    /// Calls may overlap, but never for the same run. One that takes over 10 s counts as a failure.
+    async fn deliver(&self, events: &[Event]) -> Result<(), SinkError>;
+}
+
+/// Why a sink did not take a batch. The text is shown in the pool's status, so keep credentials out of it.
+#[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
+pub enum SinkError {
+    /// No event would have got through. The host backs off.
+    #[error("{0}")]
+    Unavailable(String),
+    /// Something in the batch may be the cause. The host splits it, so that a bad event fails alone.
+    #[error("{0}")]
+    Refused(String),
+}
+
+pub(crate) fn fingerprint(sink: &dyn EventSink) -> String {
+    hex::encode(&Sha256::digest(sink.destination())[..16])
+}
+
+/// The built-in sink for `url`. `secret` signs webhooks.
+pub(crate) fn from_url(url: &str, secret: Option<&str>) -> Result<Arc<dyn EventSink>> {
+    let wrong = |why: &str| Error::InvalidConfig(format!("the event sink {why}"));
+    // A Secret made from a file keeps that file's byte-order mark and line ending.
+    let clean = |text: &str| text.trim_start_matches('\u{feff}').trim().to_owned();
+    let url = url::Url::parse(&clean(url)).map_err(|error| wrong(&format!("is not a URL: {error}")))?;
+    match (url.scheme(), secret.map(clean)) {
+        ("http" | "https", secret) => Ok(Arc::new(webhook::Webhook::new(url, secret.as_deref()).map_err(wrong)?)),
+        (_, Some(_)) => Err(wrong("takes a signing secret only if it is a webhook")),
+        ("log", _) => Ok(Arc::new(log::Log)),
+        #[cfg(feature = "nats")]
+        ("nats" | "tls", _) => Ok(Arc::new(nats::Nats::new(url))),
+        #[cfg(not(feature = "nats"))]
+        ("nats" | "tls", _) => Err(wrong("needs a worker built with hostpool's `nats` feature")),
+        _ => Err(wrong("must start with http://, https://, nats:// or log:")),
+    }
+}
+
+/// `url` without its user and password, which may change while the destination stays the same.
+fn without_credentials(url: &url::Url) -> String {
+    let mut url = url.clone();
+    let _ = (url.set_username(""), url.set_password(None));
+    url.into()
+}

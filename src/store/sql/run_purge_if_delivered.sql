@@ -1,0 +1,17 @@
+-- $1 the definition, $2 the status, $3 the cutoff, $4 the last run of the page before, $5 the page size.
+-- A redrive deletes the result too, so whichever gets that row decides the run's fate.
+WITH doomed AS MATERIALIZED (
+  SELECT ARRAY(
+    SELECT run_id FROM result x
+    WHERE definition_id = $1 AND status = $2 AND run_id > $4 AND run_id < (SELECT run_id_at($3, 4194303)) AND finished_at < $3
+      AND (SELECT true FROM event_hold WHERE run_id = x.run_id) IS NULL
+    ORDER BY run_id LIMIT $5 FOR UPDATE SKIP LOCKED) AS ids
+),
+results AS (DELETE FROM result WHERE run_id = ANY ((SELECT ids FROM doomed)::uuid[])),
+runs AS (DELETE FROM run WHERE id = ANY ((SELECT ids FROM doomed)::uuid[])),
+stages AS (DELETE FROM stage WHERE run_id = ANY ((SELECT ids FROM doomed)::uuid[])),
+steps AS (DELETE FROM step WHERE run_id = ANY ((SELECT ids FROM doomed)::uuid[])),
+signals AS (DELETE FROM signal WHERE run_id = ANY ((SELECT ids FROM doomed)::uuid[])),
+entries AS (DELETE FROM journal WHERE run_id = ANY ((SELECT ids FROM doomed)::uuid[])),
+blobs AS (UPDATE blob SET orphaned = true WHERE run_id = ANY ((SELECT ids FROM doomed)::uuid[]))
+SELECT ids FROM doomed

@@ -1,0 +1,8 @@
+SELECT w.name AS workflow, w.owner, w.closed, w.pinned, w.ramp_percent, w.sink IS NOT NULL AS has_sink,
+       (SELECT version FROM definition WHERE id = w.route) AS route,
+       (SELECT version FROM definition WHERE id = w.ramp_route) AS ramp_route,
+       cardinality(ids)::bigint AS versions,
+       (SELECT count(*) FROM job WHERE queue = ANY (ids) AND branch + 0 = 0) AS open_runs,
+       (SELECT count(*) FROM live_host WHERE serves && ids) AS hosts
+FROM workflow w, LATERAL (SELECT array_agg(id) AS ids FROM definition WHERE workflow = w.name) d
+ORDER BY w.name

@@ -1,0 +1,147 @@
+//! A host as a process: its flags, its signals and its probes. `hostpool worker` and a user's own binary are both this.
+
+mod process;
+
+use std::net::SocketAddr;
+use std::path::PathBuf;
+use std::process::ExitCode;
+use std::time::Duration;
+
+use clap::Parser;
+pub(crate) use process::ShutdownSignal;
+
+use crate::host::Placement;
+use crate::telemetry::{self, LogArgs};
+use crate::{DatabaseConfig, Error, Host, HostBuilder, HostOptions, Registry, Result, Serves, http::probes};
+
+/// The flags of a host.
+#[derive(Clone, clap::Args)]
+#[command(about = None, long_about = None)]
+pub(crate) struct WorkerArgs {
+    /// A workflow file, or a folder of them. May be repeated.
+    #[arg(short, long, env = "HOSTPOOL_WORKFLOWS", value_name = "PATH")]
+    pub workflows: Vec<PathBuf>,
+    /// The worker's label in stages and logs. Default: the host name.
+    #[arg(long, env = "HOSTPOOL_WORKER_ID", value_name = "LABEL")]
+    worker_id: Option<String>,
+    /// The versions to take jobs of: `all`, or `workflow@version,...`. Default: those that it has.
+    #[arg(long, env = "HOSTPOOL_SERVES", value_name = "VERSIONS")]
+    serves: Option<Serves>,
+    /// Serve workflows that a pool owns, from outside that pool.
+    #[arg(long, env = "HOSTPOOL_JOIN")]
+    join: bool,
+    /// Where events go: `http(s)://...`, `nats://...` or `log:`. Without a sink, none are stored.
+    #[arg(long, env = "HOSTPOOL_EVENT_SINK", hide_env_values = true, value_name = "URL")]
+    event_sink: Option<String>,
+    /// The secret that signs webhooks.
+    #[arg(long, env = "HOSTPOOL_EVENT_SINK_SECRET", hide_env_values = true, value_name = "SECRET", requires = "event_sink")]
+    event_sink_secret: Option<String>,
+    /// The address for /healthz, /readyz, /metrics and /stats.
+    #[arg(long, env = "HOSTPOOL_LISTEN", value_name = "ADDR")]
+    pub listen: Option<SocketAddr>,
+    #[command(flatten)]
+    placement: Placement,
+    #[command(flatten)]
+    options: HostOptions,
+}
+
+impl WorkerArgs {
+    /// The host that these flags describe, for the workflows of `registry` and of the named files.
+    pub fn host(&self, database: &DatabaseConfig, registry: Registry) -> Result<Host> {
+        self.builder(database, registry)?.build()
+    }
+
+    fn builder(&self, database: &DatabaseConfig, registry: Registry) -> Result<HostBuilder> {
+        let registry = self.workflows.iter().try_fold(registry, Registry::load)?;
+        if registry.runs_commands() {
+            let given = [&database.url, &database.direct_url, &self.event_sink, &self.event_sink_secret];
+            process::hide_credentials(&given.into_iter().flatten().map(String::as_str).collect::<Vec<_>>());
+        }
+        let mut builder = Host::builder(database.clone(), registry)
+            .options(self.options.clone())
+            .serves(self.serves.clone().unwrap_or_default())
+            .join(self.join)
+            .placement(self.placement.clone());
+        if let Some(label) = &self.worker_id {
+            builder = builder.worker_id(label);
+        }
+        if let Some(url) = &self.event_sink {
+            builder = builder.event_sink_url(url, self.event_sink_secret.as_deref());
+        }
+        Ok(builder)
+    }
+
+    /// Runs `host` until SIGTERM or SIGINT, and stops it gracefully.
+    async fn serve(&self, host: Host) -> Result<()> {
+        let mut signal = ShutdownSignal::new()?;
+        process::reap_orphans_if_init();
+        if let Some(address) = self.listen {
+            let listener = tokio::net::TcpListener::bind(address).await.map_err(Error::io(format!("cannot listen on {address}")))?;
+            tokio::spawn(axum::serve(listener, probes::router(host.clone())).into_future());
+        }
+        let start = async {
+            loop {
+                match host.start().await {
+                    // Restarting the pod would only add Kubernetes' own backoff to the outage.
+                    Err(error) if error.is_transient() && self.placement.pool.is_some() => tracing::warn!(%error, "waiting for the database"),
+                    started => break started,
+                }
+                tokio::time::sleep(Duration::from_secs(1)).await;
+            }
+        };
+        tokio::select! {
+            started = start => started?,
+            () = signal.wait() => return Ok(()),
+        }
+        signal.wait().await;
+        tokio::select! {
+            () = host.stop() => Ok(()),
+            () = signal.wait() => Err(Error::Conflict("a second signal cut the stop short: unfinished stages wait for their leases".into())),
+        }
+    }
+}
+
+/// All of `hostpool worker`.
+#[cfg(feature = "cli")]
+pub(crate) async fn run(database: &DatabaseConfig, args: WorkerArgs, registry: Registry) -> Result<()> {
+    args.serve(args.host(database, registry)?).await
+}
+
+/// Runs a hostpool worker until SIGTERM or SIGINT.
+#[derive(Parser)]
+struct Command {
+    /// A pool passes `worker`, as it does to the stock binary.
+    #[arg(value_parser = ["worker"], hide = true)]
+    _worker: Option<String>,
+    #[command(flatten)]
+    args: WorkerArgs,
+    #[command(flatten)]
+    database: DatabaseConfig,
+    #[command(flatten)]
+    logs: LogArgs,
+}
+
+/// Makes the calling program a complete worker for `registry`, with every flag and variable of `hostpool worker`.
+/// Return its result from `main`.
+pub fn worker(registry: Registry) -> ExitCode {
+    worker_with(registry, |host| host)
+}
+
+/// Like [`worker`], and lets `customise` add to what the flags gave, such as a sink or a blob store of your own.
+pub fn worker_with(registry: Registry, customise: impl FnOnce(HostBuilder) -> HostBuilder) -> ExitCode {
+    let Command { args, database, logs, .. } = Command::parse();
+    let _telemetry = telemetry::init(&logs);
+    let served = tokio::runtime::Runtime::new().map_err(Error::io("cannot start")).and_then(|runtime| {
+        let served = runtime.block_on(async { args.serve(customise(args.builder(&database, registry)?).build()?).await });
+        // A stage that blocks its thread has been handed back, and must not keep the process.
+        runtime.shutdown_background();
+        served
+    });
+    served.map_or_else(
+        |error| {
+            eprintln!("error: {error}");
+            ExitCode::from(if matches!(error, Error::InvalidConfig(_)) { 2 } else { 1 })
+        },
+        |()| ExitCode::SUCCESS,
+    )
+}

@@ -1,0 +1,55 @@
+//! How a stage fails.
+
+use std::fmt;
+
+use crate::model::Failure;
+use crate::{BoxError, error::with_sources};
+
+/// What a stage or a step returns.
+pub type StageResult<T> = Result<T, StageError>;
+
+/// A stage's failure. Any error converts into one that is retried, so `?` works.
+#[derive(Clone, Debug)]
+pub struct StageError {
+    pub(crate) failure: Failure,
+    pub(crate) is_permanent: bool,
+}
+
+impl StageError {
+    /// A failure that is retried, as far as the stage's policy allows.
+    pub fn new(message: impl fmt::Display) -> Self {
+        Self { failure: Failure::new(Failure::STAGE_FAILED, message.to_string()), is_permanent: false }
+    }
+
+    /// A failure that no retry would cure.
+    pub fn permanent(message: impl fmt::Display) -> Self {
+        Self { is_permanent: true, ..Self::new(message) }
+    }
+
+    /// Gives it a code of your own in place of `STAGE_FAILED`.
+    pub fn code(self, code: &str) -> Self {
+        Self { failure: Failure::new(code, self.failure.message), ..self }
+    }
+
+    /// Whether it is a wait that ran out of time. A stage may handle that and go on.
+    pub fn is_timeout(&self) -> bool {
+        self.failure.code == Failure::TIMEOUT
+    }
+
+    /// Turns the engine's complaint about `what` into a permanent failure with `code`.
+    pub(crate) fn misfit<E: fmt::Display>(code: &'static str, what: &str) -> impl FnOnce(E) -> Self {
+        move |error| Self::permanent(format_args!("{what}: {error}")).code(code)
+    }
+}
+
+impl<E: Into<BoxError>> From<E> for StageError {
+    fn from(error: E) -> Self {
+        Self::new(with_sources(&*error.into()))
+    }
+}
+
+impl fmt::Display for StageError {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        self.failure.fmt(f)
+    }
+}

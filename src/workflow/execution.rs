@@ -1,0 +1,141 @@
+//! One execution of a stage: what its [`Context`](super::Context) and the host that drives it share.
+
+use std::collections::{HashMap, HashSet};
+use std::sync::Arc;
+use std::time::Duration;
+
+use parking_lot::Mutex;
+use tokio::sync::{Notify, oneshot};
+use tokio_util::sync::CancellationToken;
+
+use super::{StageError, StageResult, Workflow};
+use crate::model::job::{Notes, Outcome, StepRecord};
+use crate::model::{Definition, Json, Payload, Timestamp, limits};
+use crate::store::jobs::ClaimKey;
+use crate::{Client, Result};
+
+pub(crate) struct Execution {
+    pub client: Client,
+    pub claim: ClaimKey,
+    pub definition: Arc<Definition>,
+    pub workflow: Workflow,
+    pub position: usize,
+    pub attempt: u32,
+    pub interrupted: bool,
+    pub run_config: Option<Json>,
+    pub suspend_fallback: Duration,
+    /// Cancelled when the execution is over, for whatever reason.
+    pub ended: CancellationToken,
+    /// There are notes to write.
+    pub noted: Notify,
+    /// A step waits for its record to be written.
+    pub urgent: Notify,
+    /// The stage may have nothing left to do but wait.
+    pub idle: Notify,
+    pub state: Mutex<State>,
+}
+
+#[derive(Default)]
+pub(crate) struct State {
+    pub notes: Notes,
+    /// The steps that go on once `notes` is written.
+    pub on_written: Vec<oneshot::Sender<()>>,
+    /// What earlier executions recorded, by name.
+    pub recorded: HashMap<String, StepRecord>,
+    pub step_names: HashSet<String>,
+    pub log_bytes: usize,
+    /// Steps and reads under way. The stage is not suspended until they are done.
+    pub busy: usize,
+    pub waits: HashMap<String, Wait>,
+}
+
+/// What a parked step waits for.
+pub(crate) struct Wait {
+    pub wake_at: Option<Timestamp>,
+    pub is_signal: bool,
+    pub is_new: bool,
+}
+
+/// Undoes something in the [`State`] when the future that holds it ends or is dropped.
+pub(super) struct Undo<'a, F: FnMut(&mut State)>(&'a Execution, F);
+
+impl<F: FnMut(&mut State)> Drop for Undo<'_, F> {
+    fn drop(&mut self) {
+        self.1(&mut self.0.state.lock());
+        self.0.idle.notify_one();
+    }
+}
+
+impl Execution {
+    pub fn stage_id(&self) -> &str {
+        &self.definition.structure.stages[self.position].id
+    }
+
+    /// Resolves once all that is left of the stage is waiting.
+    pub async fn suspended(&self) -> Outcome {
+        loop {
+            self.idle.notified().await;
+            // Concurrent steps that are ready to start get to do so first.
+            tokio::task::yield_now().await;
+            let state = self.state.lock();
+            if state.busy == 0 && !state.waits.is_empty() {
+                return Outcome::Suspended {
+                    wake_at: state.waits.values().filter_map(|wait| wait.wake_at).min(),
+                    awaits: state.waits.iter().filter(|(_, wait)| wait.is_signal).map(|(name, _)| name.clone()).collect(),
+                    is_new: state.waits.values().any(|wait| wait.is_new),
+                };
+            }
+        }
+    }
+
+    pub(super) fn busy(&self) -> Undo<'_, impl FnMut(&mut State)> {
+        self.state.lock().busy += 1;
+        Undo(self, |state: &mut State| state.busy -= 1)
+    }
+
+    /// Never resolves: the host drops the stage, and runs it again from the top when the wait may be over.
+    pub(super) async fn park<T>(&self, name: &str, wait: Wait) -> T {
+        self.state.lock().waits.insert(name.into(), wait);
+        let _unpark = Undo(self, |state: &mut State| drop(state.waits.remove(name)));
+        self.idle.notify_one();
+        std::future::pending().await
+    }
+
+    /// Makes a call to the database or the blob store until it gets through, so that an outage costs no attempt.
+    pub async fn persist<T, F: Future<Output = Result<T>>>(&self, call: impl Fn() -> F) -> StageResult<T> {
+        let _busy = self.busy();
+        let mut pause = Duration::from_millis(100);
+        loop {
+            match call().await {
+                Err(error) if error.is_transient() && !self.ended.is_cancelled() => tracing::warn!(%error, "trying again"),
+                answer => return Ok(answer?),
+            }
+            tokio::time::sleep(pause).await;
+            pause = (pause * 2).min(Duration::from_secs(5));
+        }
+    }
+
+    /// `value` as it is to be stored.
+    pub async fn spill(&self, value: &Json) -> StageResult<Payload> {
+        if value.as_str().len() <= limits::INLINE_BYTES {
+            return Ok(Payload::Inline(value.clone()));
+        }
+        Box::pin(self.put_blob(value.as_str().as_bytes())).await.map(Payload::Blob)
+    }
+
+    /// Stores `data`, and returns its key.
+    pub(super) async fn put_blob(&self, data: &[u8]) -> StageResult<String> {
+        self.persist(|| self.client.blobs.put(self.claim, data)).await?.ok_or_else(claim_lost)
+    }
+
+    /// The outputs of the completed stages at `positions`.
+    pub async fn outputs(&self, positions: std::ops::Range<usize>) -> StageResult<Vec<Json>> {
+        let Client { store, blobs, .. } = &self.client;
+        self.persist(|| async { blobs.resolve_all(&store.stage_outputs(self.claim.run_id, positions.clone()).await?).await }).await
+    }
+}
+
+/// For a stage that finds out by itself. Nothing that it reports will be recorded.
+pub(super) fn claim_lost() -> StageError {
+    StageError::new("the stage's claim has ended")
+}

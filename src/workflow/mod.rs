@@ -1,0 +1,19 @@
+//! What authors use: stages, the builder, the stage's context and its durable steps, and the YAML front end.
+
+mod builder;
+mod context;
+mod error;
+pub(crate) mod execution;
+mod registry;
+mod stage;
+mod steps;
+mod yaml;
+
+pub use builder::{Parallel, Workflow, WorkflowBuilder};
+pub use context::Context;
+pub use error::{StageError, StageResult};
+pub use registry::Registry;
+pub use stage::Stage;
+pub(crate) use stage::StageCode;
+pub use steps::Poll;
+pub(crate) use yaml::CREDENTIAL_VARIABLES;

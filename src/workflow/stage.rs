@@ -1,0 +1,117 @@
+//! A typed stage, and the untyped form in which a host runs it.
+
+use std::{marker::PhantomData, sync::Arc, time::Duration};
+
+use futures::{FutureExt, future::BoxFuture};
+use schemars::{JsonSchema, schema_for};
+use serde::{Serialize, de::DeserializeOwned};
+
+use super::{Context, Poll, StageError, StageResult};
+use crate::model::{Failure, Json, Retry, StageKind, StageSpec};
+
+type Body = Arc<dyn Fn(Json, Context) -> BoxFuture<'static, StageResult<Json>> + Send + Sync>;
+
+/// The parts of a stage that are code, and so no part of its workflow's version.
+#[derive(Clone)]
+pub(crate) struct StageCode {
+    pub body: Body,
+    pub retry: Retry,
+    pub timeout: Option<Duration>,
+    pub default_config: Option<serde_json::Value>,
+}
+
+/// One stage of a workflow: a function from an `I` to an `O`, run at least once and recorded exactly once.
+pub struct Stage<I, O> {
+    pub(super) spec: StageSpec,
+    pub(super) code: StageCode,
+    types: PhantomData<fn(I) -> O>,
+}
+
+impl<I, O> Stage<I, O>
+where
+    I: DeserializeOwned + JsonSchema + 'static,
+    O: Serialize + JsonSchema + 'static,
+{
+    /// A stage that calls `body` with its input and its [`Context`].
+    pub fn new<F>(id: impl Into<String>, body: impl Fn(I, Context) -> F + Send + Sync + 'static) -> Self
+    where
+        F: Future<Output = StageResult<O>> + Send + 'static,
+    {
+        let body: Body = Arc::new(move |input, context| match input.decode() {
+            Ok(input) => {
+                let encode = |output: O| Json::encode(&output).map_err(StageError::misfit(Failure::INVALID_OUTPUT, "the output"));
+                body(input, context).map(move |output| output.and_then(encode)).boxed()
+            }
+            Err(error) => std::future::ready(Err(StageError::misfit(Failure::INVALID_INPUT, "the input does not fit")(error))).boxed(),
+        });
+        let id = id.into();
+        let (input, output) = (schema_for!(I).to_value(), schema_for!(O).to_value());
+        Self {
+            spec: StageSpec { name: id.clone(), id, kind: StageKind::Code, input, output, config: true.into() },
+            code: StageCode { body, retry: Retry::default(), timeout: None, default_config: None },
+            types: PhantomData,
+        }
+    }
+
+    /// A stage for work that another system does, such as a batch job. `submit` runs once and returns a handle.
+    /// `check` gets that handle at every poll until it returns the output. Between polls the stage holds no slot.
+    pub fn polled<H, S, C>(
+        id: impl Into<String>,
+        poll: Poll,
+        submit: impl Fn(I, Context) -> S + Send + Sync + 'static,
+        check: impl Fn(H, Context) -> C + Send + Sync + 'static,
+    ) -> Self
+    where
+        I: Send,
+        O: DeserializeOwned + Send,
+        H: Serialize + DeserializeOwned + Send,
+        S: Future<Output = StageResult<H>> + Send,
+        C: Future<Output = StageResult<Option<O>>> + Send,
+    {
+        let code = Arc::new((submit, check));
+        Self::new(id, move |input, context| {
+            let code = code.clone();
+            async move {
+                let handle = context.step("submit", || code.0(input, context.clone())).await?;
+                context.wait_for("check", poll, || code.1(handle, context.clone())).await
+            }
+        })
+    }
+}
+
+impl<I, O> Stage<I, O> {
+    /// A name for people. The default is the id.
+    pub fn name(mut self, name: impl Into<String>) -> Self {
+        self.spec.name = name.into();
+        self
+    }
+
+    /// How its failures are retried.
+    pub fn retry(mut self, retry: Retry) -> Self {
+        self.code.retry = retry;
+        self
+    }
+
+    /// How long one execution may take before it is aborted and counted as a failed attempt. Waits do not count.
+    pub fn timeout(mut self, timeout: Duration) -> Self {
+        self.code.timeout = Some(timeout);
+        self
+    }
+
+    /// Lets a run give this stage a `C` as its config, which [`Context::config`] returns.
+    /// A run may set only some of the fields: the rest are those of `default`.
+    pub fn config<C: Serialize + JsonSchema>(mut self, default: C) -> Self {
+        self.spec.config = schema_for!(C).to_value();
+        if let Some(schema) = self.spec.config.as_object_mut().filter(|schema| schema.contains_key("properties")) {
+            schema.remove("required");
+            schema.entry("additionalProperties").or_insert(false.into());
+        }
+        self.code.default_config = serde_json::to_value(default).ok();
+        self
+    }
+
+    pub(super) fn kind(mut self, kind: StageKind) -> Self {
+        self.spec.kind = kind;
+        self
+    }
+}

@@ -1,0 +1,126 @@
+//! Workflows from YAML, built with the same builder and steps as those from Rust.
+
+mod exec;
+mod file;
+mod http;
+
+use std::{path::Path, sync::Arc};
+
+pub(crate) use exec::CREDENTIAL_VARIABLES;
+use serde::Deserialize;
+
+use self::file::{Action, Call, Item, Located, StageFile, WorkflowFile};
+use super::{Context, Parallel, Poll, Stage, StageError, StageResult, Workflow};
+use crate::model::{Json, StageKind};
+
+/// The workflows of a file, one to a YAML document.
+pub(super) fn parse(text: &str, folder: &Path) -> Result<Vec<Workflow>, String> {
+    let mut workflows = vec![];
+    for document in serde_yaml::Deserializer::from_str(text) {
+        if let Some(Located(file)) = Option::<Located<WorkflowFile>>::deserialize(document).map_err(describe)? {
+            let workflow = build(file, folder)?;
+            workflow.check()?;
+            workflows.push(workflow);
+        }
+    }
+    Ok(workflows)
+}
+
+/// The parser leaves out the position of an error at the very start.
+fn describe(error: serde_yaml::Error) -> String {
+    let text = error.to_string();
+    if text.contains(" at line ") { text } else { format!("{text} at line {}", error.location().map_or(1, |at| at.line())) }
+}
+
+fn build(file: WorkflowFile, folder: &Path) -> Result<Workflow, String> {
+    let mut builder = Workflow::builder::<Json>(file.id);
+    if let Some(version) = file.version {
+        builder = builder.version(version);
+    }
+    if let Some(schema) = file.input {
+        builder = builder.input_schema(schema);
+    }
+    if let Some(limit) = file.max_concurrent_runs {
+        builder = builder.max_concurrent_runs(limit);
+    }
+    for Located(item) in file.stages {
+        builder = match item {
+            Item::Stage(single) => builder.pipe(stage(*single, folder)?),
+            Item::Parallel(group) => {
+                let stages = group.into_iter().map(|member| stage(member, folder)).collect::<Result<Vec<_>, _>>()?;
+                builder.group(stages.into_branches(), true)
+            }
+        };
+    }
+    Ok(builder.build())
+}
+
+/// Something outside the host that a stage calls.
+enum Target {
+    Exec(exec::Exec),
+    Http(http::Http),
+}
+
+impl Target {
+    fn new(call: Call, needs: Vec<String>, folder: &Path) -> Result<Arc<Self>, String> {
+        Ok(Arc::new(match call {
+            Call::Exec(command) => Self::Exec(exec::Exec::new(command, needs, folder)),
+            Call::Http(request) => Self::Http(http::Http::new(request)?),
+        }))
+    }
+
+    /// `None` is "not ready yet", which only a poll may answer.
+    async fn call(&self, input: &Json, context: &Context, is_poll: bool) -> StageResult<Option<Json>> {
+        match self {
+            Self::Exec(exec) => exec.call(input, context, is_poll).await,
+            Self::Http(http) => http.call(input, context, is_poll).await,
+        }
+    }
+}
+
+fn stage(file: StageFile, folder: &Path) -> Result<Stage<Json, Json>, String> {
+    let mut stage = match file.action {
+        Action::Call(call) => {
+            let kind = if matches!(call, Call::Exec(_)) { StageKind::Exec } else { StageKind::Http };
+            let target = Target::new(call, file.needs, folder)?;
+            let body = move |input: Json, context: Context| {
+                let target = target.clone();
+                async move { target.call(&input, &context, false).await?.ok_or_else(|| StageError::new("not ready")) }
+            };
+            Stage::new(file.id, body).kind(kind)
+        }
+        Action::Poll { call, every, timeout } => {
+            let (target, poll) = (Target::new(call, file.needs, folder)?, Poll { every, timeout });
+            let body = move |input: Json, context: Context| {
+                let target = target.clone();
+                async move { context.wait_for("poll", poll, || target.call(&input, &context, true)).await }
+            };
+            Stage::new(file.id, body).kind(StageKind::Poll)
+        }
+        Action::Sleep(duration) => {
+            let body = move |input: Json, context: Context| async move { context.sleep("sleep", duration).await.map(|()| input) };
+            Stage::new(file.id, body).kind(StageKind::Sleep)
+        }
+        Action::Signal { timeout } => {
+            let body = move |_: Json, context: Context| async move { context.signal(context.stage_id(), timeout).await };
+            Stage::new(file.id, body).kind(StageKind::Signal)
+        }
+    };
+    if let Some(name) = file.name {
+        stage = stage.name(name);
+    }
+    if let Some(timeout) = file.timeout {
+        stage = stage.timeout(timeout);
+    }
+    if let Some(config) = file.config {
+        stage = stage.config(config);
+    }
+    Ok(stage.retry(file.retry))
+}
+
+/// What a command printed or a server replied, as a stage's output. Nothing is `null`.
+fn read_output(bytes: &[u8], what: &str) -> StageResult<Json> {
+    let invalid = |wrong: String| StageError::permanent(wrong).code(crate::Failure::INVALID_OUTPUT);
+    let text = crate::text::read(bytes, what, crate::model::limits::PAYLOAD_BYTES).map_err(|error| invalid(error.to_string()))?;
+    if text.trim().is_empty() { Ok(Json::null()) } else { Json::parse(&text).map_err(|error| invalid(format!("{what}: {error}"))) }
+}
