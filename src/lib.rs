@@ -19,6 +19,7 @@ mod host;
 mod http;
 pub mod model;
 #[cfg(feature = "operator")]
+#[doc(hidden)]
 pub mod operator;
 mod outbound;
 mod sink;

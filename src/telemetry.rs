@@ -31,7 +31,8 @@ pub struct Guard;
 /// Starts logging, unless the program has already set that up.
 pub fn init(args: &LogArgs) -> Guard {
     // These libraries' own logs may quote URLs, with their credentials.
-    let filter = Targets::new().with_default(args.log_level).with_target("sqlx", Level::ERROR).with_target("async_nats", Level::ERROR);
+    let filter =
+        Targets::new().with_default(args.log_level).with_target("sqlx", Level::ERROR).with_target("async_nats", Level::ERROR);
     let lines = tracing_subscriber::fmt::layer().with_writer(std::io::stderr).with_target(false);
     let lines = match args.log_format {
         LogFormat::Text => lines.with_ansi(std::io::stderr().is_terminal()).boxed(),
@@ -42,6 +43,13 @@ pub fn init(args: &LogArgs) -> Guard {
 }
 
 /// The span of one execution of a stage.
-pub(crate) fn stage_span(run_id: RunId, workflow: &str, stage: &str, attempt: i32, worker: &str, _traceparent: Option<&str>) -> Span {
+pub(crate) fn stage_span(
+    run_id: RunId,
+    workflow: &str,
+    stage: &str,
+    attempt: i32,
+    worker: &str,
+    _traceparent: Option<&str>,
+) -> Span {
     tracing::info_span!("stage", run = %run_id, workflow, stage, attempt, worker)
 }

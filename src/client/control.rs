@@ -116,7 +116,10 @@ impl Client {
                 Moved::NeedsBlobs(unread) => {
                     for (key, position) in unread {
                         let output = self.blobs.resolve(&crate::model::Payload::Blob(key.clone())).await?;
-                        blobs.insert(key, Schema::compile(&target.structure.stages[position].output).and_then(|schema| schema.check(&output)));
+                        blobs.insert(
+                            key,
+                            Schema::compile(&target.structure.stages[position].output).and_then(|schema| schema.check(&output)),
+                        );
                     }
                 }
             }

@@ -85,13 +85,16 @@ impl NewRun {
         if self.config.as_ref()?.as_ref().is_some_and(|config| config.as_str().len() > limits::CONFIG_BYTES) {
             return Err(limits::too_large("the config", limits::CONFIG_BYTES));
         }
-        let key = |n: usize| self.idempotency_key.as_ref().map(|key| if self.is_batch { format!("{key}/{n}") } else { key.clone() });
+        let key =
+            |n: usize| self.idempotency_key.as_ref().map(|key| if self.is_batch { format!("{key}/{n}") } else { key.clone() });
         Ok(self.inputs.as_ref()?.iter().zip(1..).map(|(input, n)| (input.clone(), key(n))).collect())
     }
 
     fn check(&self, definition: &Definition) -> Result<(), String> {
         for (input, n) in self.inputs.iter().flatten().zip(1..) {
-            definition.check_input(input).map_err(|misfit| if self.is_batch { format!("input {n}: {misfit}") } else { misfit })?;
+            definition
+                .check_input(input)
+                .map_err(|misfit| if self.is_batch { format!("input {n}: {misfit}") } else { misfit })?;
         }
         self.config.iter().flatten().try_for_each(|config| definition.check_config(config))
     }
@@ -131,13 +134,19 @@ impl Client {
         self.create_pages(&runs, None, &mut progress).await
     }
 
-    async fn create_pages(&self, run: &NewRun, mut caller: Option<&mut PgConnection>, progress: &mut (dyn FnMut(usize) + Send)) -> Result<Vec<Created>> {
+    async fn create_pages(
+        &self,
+        run: &NewRun,
+        mut caller: Option<&mut PgConnection>,
+        progress: &mut (dyn FnMut(usize) + Send),
+    ) -> Result<Vec<Created>> {
         let items = run.items().map_err(Error::InvalidInput)?;
         let pages = paginate(&items);
         let mut own = if pages.len() > 1 && caller.is_none() { Some(self.store.transaction().await?) } else { None };
         // The route is known only to the statement, so the guess is the versions that it gave before.
         let guessed = self.shared.routed.lock().get(&run.workflow).cloned().unwrap_or_default();
-        let mut checked: Vec<_> = guessed.iter().filter(|definition| run.check(definition).is_ok()).map(|definition| definition.id).collect();
+        let mut checked: Vec<_> =
+            guessed.iter().filter(|definition| run.check(definition).is_ok()).map(|definition| definition.id).collect();
         let mut created = Vec::with_capacity(items.len());
         for items in pages {
             let rows = loop {

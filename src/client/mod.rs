@@ -8,7 +8,7 @@ mod wait;
 use std::collections::HashMap;
 use std::sync::{Arc, OnceLock};
 
-pub use control::{MoveReport, Misfit, Purge, RunSelection};
+pub use control::{Misfit, MoveReport, Purge, RunSelection};
 pub use create::{Created, NewRun};
 pub use inspect::{Impact, RunFilter};
 use parking_lot::Mutex;

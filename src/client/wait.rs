@@ -51,7 +51,12 @@ impl Client {
         self.follow(run_id, WATCH_POLL, on_change).await
     }
 
-    pub(crate) async fn follow(&self, run_id: RunId, poll: Duration, mut on_change: impl FnMut(&[StageState]) + Send) -> Result<Run> {
+    pub(crate) async fn follow(
+        &self,
+        run_id: RunId,
+        poll: Duration,
+        mut on_change: impl FnMut(&[StageState]) + Send,
+    ) -> Result<Run> {
         let mut alarm = self.alarm();
         let mut seen = vec![];
         loop {

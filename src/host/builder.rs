@@ -120,7 +120,8 @@ impl HostBuilder {
         if let Some(blobs) = blobs {
             client = client.with_shared_blob_store(blobs);
         }
-        let host_name = || nix::unistd::gethostname().map_or_else(|_| "worker".into(), |name| name.to_string_lossy().into_owned());
+        let host_name =
+            || nix::unistd::gethostname().map_or_else(|_| "worker".into(), |name| name.to_string_lossy().into_owned());
         let identity = Identity {
             id: uuid::Uuid::nil(),
             worker_id: worker_id.unwrap_or_else(host_name),

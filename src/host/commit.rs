@@ -66,7 +66,9 @@ async fn lane(state: Arc<HostState>, queue: Arc<Mutex<mpsc::UnboundedReceiver<Pe
         let mut batches = vec![locked, batch];
         while let Some(batch) = batches.pop() {
             match write(&state, &batch).await {
-                Ok(verdicts) => batch.into_iter().zip(verdicts).for_each(|(pending, verdict)| drop(pending.reply.send(Ok(verdict)))),
+                Ok(verdicts) => {
+                    batch.into_iter().zip(verdicts).for_each(|(pending, verdict)| drop(pending.reply.send(Ok(verdict))))
+                }
                 // One bad row must not fail its batch-mates.
                 Err(_) if batch.len() > 1 => batches.extend(batch.into_iter().map(|pending| vec![pending])),
                 Err(error) => drop(batch.into_iter().next().map(|pending| pending.reply.send(Err(error)))),
@@ -151,7 +153,9 @@ fn follow_up(state: &HostState, runs: &[OpenRun]) {
 /// Adds the runs that have ended to the host's tallies and metrics. Gate runs are no sample of real work.
 pub(super) fn count_ends(state: &HostState, runs: &[OpenRun]) {
     let mut tallies = state.tallies.lock();
-    for (run, (status, _)) in runs.iter().filter(|run| run.cursor.queue > 0).filter_map(|run| Some((run, run.change.end.as_ref()?))) {
+    for (run, (status, _)) in
+        runs.iter().filter(|run| run.cursor.queue > 0).filter_map(|run| Some((run, run.change.end.as_ref()?)))
+    {
         let tally = tallies.entry(run.definition.id).or_default();
         *(if *status == RunStatus::Completed { &mut tally.completed } else { &mut tally.failed }) += 1;
         state.setup.metrics.run_ended(&run.definition.pair.workflow, *status, run.now.since(run.created_at));

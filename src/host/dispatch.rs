@@ -31,13 +31,19 @@ struct Dispatcher {
 pub(super) async fn run(state: Arc<HostState>, committer: Committer, slots: TaskTracker) {
     // Tokens count up from a random start, so no two hosts ever share one.
     let next_token = rand::random::<i64>() / 2;
-    let mut dispatcher = Dispatcher { state: state.clone(), committer, slots, next_token, next_poll: Instant::now(), has_suspects: false };
+    let mut dispatcher =
+        Dispatcher { state: state.clone(), committer, slots, next_token, next_poll: Instant::now(), has_suspects: false };
     while !state.stopping.is_cancelled() {
         *state.looped_at.lock() = Instant::now();
         if let Err(error) = dispatcher.step().await {
             state.complain("look for jobs", &error);
             state.peek_in(Duration::ZERO);
-            state.stopping.run_until_cancelled(sleep(state.options().job_poll_interval().clamp(Duration::from_millis(100), Duration::from_secs(1)))).await;
+            state
+                .stopping
+                .run_until_cancelled(sleep(
+                    state.options().job_poll_interval().clamp(Duration::from_millis(100), Duration::from_secs(1)),
+                ))
+                .await;
         }
     }
 }
@@ -112,18 +118,23 @@ impl Dispatcher {
         let tokens = self.next_token..self.next_token + wanted as i64;
         self.next_token = tokens.end;
         let asked_at = Instant::now();
-        let claimed = state.store().claim(&state.scope(), from, tokens.clone(), state.setup.terms).await.inspect_err(|error| {
-            if !matches!(error, crate::Error::Unreachable { .. }) {
-                state.doubt(tokens);
-            }
-        })?;
+        let claimed =
+            state.store().claim(&state.scope(), from, tokens.clone(), state.setup.terms).await.inspect_err(|error| {
+                if !matches!(error, crate::Error::Unreachable { .. }) {
+                    state.doubt(tokens);
+                }
+            })?;
         state.add_churn(claimed.len());
         let priorities = claimed.iter().map(|claimed| claimed.job.priority).collect();
         let mut claims = state.claims.lock();
         for claimed in claimed {
-            let key = ClaimKey { run_id: claimed.job.run_id, branch: claimed.job.branch, token: claimed.job.token.unwrap_or_default() };
+            let key =
+                ClaimKey { run_id: claimed.job.run_id, branch: claimed.job.branch, token: claimed.job.token.unwrap_or_default() };
             let abort = CancellationToken::new();
-            claims.insert(key.token, Claim { key, is_suspect: from == JobState::Suspect, renewed_at: asked_at, abort: abort.clone() });
+            claims.insert(
+                key.token,
+                Claim { key, is_suspect: from == JobState::Suspect, renewed_at: asked_at, abort: abort.clone() },
+            );
             self.slots.spawn(slot::run(state.clone(), self.committer.clone(), key, abort, claimed));
         }
         Ok(priorities)

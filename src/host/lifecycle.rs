@@ -45,10 +45,19 @@ impl Running {
         loops.spawn(heartbeat::run(state.clone()));
         loops.spawn(presence::run(state.clone()));
         loops.spawn(route_notices(state.clone(), notices));
-        let flusher = state.setup.sink.clone().map(|sink| AbortOnDropHandle::new(tokio::spawn(flush::run(state.clone(), sink, last_flush.clone()))));
+        let flusher = state
+            .setup
+            .sink
+            .clone()
+            .map(|sink| AbortOnDropHandle::new(tokio::spawn(flush::run(state.clone(), sink, last_flush.clone()))));
 
         let serves: Vec<_> = state.setup.served.iter().map(|workflow| workflow.pair().to_string()).collect();
-        tracing::info!(worker = &*state.setup.worker_id, slots = state.options().concurrency(), serves = serves.join(","), "started");
+        tracing::info!(
+            worker = &*state.setup.worker_id,
+            slots = state.options().concurrency(),
+            serves = serves.join(","),
+            "started"
+        );
         Ok(Self { state, work, loops, flusher, last_flush })
     }
 
@@ -63,7 +72,11 @@ impl Running {
 
         let deadline = Instant::now() + patience.max(LAST_WORDS);
         if !is_drained {
-            tracing::warn!(worker = &*state.setup.worker_id, jobs = state.claims.lock().len(), "handing back the stages that are still running");
+            tracing::warn!(
+                worker = &*state.setup.worker_id,
+                jobs = state.claims.lock().len(),
+                "handing back the stages that are still running"
+            );
             self.abort_stages();
             let _ = timeout_at(Instant::now() + LAST_WORDS, self.work.wait()).await;
         }
@@ -76,7 +89,8 @@ impl Running {
         };
         // Stages that block their thread cannot hand themselves back.
         let (scope, every_token) = (state.scope(), i64::MIN..i64::MAX);
-        let (_, freed) = tokio::join!(flushed, timeout_at(deadline, state.store().hand_back(&scope, std::slice::from_ref(&every_token))));
+        let (_, freed) =
+            tokio::join!(flushed, timeout_at(deadline, state.store().hand_back(&scope, std::slice::from_ref(&every_token))));
         let goodbye = async {
             if matches!(freed, Ok(Ok(_))) {
                 state.store().release_host(state.identity.id).await?;

@@ -78,7 +78,11 @@ impl Metrics {
             ("slots", "Stages that this worker can execute at once", stats.slots),
             ("running_jobs", "Stages that it is executing", stats.running_jobs),
             ("listening", "Whether notifications reach it", stats.listening.into()),
-            ("event_sink_degraded", "Whether its event sink is degraded", (stats.event_sink.status == SinkStatus::Degraded).into()),
+            (
+                "event_sink_degraded",
+                "Whether its event sink is degraded",
+                (stats.event_sink.status == SinkStatus::Degraded).into(),
+            ),
         ];
         for (name, help, value) in gauges {
             let gauge = Gauge::<i64>::default();

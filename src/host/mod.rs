@@ -19,8 +19,8 @@ mod timers;
 use std::sync::Arc;
 use std::time::Duration;
 
-pub use builder::{HostBuilder, Serves};
 pub(crate) use builder::Placement;
+pub use builder::{HostBuilder, Serves};
 use parking_lot::Mutex;
 use tokio_util::sync::CancellationToken;
 

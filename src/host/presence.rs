@@ -25,7 +25,11 @@ pub(super) async fn register(state: &HostState) -> Result<()> {
     {
         let mut view = state.view.write();
         view.code = registration.definitions.iter().copied().zip(state.setup.served.iter().cloned()).collect();
-        view.scope = Arc::new(Scope { host_id: state.identity.id, definitions: registration.definitions, revision_id: registration.revision_id });
+        view.scope = Arc::new(Scope {
+            host_id: state.identity.id,
+            definitions: registration.definitions,
+            revision_id: registration.revision_id,
+        });
     }
     report(state).await.map(drop)
 }
@@ -57,7 +61,8 @@ pub(super) async fn run(state: Arc<HostState>) {
 /// Writes the row, and says whether it was still there.
 pub(super) async fn report(state: &HostState) -> Result<bool> {
     let tallies = std::mem::take(&mut *state.tallies.lock());
-    let Some(fleet) = state.store().report(state.identity.id, &state.stats(), state.stopping.is_cancelled(), &tallies).await? else {
+    let Some(fleet) = state.store().report(state.identity.id, &state.stats(), state.stopping.is_cancelled(), &tallies).await?
+    else {
         return Ok(false);
     };
     let mut view = state.view.write();

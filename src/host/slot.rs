@@ -59,7 +59,8 @@ impl Slot {
             let execution = self.execution(&definition, &workflow);
             let Job { run_id, attempt, .. } = self.claimed.job;
             let (workflow, traceparent) = (&definition.pair.workflow, self.claimed.traceparent.as_deref());
-            let span = telemetry::stage_span(run_id, workflow, execution.stage_id(), attempt, &self.state.setup.worker_id, traceparent);
+            let span =
+                telemetry::stage_span(run_id, workflow, execution.stage_id(), attempt, &self.state.setup.worker_id, traceparent);
             match self.execute(&execution, previous.take()).instrument(span).await? {
                 Some(output) => previous = Some(output),
                 None => return Ok(()),
@@ -70,7 +71,8 @@ impl Slot {
 
     /// The code of that very version; or, for a host that serves all, of the last with the same stages and groups.
     fn code_for(&self, definition: &Definition) -> Option<Workflow> {
-        let fits = |code: &&Workflow| code.id() == definition.pair.workflow && code.structure().has_layout_of(&definition.structure);
+        let fits =
+            |code: &&Workflow| code.id() == definition.pair.workflow && code.structure().has_layout_of(&definition.structure);
         self.state.view.read().code.get(&definition.id).or_else(|| self.state.setup.served.iter().rfind(fits)).cloned()
     }
 
@@ -100,7 +102,8 @@ impl Slot {
         self.began_at = self.state.store().now();
         let body = call(execution, previous, self.claimed.input_checked, self.claimed.job.has_steps);
         let ended = {
-            let mut body = pin!(AssertUnwindSafe(body).catch_unwind().map(|ended| ended.unwrap_or_else(|panic| Err(panicked(panic)))));
+            let mut body =
+                pin!(AssertUnwindSafe(body).catch_unwind().map(|ended| ended.unwrap_or_else(|panic| Err(panicked(panic)))));
             match futures::poll!(&mut body) {
                 std::task::Poll::Ready(result) => Ok(result),
                 // Boxed, so that the many stages that never wait do not carry its size.
@@ -120,7 +123,10 @@ impl Slot {
         let notes = std::mem::take(&mut execution.state.lock().notes);
         let goes_on = match self.write(notes, Some(outcome)).await {
             Err(error) if !error.is_transient() => {
-                let failure = Failure::new(Failure::INVALID_OUTPUT, format!("its outcome cannot be stored: {error}").escape_default().to_string());
+                let failure = Failure::new(
+                    Failure::INVALID_OUTPUT,
+                    format!("its outcome cannot be stored: {error}").escape_default().to_string(),
+                );
                 self.write(Notes::default(), Some(Outcome::Failed { failure, retry_in: None })).await?
             }
             written => written?,
@@ -131,7 +137,11 @@ impl Slot {
 
     /// Drives a stage that takes time: writes its notes as it goes, and ends it if it must not go on.
     /// `Err` is an end that the stage did not come to by itself.
-    async fn supervise<T>(&mut self, execution: &Execution, body: impl Future<Output = StageResult<T>>) -> Result<StageResult<T>, Outcome> {
+    async fn supervise<T>(
+        &mut self,
+        execution: &Execution,
+        body: impl Future<Output = StageResult<T>>,
+    ) -> Result<StageResult<T>, Outcome> {
         let abort = self.abort.clone();
         let stage = async {
             let timeout = execution.workflow.code(execution.position).timeout;
@@ -181,7 +191,8 @@ impl Slot {
 
     fn failed(&self, execution: &Execution, StageError { failure, is_permanent }: StageError) -> Outcome {
         let options = self.state.options();
-        if failure.code == Failure::INVALID_INPUT && execution.workflow.structure_hash() != execution.definition.structure.hash() {
+        if failure.code == Failure::INVALID_INPUT && execution.workflow.structure_hash() != execution.definition.structure.hash()
+        {
             return Outcome::Deferred(options.version_defer());
         }
         let retry = &execution.workflow.code(execution.position).retry;
@@ -222,7 +233,11 @@ impl Slot {
         let longest = self.state.options().post_job_yield();
         if self.state.stopping.is_cancelled() || !view.queues.contains(&job.queue) || view.top_priority > Some(job.priority) {
             Handoff::Yield(Duration::ZERO)
-        } else if job.branch == CURSOR && view.top_priority.is_none() && !longest.is_zero() && view.fleet.shared.contains(&job.queue) {
+        } else if job.branch == CURSOR
+            && view.top_priority.is_none()
+            && !longest.is_zero()
+            && view.fleet.shared.contains(&job.queue)
+        {
             Handoff::Yield(longest.mul_f64(rand::random()))
         } else {
             Handoff::Keep
@@ -231,11 +246,17 @@ impl Slot {
 }
 
 /// Gathers a stage's input and memory, calls its code, and stores its output.
-async fn call(execution: &Arc<Execution>, previous: Option<Json>, input_checked: bool, has_steps: bool) -> StageResult<(Json, Payload)> {
+async fn call(
+    execution: &Arc<Execution>,
+    previous: Option<Json>,
+    input_checked: bool,
+    has_steps: bool,
+) -> StageResult<(Json, Payload)> {
     let structure = &execution.definition.structure;
     let group = structure.group_of(execution.position);
     // What a claim brings is the output of the stage just before, which is the input only across sequential groups.
-    let is_input = structure.groups[group].stages.start == execution.position && (group == 0 || !structure.groups[group - 1].parallel);
+    let is_input =
+        structure.groups[group].stages.start == execution.position && (group == 0 || !structure.groups[group - 1].parallel);
     let input = match previous.filter(|_| is_input) {
         Some(input) => input,
         _ => Box::pin(read_input(execution, group)).await?,

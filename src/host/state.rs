@@ -37,7 +37,12 @@ pub(super) struct Setup {
 impl Setup {
     pub fn initial_stats(&self) -> HostStats {
         let event_sink = SinkHealth { since: self.identity.process_started_at.micros() / 1000, ..SinkHealth::default() };
-        HostStats { worker_id: self.identity.worker_id.clone(), slots: self.options.concurrency(), event_sink, ..HostStats::default() }
+        HostStats {
+            worker_id: self.identity.worker_id.clone(),
+            slots: self.options.concurrency(),
+            event_sink,
+            ..HostStats::default()
+        }
     }
 }
 
@@ -117,7 +122,14 @@ impl HostState {
         let identity = Identity { id: uuid::Uuid::now_v7(), ..setup.identity.clone() };
         let scope = Arc::new(Scope { host_id: identity.id, definitions: vec![], revision_id: None });
         Self {
-            view: RwLock::new(View { scope, code: HashMap::new(), fleet: Fleet::default(), queues: vec![], top_priority: None, holding: vec![] }),
+            view: RwLock::new(View {
+                scope,
+                code: HashMap::new(),
+                fleet: Fleet::default(),
+                queues: vec![],
+                top_priority: None,
+                holding: vec![],
+            }),
             bells: Bells::default(),
             listener: Mutex::default(),
             stopping: CancellationToken::new(),
@@ -171,7 +183,8 @@ impl HostState {
 
     /// Every call in the job loop has a deadline, and all of them together come to less than this allows.
     pub fn is_wedged(&self) -> bool {
-        !self.stopping.is_cancelled() && self.looped_at.lock().elapsed() > self.options().job_poll_interval() + Duration::from_secs(120)
+        !self.stopping.is_cancelled()
+            && self.looped_at.lock().elapsed() > self.options().job_poll_interval() + Duration::from_secs(120)
     }
 
     /// Has the job loop claim at once.
@@ -184,7 +197,8 @@ impl HostState {
     pub fn peek_in(&self, delay: Duration) {
         const GRAIN_MS: u64 = 20;
         let due = (self.started.elapsed() + delay).as_millis() as u64;
-        let at = if delay.is_zero() { self.started } else { self.started + Duration::from_millis(due.next_multiple_of(GRAIN_MS)) };
+        let at =
+            if delay.is_zero() { self.started } else { self.started + Duration::from_millis(due.next_multiple_of(GRAIN_MS)) };
         if self.peeks.lock().insert(at) {
             self.bells.dispatch.notify_one();
         }

@@ -10,7 +10,7 @@ use crate::Result;
 
 /// Ticks never overlap. A duty that fails does not keep the others from running.
 pub(super) async fn run(state: Arc<HostState>) {
-    let ticks = every_tick(&state, async || {
+    let ticks = every_tick(&state, || async {
         state.ticks.fetch_add(1, Relaxed);
         if let Err(error) = reap(&state).await {
             state.complain("reap leases", &error);
@@ -21,7 +21,7 @@ pub(super) async fn run(state: Arc<HostState>) {
         state.store().close_idle_connections();
     });
     // A first purge may take long. It goes a page to a transaction, so a stop need not wait for it.
-    let purges = every_tick(&state, async || {
+    let purges = every_tick(&state, || async {
         if let Some(Err(error)) = state.stopping.run_until_cancelled(purge(&state)).await {
             state.complain("apply retention", &error);
         }
@@ -29,7 +29,7 @@ pub(super) async fn run(state: Arc<HostState>) {
     tokio::join!(ticks, purges);
 }
 
-async fn every_tick(state: &HostState, duty: impl AsyncFn()) {
+async fn every_tick<F: Future<Output = ()>>(state: &HostState, duty: impl Fn() -> F) {
     let mut ticks = interval(state.options().orchestration_interval());
     ticks.set_missed_tick_behavior(MissedTickBehavior::Delay);
     while state.stopping.run_until_cancelled(ticks.tick()).await.is_some() {
@@ -43,7 +43,8 @@ async fn reap(state: &HostState) -> Result<()> {
         let (stuck, expired): (Vec<_>, Vec<_>) = overdue.into_iter().partition(|(_, _, is_stuck)| *is_stuck);
         let mut changed = vec![];
         if !expired.is_empty() {
-            changed = state.store().reap(&expired.iter().map(|(run_id, branch, _)| (*run_id, *branch)).collect::<Vec<_>>()).await?;
+            changed =
+                state.store().reap(&expired.iter().map(|(run_id, branch, _)| (*run_id, *branch)).collect::<Vec<_>>()).await?;
             changed.iter().for_each(|run| tracing::warn!(run = %run.cursor.run_id, "ended a claim that was past its deadline"));
         }
         if !stuck.is_empty() {
@@ -61,7 +62,11 @@ async fn reap(state: &HostState) -> Result<()> {
 async fn purge(state: &HostState) -> Result<()> {
     let Some(retention) = &state.options().retention else { return Ok(()) };
     let definitions = state.view.read().fleet.purgeable.clone();
-    let purged = state.setup.client.purge_definitions(&definitions, retention.statuses(), retention.older_than.0, retention.limit(), |_| ()).await?;
+    let purged = state
+        .setup
+        .client
+        .purge_definitions(&definitions, retention.statuses(), retention.older_than.0, retention.limit(), |_| ())
+        .await?;
     tracing::debug!(runs = purged, "applied retention");
     Ok(())
 }

@@ -7,7 +7,9 @@ use axum::{Json, Router, routing::get};
 use crate::Host;
 
 pub(crate) fn router(host: Host) -> Router {
-    let verdict = |passes: bool, otherwise: &'static str| if passes { (StatusCode::OK, "ok\n") } else { (StatusCode::SERVICE_UNAVAILABLE, otherwise) };
+    let verdict = |passes: bool, otherwise: &'static str| {
+        if passes { (StatusCode::OK, "ok\n") } else { (StatusCode::SERVICE_UNAVAILABLE, otherwise) }
+    };
     let open_metrics = [(CONTENT_TYPE, "application/openmetrics-text; version=1.0.0; charset=utf-8")];
     Router::new()
         // Neither probe depends on the database or the sink: restarting a pod would cure neither.

@@ -37,7 +37,9 @@ impl Nats {
 
     fn failed(&self, error: jetstream::context::PublishError) -> SinkError {
         match error.kind() {
-            PublishErrorKind::StreamNotFound => SinkError::Unavailable(format!("NATS: no JetStream stream takes {}.>", self.prefix)),
+            PublishErrorKind::StreamNotFound => {
+                SinkError::Unavailable(format!("NATS: no JetStream stream takes {}.>", self.prefix))
+            }
             PublishErrorKind::MaxPayloadExceeded | PublishErrorKind::Other => SinkError::Refused(format!("NATS: {error}")),
             _ => SinkError::Unavailable(format!("NATS: {error}")),
         }

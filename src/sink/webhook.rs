@@ -28,7 +28,10 @@ impl Webhook {
 
 fn sign(key: &[u8], id: &str, timestamp: i64, body: &[u8]) -> String {
     let mac = Hmac::<Sha256>::new_from_slice(key).expect("HMAC takes a key of any length");
-    format!("v1,{}", BASE64_STANDARD.encode(mac.chain_update(format!("{id}.{timestamp}.")).chain_update(body).finalize().into_bytes()))
+    format!(
+        "v1,{}",
+        BASE64_STANDARD.encode(mac.chain_update(format!("{id}.{timestamp}.")).chain_update(body).finalize().into_bytes())
+    )
 }
 
 #[async_trait]
@@ -51,7 +54,8 @@ impl EventSink for Webhook {
         if let Some(key) = &self.key {
             request = request.header("webhook-signature", sign(key, &id, timestamp, &body));
         }
-        let response = request.body(body).send().await.map_err(|error| SinkError::Unavailable(with_sources(&error.without_url())))?;
+        let response =
+            request.body(body).send().await.map_err(|error| SinkError::Unavailable(with_sources(&error.without_url())))?;
         let status = response.status();
         // Reading a short reply to its end lets the connection be used again.
         let _ = outbound::read_up_to(response, 16 * 1024).await;

@@ -12,7 +12,10 @@ impl Store {
             "INSERT INTO blob (key, run_id, store) SELECT $1, run_id, $2 FROM job WHERE run_id = $3 AND branch = $4 AND token = $5
              RETURNING true",
         );
-        Ok(!self.all::<()>(register.bind(key).bind(store).bind(claim.run_id).bind(claim.branch).bind(claim.token)).await?.is_empty())
+        Ok(!self
+            .all::<()>(register.bind(key).bind(store).bind(claim.run_id).bind(claim.branch).bind(claim.token))
+            .await?
+            .is_empty())
     }
 
     /// The name of the store that holds a blob.

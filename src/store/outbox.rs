@@ -102,14 +102,20 @@ impl Store {
         if claim.next_retry.is_some() {
             let read = query(include_str!("sql/event_hold_read_due.sql")).bind(&claim.workflows).bind(size.div_ceil(8) as i64);
             for DueHold { hold, sequences, events } in self.all(read).await? {
-                self.parse_events(hold.run_id, sequences.into_iter().zip(events.iter().map(String::as_str)), &mut page.events).await?;
+                self.parse_events(hold.run_id, sequences.into_iter().zip(events.iter().map(String::as_str)), &mut page.events)
+                    .await?;
                 page.retried.push(hold);
             }
         }
         Ok(page)
     }
 
-    async fn parse_events<'a>(&self, run_id: RunId, lines: impl IntoIterator<Item = (i32, &'a str)>, into: &mut Vec<Event>) -> Result<()> {
+    async fn parse_events<'a>(
+        &self,
+        run_id: RunId,
+        lines: impl IntoIterator<Item = (i32, &'a str)>,
+        into: &mut Vec<Event>,
+    ) -> Result<()> {
         for (sequence, line) in lines {
             let damaged = || sqlx::Error::Decode(format!("event {sequence} of run {run_id} is damaged").into());
             let definition = self.definition(Event::definition_in(line).ok_or_else(damaged)?).await?;
@@ -120,7 +126,13 @@ impl Store {
 
     /// Ends `claim`. Of the page, all but `undelivered` and the blocked events are gone for good; those wait under `holds`.
     /// Says whether the claim still stood: if not, nothing is written and its next holder delivers the page again.
-    pub async fn settle_outbox(&self, claim: &OutboxClaim, page: &OutboxPage, undelivered: &[&Event], holds: &[Hold]) -> Result<bool> {
+    pub async fn settle_outbox(
+        &self,
+        claim: &OutboxClaim,
+        page: &OutboxPage,
+        undelivered: &[&Event],
+        holds: &[Hold],
+    ) -> Result<bool> {
         let settle = query(include_str!("sql/outbox_settle_if_claimed.sql")).bind(&claim.workflows).bind(claim.token);
         let settle = bind_columns!(settle, &page.rows, |(workflow, id)| workflow.as_str(), *id);
         if undelivered.is_empty() && page.blocked.is_empty() && page.retried.is_empty() {
@@ -139,7 +151,8 @@ impl Store {
         tx.execute(bind_columns!(forget, taken, |event| event.run_id().0, event.sequence() as i32)).await?;
         let kept: Vec<_> = undelivered.iter().copied().chain(&page.blocked).collect();
         let keep = query(include_str!("sql/event_hold_keep.sql"));
-        tx.execute(bind_columns!(keep, kept, |event| event.run_id().0, event.sequence() as i32, event.line(), event.workflow())).await?;
+        tx.execute(bind_columns!(keep, kept, |event| event.run_id().0, event.sequence() as i32, event.line(), event.workflow()))
+            .await?;
         let update = bind_columns!(
             query(include_str!("sql/event_hold_update.sql")).bind(Vec::from_iter(retried)),
             holds,
@@ -156,7 +169,8 @@ impl Store {
 
     /// Gives dead letters a new retry budget, or with `discard` drops them and lets the events behind them go on.
     pub async fn release_dead_letters(&self, filter: &EventFilter, discard: bool) -> Result<u64> {
-        let release = query(include_str!("sql/event_hold_release_if_dead.sql")).bind(&filter.workflow).bind(filter.run_id).bind(discard);
+        let release =
+            query(include_str!("sql/event_hold_release_if_dead.sql")).bind(&filter.workflow).bind(filter.run_id).bind(discard);
         let (released,): (i64,) = self.one(release).await?;
         self.notify(Notice::Resync);
         Ok(released as u64)

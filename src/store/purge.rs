@@ -20,9 +20,15 @@ pub(crate) struct PurgeRange {
 
 impl Store {
     /// The ranges that may hold a run that finished longer ago than `age`.
-    pub async fn purge_ranges(&self, definitions: &[DefinitionId], statuses: &[RunStatus], age: Duration) -> Result<Vec<PurgeRange>> {
+    pub async fn purge_ranges(
+        &self,
+        definitions: &[DefinitionId],
+        statuses: &[RunStatus],
+        age: Duration,
+    ) -> Result<Vec<PurgeRange>> {
         let statuses: Vec<_> = statuses.iter().map(RunStatus::to_string).collect();
-        self.all(query(include_str!("sql/result_list_purgeable.sql")).bind(definitions).bind(statuses).bind(age.as_secs_f64())).await
+        self.all(query(include_str!("sql/result_list_purgeable.sql")).bind(definitions).bind(statuses).bind(age.as_secs_f64()))
+            .await
     }
 
     /// Deletes the next `page` runs of `range`, and says how many there were.

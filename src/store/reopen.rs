@@ -41,7 +41,12 @@ impl Store {
         for stage in superseded.iter().filter(|stage| stage.attempt > 0) {
             let worker_id = stage.worker_id.as_deref().map(String::from);
             let entry = Entry::Attempt { started_at: stage.started_at, worker_id, error: stage.error.clone() };
-            run.change.journal.push(JournalRecord { position: stage.position, attempt: stage.attempt, at: stage.finished_at, entry });
+            run.change.journal.push(JournalRecord {
+                position: stage.position,
+                attempt: stage.attempt,
+                at: stage.finished_at,
+                entry,
+            });
         }
         run.resume(&plan.next, if is_limited { JobState::Held } else { JobState::Ready }, |_| 1);
         let forget = query(include_str!("sql/stage_forget_superseded.sql"))
@@ -59,7 +64,13 @@ impl Store {
     }
 
     /// Pins the open runs among `ids` to `target`, all or none. `blobs` says of the blobs read so far whether they fit.
-    pub async fn move_runs(&self, ids: &[RunId], target: &Arc<Definition>, blobs: &HashMap<String, Result<(), String>>, dry_run: bool) -> Result<Moved> {
+    pub async fn move_runs(
+        &self,
+        ids: &[RunId],
+        target: &Arc<Definition>,
+        blobs: &HashMap<String, Result<(), String>>,
+        dry_run: bool,
+    ) -> Result<Moved> {
         let mut tx = self.transaction().await?.patient();
         tx.execute(query("SELECT require_open($1)").bind(target.id)).await?;
         let mut runs = tx.lock_runs(ids.iter().copied()).await?;
@@ -92,7 +103,8 @@ impl Store {
             return Ok(if check.unread.is_empty() { Moved::Checked { fit, misfits } } else { Moved::NeedsBlobs(check.unread) });
         }
         for (source, ids) in sources.into_values() {
-            let positions = (0..source.structure.stages.len()).map(|position| counterpart(&source, target, position).map(|found| found as i32));
+            let positions = (0..source.structure.stages.len())
+                .map(|position| counterpart(&source, target, position).map(|found| found as i32));
             let renumber = query(include_str!("sql/run_renumber_stages.sql")).bind(&ids).bind(positions.collect::<Vec<_>>());
             tx.execute(renumber.bind(target.id)).await?;
             let unflip = "WITH stages AS (UPDATE stage SET position = -position - 1 WHERE run_id = ANY ($1) AND position < 0)
@@ -114,29 +126,44 @@ struct FitCheck<'a> {
 
 impl FitCheck<'_> {
     /// Changes `run` to go on with the target, or says why its stored data does not fit there.
-    fn repin(&mut self, run: &mut OpenRun, input: &Json, config: Option<&Json>, outcomes: &[StageRecord], remembered: &[i32]) -> Result<(), String> {
+    fn repin(
+        &mut self,
+        run: &mut OpenRun,
+        input: &Json,
+        config: Option<&Json>,
+        outcomes: &[StageRecord],
+        remembered: &[i32],
+    ) -> Result<(), String> {
         let (source, target) = (run.definition.clone(), self.target);
         if run.cursor.queue < 0 {
             return Err("it is a gate run, which belongs to its revision".into());
         }
         target.check_input(input)?;
         config.map_or(Ok(()), |config| target.check_config(config))?;
-        let next = plan_move(&source, target, outcomes, &remembered.iter().map(|position| *position as usize).collect::<Vec<_>>())?;
+        let next =
+            plan_move(&source, target, outcomes, &remembered.iter().map(|position| *position as usize).collect::<Vec<_>>())?;
         for stage in outcomes {
             let Some(position) = counterpart(&source, target, stage.position as usize) else { continue };
             let spec = &target.structure.stages[position];
             let fits = match &stage.output {
-                Some(Payload::Inline(output)) => self.schemas.entry(position).or_insert_with(|| Schema::compile(&spec.output)).as_ref()?.check(output),
-                Some(Payload::Blob(key)) => self.blobs.get(key).cloned().unwrap_or_else(|| Ok(self.unread.push((key.clone(), position)))),
+                Some(Payload::Inline(output)) => {
+                    self.schemas.entry(position).or_insert_with(|| Schema::compile(&spec.output)).as_ref()?.check(output)
+                }
+                Some(Payload::Blob(key)) => {
+                    self.blobs.get(key).cloned().unwrap_or_else(|| Ok(self.unread.push((key.clone(), position))))
+                }
                 None => Ok(()),
             };
             fits.map_err(|misfit| format!("the output of stage {} does not fit {}: {misfit}", spec.id, target.pair))?;
         }
         let open = run.branches.values().chain([&run.cursor].into_iter().filter(|cursor| cursor.open_branches == 0));
-        let attempts: HashMap<_, _> = open.filter_map(|job| Some((counterpart(&source, target, job.position as usize)?, job.attempt))).collect();
+        let attempts: HashMap<_, _> =
+            open.filter_map(|job| Some((counterpart(&source, target, job.position as usize)?, job.attempt))).collect();
         let held_back = matches!(run.cursor.state, JobState::Scheduled | JobState::Held);
         run.repin(target.clone());
-        run.resume(&next, if held_back { run.cursor.state } else { JobState::Ready }, |position| attempts.get(&position).copied().unwrap_or(1));
+        run.resume(&next, if held_back { run.cursor.state } else { JobState::Ready }, |position| {
+            attempts.get(&position).copied().unwrap_or(1)
+        });
         Ok(())
     }
 }

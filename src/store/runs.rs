@@ -89,8 +89,14 @@ impl Store {
         let read = summaries!(include_str!("sql/run_read_details.sql"), "SELECT * FROM run WHERE id = $1", "");
         let row: RunRow = self.optional(read.bind(run_id).bind(payloads as i32)).await?.ok_or_else(|| run_id.not_found())?;
         let definition = self.definition(row.definition_id).await?;
-        let stages = stage_states(&definition, row.summary.status, row.outcomes.decode()?, row.jobs.decode()?, &row.progress.decode()?);
-        Ok(StoredRun { summary: row.summary, definition, stages, payloads: row.input.map(|input| (input, row.outputs.iter().map(|text| Payload::from_column(text)).collect())) })
+        let stages =
+            stage_states(&definition, row.summary.status, row.outcomes.decode()?, row.jobs.decode()?, &row.progress.decode()?);
+        Ok(StoredRun {
+            summary: row.summary,
+            definition,
+            stages,
+            payloads: row.input.map(|input| (input, row.outputs.iter().map(|text| Payload::from_column(text)).collect())),
+        })
     }
 
     /// The summaries of those of `ids` that exist, in that order.
@@ -104,7 +110,13 @@ impl Store {
     }
 
     /// The ids of a page of runs, newest first.
-    pub async fn run_ids(&self, definitions: &[DefinitionId], status: Option<RunStatus>, before: Option<RunId>, limit: usize) -> Result<Vec<RunId>> {
+    pub async fn run_ids(
+        &self,
+        definitions: &[DefinitionId],
+        status: Option<RunStatus>,
+        before: Option<RunId>,
+        limit: usize,
+    ) -> Result<Vec<RunId>> {
         let list = query(include_str!("sql/run_list_ids.sql")).bind(definitions).bind(status);
         let ids = self.all(list.bind(before.map_or(uuid::Uuid::max(), |id| id.0)).bind(limit as i64)).await?;
         Ok(ids.into_iter().map(|(id,)| id).collect())
@@ -122,7 +134,9 @@ impl Store {
 
     /// A run's durable steps, in the order in which they began.
     pub async fn steps(&self, run_id: RunId, definition: &Definition) -> Result<Vec<Step>> {
-        let read = query("SELECT position, name, kind, started_at, deadline, finished_at FROM step WHERE run_id = $1 ORDER BY started_at");
+        let read = query(
+            "SELECT position, name, kind, started_at, deadline, finished_at FROM step WHERE run_id = $1 ORDER BY started_at",
+        );
         let rows: Vec<(i32, String, StepKind, _, _, _)> = self.all(read.bind(run_id)).await?;
         let step = |(position, name, kind, started_at, deadline, finished_at)| {
             let stage_id = definition.structure.stages.get(position as usize)?.id.clone();
@@ -132,7 +146,13 @@ impl Store {
     }
 }
 
-fn stage_states(definition: &Definition, run: RunStatus, outcomes: Vec<Outcome>, jobs: Vec<OpenJob>, progress: &HashMap<String, String>) -> Vec<StageState> {
+fn stage_states(
+    definition: &Definition,
+    run: RunStatus,
+    outcomes: Vec<Outcome>,
+    jobs: Vec<OpenJob>,
+    progress: &HashMap<String, String>,
+) -> Vec<StageState> {
     let mut outcomes: HashMap<_, _> = outcomes.into_iter().map(|outcome| (outcome.position, outcome)).collect();
     let mut jobs: HashMap<_, _> = jobs.into_iter().map(|job| (job.position, job)).collect();
     let state = |(position, spec): (usize, &crate::model::StageSpec)| {
@@ -161,7 +181,8 @@ fn stage_states(definition: &Definition, run: RunStatus, outcomes: Vec<Outcome>,
             JobState::Waiting if job.started_at.is_some() => StageStatus::Suspended,
             _ => StageStatus::Pending,
         };
-        let progress = progress.get(&spec.id).and_then(|entry| serde_json::from_str::<serde_json::Value>(entry).ok()?["fraction"].as_f64());
+        let progress =
+            progress.get(&spec.id).and_then(|entry| serde_json::from_str::<serde_json::Value>(entry).ok()?["fraction"].as_f64());
         StageState {
             status,
             attempts: job.attempt - u32::from(status == StageStatus::Pending && job.started_at.is_none()),

@@ -44,9 +44,16 @@ impl Postgres {
         }
         let on_path: Vec<_> = std::env::split_paths(&std::env::var_os("PATH").unwrap_or_default()).collect();
         let packaged = (15..30).rev().flat_map(|major| {
-            [format!("/usr/lib/postgresql/{major}/bin"), format!("/usr/pgsql-{major}/bin"), format!("/opt/homebrew/opt/postgresql@{major}/bin")]
+            [
+                format!("/usr/lib/postgresql/{major}/bin"),
+                format!("/usr/pgsql-{major}/bin"),
+                format!("/opt/homebrew/opt/postgresql@{major}/bin"),
+            ]
         });
-        on_path.into_iter().chain(packaged.map(PathBuf::from)).find(|folder| folder.join("initdb").is_file() && folder.join("postgres").is_file())
+        on_path
+            .into_iter()
+            .chain(packaged.map(PathBuf::from))
+            .find(|folder| folder.join("initdb").is_file() && folder.join("postgres").is_file())
     }
 
     /// Starts the server whose data is in `folder`, making that first if need be. As root it runs as `nobody`.
@@ -61,8 +68,10 @@ impl Postgres {
 
     /// A quick server whose data goes with it.
     pub(super) async fn temporary() -> Result<Self> {
-        let missing = || Error::InvalidConfig("PostgreSQL's server is not installed: install it, or set HOSTPOOL_POSTGRES_BIN".into());
-        let folder = tempfile::Builder::new().prefix("hostpool-").tempdir().map_err(Error::io("cannot make a temporary folder"))?;
+        let missing =
+            || Error::InvalidConfig("PostgreSQL's server is not installed: install it, or set HOSTPOOL_POSTGRES_BIN".into());
+        let folder =
+            tempfile::Builder::new().prefix("hostpool-").tempdir().map_err(Error::io("cannot make a temporary folder"))?;
         let settings = ["fsync=off", "max_connections=400", "shared_buffers=256MB", "full_page_writes=off"];
         Self::launch(&Self::find_binaries().ok_or_else(missing)?, &folder.keep(), &settings, true).await
     }
@@ -95,13 +104,18 @@ impl Postgres {
         let (binaries, folder) = (std::path::absolute(binaries)?, std::path::absolute(folder)?);
         let password_file = folder.join("password");
         if !password_file.exists() {
-            write!(File::options().write(true).create_new(true).mode(0o600).open(&password_file)?, "{:032x}", rand::random::<u128>())?;
+            write!(
+                File::options().write(true).create_new(true).mode(0o600).open(&password_file)?,
+                "{:032x}",
+                rand::random::<u128>()
+            )?;
         }
         let port = TcpListener::bind("127.0.0.1:0")?.local_addr()?.port().to_string();
         let mut command = Command::new("/bin/sh");
         let mut reachable_folder = folder.clone();
         if Uid::effective().is_root() {
-            let nobody = User::from_name("nobody")?.ok_or_else(|| io::Error::other("PostgreSQL does not run as root, and there is no user `nobody`"))?;
+            let nobody = User::from_name("nobody")?
+                .ok_or_else(|| io::Error::other("PostgreSQL does not run as root, and there is no user `nobody`"))?;
             for path in [&folder, &password_file] {
                 chown(path, Some(nobody.uid.as_raw()), Some(nobody.gid.as_raw()))?;
             }
@@ -109,7 +123,9 @@ impl Postgres {
             reachable_folder = "/proc/self/fd/9".into();
         }
         command.args(["-c", SUPERVISOR, "hostpool-postgres"]).arg(binaries).arg(reachable_folder).arg(&port);
-        command.arg(if is_temporary { folder.as_path() } else { Path::new("") }).args(settings.iter().flat_map(|setting| ["-c", setting]));
+        command
+            .arg(if is_temporary { folder.as_path() } else { Path::new("") })
+            .args(settings.iter().flat_map(|setting| ["-c", setting]));
         let log = File::options().create(true).append(true).open(folder.join("log"))?;
         // A group of its own, so that Ctrl-C reaches the host first and the database outlives its shutdown.
         command.env_clear().env("PATH", "/usr/bin:/bin").current_dir("/").process_group(0);

@@ -48,16 +48,21 @@ pub(crate) struct WorkerArgs {
 impl WorkerArgs {
     /// The host that these flags describe, for the workflows of `registry` and of the named files.
     pub fn host(&self, database: &DatabaseConfig, registry: Registry) -> Result<Host> {
-        self.builder(database, registry)?.build()
+        self.host_with(database, registry, |host| host)
     }
 
-    fn builder(&self, database: &DatabaseConfig, registry: Registry) -> Result<HostBuilder> {
+    fn host_with(
+        &self,
+        database: &DatabaseConfig,
+        registry: Registry,
+        equip: impl FnOnce(HostBuilder) -> HostBuilder,
+    ) -> Result<Host> {
         let registry = self.workflows.iter().try_fold(registry, Registry::load)?;
         if registry.runs_commands() {
             let given = [&database.url, &database.direct_url, &self.event_sink, &self.event_sink_secret];
             process::hide_credentials(&given.into_iter().flatten().map(String::as_str).collect::<Vec<_>>());
         }
-        let mut builder = Host::builder(database.clone(), registry)
+        let mut builder = equip(Host::builder(database.clone(), registry))
             .options(self.options.clone())
             .serves(self.serves.clone().unwrap_or_default())
             .join(self.join)
@@ -68,7 +73,7 @@ impl WorkerArgs {
         if let Some(url) = &self.event_sink {
             builder = builder.event_sink_url(url, self.event_sink_secret.as_deref());
         }
-        Ok(builder)
+        builder.build()
     }
 
     /// Runs `host` until SIGTERM or SIGINT, and stops it gracefully.
@@ -76,14 +81,17 @@ impl WorkerArgs {
         let mut signal = ShutdownSignal::new()?;
         process::reap_orphans_if_init();
         if let Some(address) = self.listen {
-            let listener = tokio::net::TcpListener::bind(address).await.map_err(Error::io(format!("cannot listen on {address}")))?;
+            let listener =
+                tokio::net::TcpListener::bind(address).await.map_err(Error::io(format!("cannot listen on {address}")))?;
             tokio::spawn(axum::serve(listener, probes::router(host.clone())).into_future());
         }
         let start = async {
             loop {
                 match host.start().await {
                     // Restarting the pod would only add Kubernetes' own backoff to the outage.
-                    Err(error) if error.is_transient() && self.placement.pool.is_some() => tracing::warn!(%error, "waiting for the database"),
+                    Err(error) if error.is_transient() && self.placement.pool.is_some() => {
+                        tracing::warn!(%error, "waiting for the database")
+                    }
                     started => break started,
                 }
                 tokio::time::sleep(Duration::from_secs(1)).await;
@@ -127,12 +135,13 @@ pub fn worker(registry: Registry) -> ExitCode {
     worker_with(registry, |host| host)
 }
 
-/// Like [`worker`], and lets `customise` add to what the flags gave, such as a sink or a blob store of your own.
-pub fn worker_with(registry: Registry, customise: impl FnOnce(HostBuilder) -> HostBuilder) -> ExitCode {
+/// Like [`worker`], and lets `equip` give the host a sink or a blob store of your own.
+/// The flags are applied after it: they set the options, and `--event-sink` replaces your sink.
+pub fn worker_with(registry: Registry, equip: impl FnOnce(HostBuilder) -> HostBuilder) -> ExitCode {
     let Command { args, database, logs, .. } = Command::parse();
     let _telemetry = telemetry::init(&logs);
     let served = tokio::runtime::Runtime::new().map_err(Error::io("cannot start")).and_then(|runtime| {
-        let served = runtime.block_on(async { args.serve(customise(args.builder(&database, registry)?).build()?).await });
+        let served = runtime.block_on(async { args.serve(args.host_with(&database, registry, equip)?).await });
         // A stage that blocks its thread has been handed back, and must not keep the process.
         runtime.shutdown_background();
         served

@@ -52,7 +52,8 @@ pub(super) fn reap_orphans_if_init() {
 }
 
 fn zombie_children() -> HashSet<i32> {
-    let processes = std::fs::read_dir("/proc").into_iter().flatten().flatten().filter_map(|entry| entry.file_name().into_string().ok());
+    let processes =
+        std::fs::read_dir("/proc").into_iter().flatten().flatten().filter_map(|entry| entry.file_name().into_string().ok());
     let is_zombie_child = |pid: &String| stat_fields(pid).is_some_and(|fields| fields[0] == "Z" && fields[1] == "1");
     processes.filter(is_zombie_child).filter_map(|pid| pid.parse().ok()).collect()
 }
@@ -81,7 +82,9 @@ fn overwrite_start_up_strings(given: &[&str]) -> Option<()> {
         let (name, value) = string.split_at(name_length);
         let is_given = |text: &[u8]| given.iter().any(|secret| secret.as_bytes() == text);
         // The database library reads `PGPASSWORD` later, and by itself.
-        let is_variable = CREDENTIAL_VARIABLES.iter().any(|variable| *variable != "PGPASSWORD" && name.strip_suffix(b"=") == Some(variable.as_bytes()));
+        let is_variable = CREDENTIAL_VARIABLES
+            .iter()
+            .any(|variable| *variable != "PGPASSWORD" && name.strip_suffix(b"=") == Some(variable.as_bytes()));
         if is_variable || name.starts_with(b"--") && is_given(value) {
             string[name_length..].fill(b'*');
         } else if is_given(string) {

@@ -178,7 +178,8 @@ impl<O> WorkflowBuilder<O> {
     pub(super) fn group<N>(self, Branches { stages, as_tuple }: Branches, parallel: bool) -> WorkflowBuilder<N> {
         let mut draft = self.draft;
         let start = draft.code.len();
-        let previous = std::mem::replace(&mut draft.tuple, as_tuple.then(|| stages.iter().map(|(spec, _)| spec.id.clone()).collect()));
+        let previous =
+            std::mem::replace(&mut draft.tuple, as_tuple.then(|| stages.iter().map(|(spec, _)| spec.id.clone()).collect()));
         for (spec, mut code) in stages {
             if let Some(ids) = previous.clone() {
                 let body = code.body;

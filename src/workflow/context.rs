@@ -69,9 +69,12 @@ impl Context {
     /// The output of a stage of an earlier group.
     pub async fn output<T: DeserializeOwned>(&self, stage_id: &str) -> StageResult<T> {
         let definition = &self.0.definition;
-        let position = definition.position_of(stage_id).ok_or_else(|| StageError::permanent(definition.no_such_stage(stage_id)))?;
+        let position =
+            definition.position_of(stage_id).ok_or_else(|| StageError::permanent(definition.no_such_stage(stage_id)))?;
         if definition.structure.group_of(position) >= definition.structure.group_of(self.0.position) {
-            return Err(StageError::permanent(format_args!("stage {stage_id} is not in an earlier group, so it has no output yet")));
+            return Err(StageError::permanent(format_args!(
+                "stage {stage_id} is not in an earlier group, so it has no output yet"
+            )));
         }
         let output = self.0.outputs(position..position + 1).await?.pop().ok_or_else(claim_lost)?;
         output.decode().map_err(StageError::misfit(Failure::INVALID_INPUT, "an earlier output does not fit"))
@@ -132,7 +135,10 @@ impl Context {
     pub async fn artifact(&self, name: &str, content: impl AsRef<[u8]>) -> StageResult<()> {
         let content = content.as_ref();
         if name.is_empty() || name.len() > limits::NAME_BYTES || name.contains(|c: char| c.is_control() || c == '/') {
-            return Err(StageError::permanent(format_args!("an artifact's name is 1 to {} bytes, without a slash", limits::NAME_BYTES)));
+            return Err(StageError::permanent(format_args!(
+                "an artifact's name is 1 to {} bytes, without a slash",
+                limits::NAME_BYTES
+            )));
         } else if content.len() > limits::PAYLOAD_BYTES {
             return Err(StageError::permanent(limits::too_large("an artifact", limits::PAYLOAD_BYTES)));
         }

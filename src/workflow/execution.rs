@@ -131,7 +131,8 @@ impl Execution {
     /// The outputs of the completed stages at `positions`.
     pub async fn outputs(&self, positions: std::ops::Range<usize>) -> StageResult<Vec<Json>> {
         let Client { store, blobs, .. } = &self.client;
-        self.persist(|| async { blobs.resolve_all(&store.stage_outputs(self.claim.run_id, positions.clone()).await?).await }).await
+        self.persist(|| async { blobs.resolve_all(&store.stage_outputs(self.claim.run_id, positions.clone()).await?).await })
+            .await
     }
 }
 

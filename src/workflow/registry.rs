@@ -73,7 +73,8 @@ impl Registry {
 
 /// Hidden entries are left out: editors keep their copies there, and a mounted ConfigMap its own.
 fn workflow_files(folder: &Path) -> Result<Vec<PathBuf>> {
-    let entries = std::fs::read_dir(folder).and_then(|entries| entries.map(|entry| Ok(entry?.path())).collect::<Result<Vec<_>, _>>());
+    let entries =
+        std::fs::read_dir(folder).and_then(|entries| entries.map(|entry| Ok(entry?.path())).collect::<Result<Vec<_>, _>>());
     let mut files = entries.map_err(Error::io(format!("cannot read {}", folder.display())))?;
     files.retain(|file| {
         let name = file.file_name().unwrap_or_default().to_string_lossy().to_lowercase();

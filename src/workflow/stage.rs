@@ -42,7 +42,9 @@ where
                 let encode = |output: O| Json::encode(&output).map_err(StageError::misfit(Failure::INVALID_OUTPUT, "the output"));
                 body(input, context).map(move |output| output.and_then(encode)).boxed()
             }
-            Err(error) => std::future::ready(Err(StageError::misfit(Failure::INVALID_INPUT, "the input does not fit")(error))).boxed(),
+            Err(error) => {
+                std::future::ready(Err(StageError::misfit(Failure::INVALID_INPUT, "the input does not fit")(error))).boxed()
+            }
         });
         let id = id.into();
         let (input, output) = (schema_for!(I).to_value(), schema_for!(O).to_value());

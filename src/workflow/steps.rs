@@ -106,7 +106,9 @@ impl Context {
                 if step.record.finished_at.is_none() {
                     self.finish_lazily(step.record);
                 }
-                payload.decode().map_err(StageError::misfit(Failure::INVALID_INPUT, &format!("the payload of signal {name} does not fit")))
+                payload
+                    .decode()
+                    .map_err(StageError::misfit(Failure::INVALID_INPUT, &format!("the payload of signal {name} does not fit")))
             }
             None if self.is_overdue(&step.record) => self.give_up(step.record).await,
             None => self.park(step, None).await,
@@ -129,7 +131,18 @@ impl Context {
             None => {
                 let (position, started_at) = (self.0.position as i32, self.0.client.store.now());
                 let deadline = lasts.map(|lasts| started_at + lasts);
-                Ok(Begun { record: StepRecord { position, name: name.into(), kind, started_at, deadline, finished_at: None, result: None }, is_new: true })
+                Ok(Begun {
+                    record: StepRecord {
+                        position,
+                        name: name.into(),
+                        kind,
+                        started_at,
+                        deadline,
+                        finished_at: None,
+                        result: None,
+                    },
+                    is_new: true,
+                })
             }
         }
     }
@@ -141,7 +154,11 @@ impl Context {
     /// Suspends the stage until the step's deadline, or its next poll if that is sooner.
     async fn park<T>(&self, Begun { record, is_new }: Begun, next_poll: Option<Duration>) -> T {
         let next_poll = next_poll.map(|every| self.0.client.store.now() + every);
-        let wait = Wait { wake_at: record.deadline.into_iter().chain(next_poll).min(), is_signal: record.kind == StepKind::Signal, is_new };
+        let wait = Wait {
+            wake_at: record.deadline.into_iter().chain(next_poll).min(),
+            is_signal: record.kind == StepKind::Signal,
+            is_new,
+        };
         let name = record.name.clone();
         if is_new {
             self.0.state.lock().notes.steps.push(record);

@@ -2,3 +2,4 @@
 
 #[cfg(all(feature = "cli", feature = "operator"))]
 mod cluster;
+mod engine;

@@ -52,7 +52,8 @@ async fn deliver_lane<'a>(sink: &dyn EventSink, events: &[&'a Event], batch: usi
     // A stack, so that the halves of a refused batch go before all that follows it.
     let mut batches: Vec<Cow<'_, [&Event]>> = events.chunks(batch).rev().map(Cow::from).collect();
     while let Some(batch) = batches.pop() {
-        let (behind_a_failure, batch): (Vec<&Event>, Vec<&Event>) = batch.iter().partition(|event| delivery.errors.contains_key(&event.run_id()));
+        let (behind_a_failure, batch): (Vec<&Event>, Vec<&Event>) =
+            batch.iter().partition(|event| delivery.errors.contains_key(&event.run_id()));
         delivery.undelivered.extend(behind_a_failure);
         if batch.is_empty() || Instant::now() >= deadline && outage.is_none() {
             delivery.undelivered.extend(batch);

@@ -47,7 +47,9 @@ pub(super) async fn run(state: Arc<HostState>, sink: Arc<dyn EventSink>, stop: C
                 Ok(Next::When(retry_at)) => {
                     match retry_at {
                         // Another host may get the retry through, which this one must notice to turn healthy.
-                        Some(at) => wait_for(&state.bells.flush, at.since(state.store().now()).min(options.job_poll_interval())).await,
+                        Some(at) => {
+                            wait_for(&state.bells.flush, at.since(state.store().now()).min(options.job_poll_interval())).await
+                        }
                         None => state.bells.flush.notified().await,
                     }
                     sleep(LINGER).await;
@@ -64,7 +66,7 @@ pub(super) async fn run(state: Arc<HostState>, sink: Arc<dyn EventSink>, stop: C
             Ok(Next::Now) => {}
             Ok(Next::Soon) if Instant::now() < patience => sleep(LINGER).await,
             Ok(_) => break,
-            Err(error) => break state.complain("flush its last events", &error),
+            Err(error) => return state.complain("flush its last events", &error),
         }
     }
 }
@@ -72,7 +74,9 @@ pub(super) async fn run(state: Arc<HostState>, sink: Arc<dyn EventSink>, stop: C
 async fn round(state: &HostState, sink: &dyn EventSink) -> Result<Next> {
     let (store, batch) = (state.store(), state.options().max_outbox_flush_per_tick() as usize);
     let deadline = Instant::now() + ROUND;
-    let claim = store.claim_outbox(state.identity.id, &state.setup.workflows, state.identity.sink.as_deref().unwrap_or_default(), CLAIM).await?;
+    let claim = store
+        .claim_outbox(state.identity.id, &state.setup.workflows, state.identity.sink.as_deref().unwrap_or_default(), CLAIM)
+        .await?;
     if claim.workflows.is_empty() {
         if claim.next_retry.is_none() && !claim.contended {
             recovered(state);
@@ -150,7 +154,11 @@ fn degraded(state: &HostState, error: &str, dead_lettered: usize) {
     if dead_lettered > 0 {
         health.dead_lettered += dead_lettered as u64;
         let total = health.dead_lettered;
-        tracing::error!(worker, error, "event sink DEAD-LETTERED {dead_lettered} event(s), {total} in this process: see `hostpool events replay`");
+        tracing::error!(
+            worker,
+            error,
+            "event sink DEAD-LETTERED {dead_lettered} event(s), {total} in this process: see `hostpool events replay`"
+        );
         state.bells.presence.notify_one();
     }
 }

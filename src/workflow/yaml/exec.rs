@@ -179,7 +179,9 @@ impl Said {
         match (words.next(), words.next(), words.next()) {
             (Some("cost"), Some(cost), None) => context.add_cost(cost.parse().map_err(|_| wrong())?),
             (Some("tokens"), Some(tokens), None) => context.add_tokens(tokens.parse().map_err(|_| wrong())?),
-            (Some("progress"), Some(fraction), text) => context.progress(fraction.parse().map_err(|_| wrong())?, text.unwrap_or_default()),
+            (Some("progress"), Some(fraction), text) => {
+                context.progress(fraction.parse().map_err(|_| wrong())?, text.unwrap_or_default())
+            }
             (Some("annotate"), Some(key), Some(value)) => context.annotate(key, Json::parse(value).map_err(|_| wrong())?)?,
             (Some("artifact"), Some(name), Some(file)) => self.artifacts.push((name.into(), file.into())),
             _ => return Err(wrong()),

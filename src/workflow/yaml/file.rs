@@ -67,7 +67,10 @@ impl Checked for WorkflowFile {
             };
             for stage in group {
                 if let Some(needed) = stage.needs.iter().find(|needed| !earlier.contains(needed)) {
-                    return Err(format!("stage {} needs {needed}, which is not a stage of an earlier group, in the workflow", stage.id));
+                    return Err(format!(
+                        "stage {} needs {needed}, which is not a stage of an earlier group, in the workflow",
+                        stage.id
+                    ));
                 }
             }
             if let Some(repeat) = group.iter().find(|stage| !earlier.insert(&stage.id)) {
@@ -197,7 +200,8 @@ impl Checked for Item {
         actions.extend(sleep.map(|duration| Action::Sleep(duration.0)));
         actions.extend(signal.map(|signal| Action::Signal { timeout: signal.timeout.map(Into::into) }));
         if let Some(group) = parallel {
-            if id.is_some() || !actions.is_empty() || timeout.is_some() || retry.is_some() || config.is_some() || needs.is_some() {
+            if id.is_some() || !actions.is_empty() || timeout.is_some() || retry.is_some() || config.is_some() || needs.is_some()
+            {
                 return Err("`parallel` stands alone: give the other keys to its stages".into());
             } else if group.is_empty() {
                 return Err("`parallel` needs at least one stage".into());
@@ -210,7 +214,8 @@ impl Checked for Item {
         }
         let id = id.ok_or("a stage needs an `id`")?;
         check_name("a stage id", &id)?;
-        let [action] = actions.try_into().map_err(|_| format!("stage {id} needs exactly one of exec, http, poll, sleep and signal"))?;
+        let [action] =
+            actions.try_into().map_err(|_| format!("stage {id} needs exactly one of exec, http, poll, sleep and signal"))?;
         let retry = retry.unwrap_or_default();
         retry.check()?;
         if timeout.is_some() && matches!(action, Action::Sleep(_) | Action::Signal { .. }) {

@@ -19,7 +19,10 @@ impl Http {
         let name = |name: &str| HeaderName::try_from(name).map_err(|_| format!("{name:?} is not a header's name"));
         let mut headers = HeaderMap::from_iter([(CONTENT_TYPE, HeaderValue::from_static("application/json"))]);
         for (key, value) in &request.headers {
-            headers.insert(name(key)?, value.parse().map_err(|_| format!("the value of the header {key} holds a control character"))?);
+            headers.insert(
+                name(key)?,
+                value.parse().map_err(|_| format!("the value of the header {key} holds a control character"))?,
+            );
         }
         let mut headers_from_env = vec![];
         for (key, variable) in request.headers_from_env {
@@ -43,7 +46,8 @@ impl Http {
             request = request.header("Idempotency-Key", context.idempotency_key(""));
         }
         for (name, variable) in &self.headers_from_env {
-            let value = std::env::var(variable).map_err(|_| StageError::new(format_args!("the variable {variable} is not set")))?;
+            let value =
+                std::env::var(variable).map_err(|_| StageError::new(format_args!("the variable {variable} is not set")))?;
             request = request.header(name, value.trim());
         }
         let response = request.send().await.map_err(reqwest::Error::without_url)?;

@@ -122,5 +122,9 @@ fn stage(file: StageFile, folder: &Path) -> Result<Stage<Json, Json>, String> {
 fn read_output(bytes: &[u8], what: &str) -> StageResult<Json> {
     let invalid = |wrong: String| StageError::permanent(wrong).code(crate::Failure::INVALID_OUTPUT);
     let text = crate::text::read(bytes, what, crate::model::limits::PAYLOAD_BYTES).map_err(|error| invalid(error.to_string()))?;
-    if text.trim().is_empty() { Ok(Json::null()) } else { Json::parse(&text).map_err(|error| invalid(format!("{what}: {error}"))) }
+    if text.trim().is_empty() {
+        Ok(Json::null())
+    } else {
+        Json::parse(&text).map_err(|error| invalid(format!("{what}: {error}")))
+    }
 }

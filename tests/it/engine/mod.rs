@@ -1,0 +1,4 @@
+//! The engine and the host, on a real PostgreSQL.
+
+mod runs;
+mod support;
