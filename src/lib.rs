@@ -13,8 +13,12 @@
 //! ```
 
 mod blob;
+#[cfg(feature = "cli")]
+#[doc(hidden)]
+pub mod cli;
 pub mod client;
 mod error;
+mod escape;
 mod host;
 mod http;
 pub mod model;
@@ -22,6 +26,8 @@ pub mod model;
 #[doc(hidden)]
 pub mod operator;
 mod outbound;
+#[cfg(feature = "cli")]
+mod readable;
 mod sink;
 mod store;
 mod telemetry;

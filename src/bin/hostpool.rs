@@ -1,3 +1,5 @@
 //! The `hostpool` command.
 
-fn main() {}
+fn main() -> std::process::ExitCode {
+    hostpool::cli::main()
+}

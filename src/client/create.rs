@@ -78,6 +78,14 @@ impl NewRun {
         Self { traceparent: Some(traceparent.into()).filter(well_formed), ..self }
     }
 
+    /// Applies one of the methods above, if there is a value for it.
+    pub fn with<T>(self, value: Option<T>, method: impl FnOnce(Self, T) -> Self) -> Self {
+        match value {
+            Some(value) => method(self, value),
+            None => self,
+        }
+    }
+
     fn items(&self) -> Result<Vec<(Json, Option<String>)>, String> {
         if self.idempotency_key.as_ref().is_some_and(|key| key.is_empty() || key.len() > limits::KEY_BYTES) {
             return Err(format!("an idempotency key is 1 to {} bytes long", limits::KEY_BYTES));
@@ -102,6 +110,7 @@ impl NewRun {
 
 /// A run that was asked for.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize)]
+#[cfg_attr(feature = "cli", derive(utoipa::ToSchema))]
 #[serde(rename_all = "camelCase")]
 #[non_exhaustive]
 pub struct Created {

@@ -1,10 +1,12 @@
 //! Looking at runs, workflows, hosts and events.
 
+use std::time::Duration;
+
 use serde::Serialize;
 
 use super::{Client, EventFilter};
 use crate::model::{
-    DeadLetter, Entry, EventBacklog, HostInfo, JournalEntry, Json, Run, RunId, RunStatus, RunSummary, StageState, Step,
+    Activity, DeadLetter, Entry, EventBacklog, HostInfo, JournalEntry, Json, Run, RunId, RunStatus, RunSummary, StageState, Step,
     VersionInfo, WorkflowInfo,
 };
 use crate::store::runs::{Payloads, StoredRun};
@@ -66,6 +68,19 @@ impl Client {
         self.store.run_summaries(&self.select(filter).await?).await
     }
 
+    /// Like [`list`](Self::list), with the `before` that gives the next page, if there is one.
+    pub async fn page(&self, filter: RunFilter) -> Result<(Vec<RunSummary>, Option<RunId>)> {
+        let limit = filter.limit;
+        let ids = self.select(&RunFilter { limit: limit.saturating_add(1), ..filter }).await?;
+        let (page, rest) = ids.split_at(limit.min(ids.len()));
+        Ok((self.summaries(page).await?, page.last().copied().filter(|_| !rest.is_empty())))
+    }
+
+    /// Those of `run_ids` that exist, in that order.
+    pub async fn summaries(&self, run_ids: &[RunId]) -> Result<Vec<RunSummary>> {
+        self.store.run_summaries(run_ids).await
+    }
+
     /// The ids of the runs that [`list`](Self::list) would give, for a bulk cancel or redrive.
     pub async fn select(&self, filter: &RunFilter) -> Result<Vec<RunId>> {
         let definitions = self.store.find_definitions(filter.workflow.as_deref(), filter.version.as_deref()).await?;
@@ -82,6 +97,11 @@ impl Client {
     /// Up to `limit` of a run's log lines and progress reports, from the one after the id `after` (0 for the first).
     pub async fn logs(&self, run_id: RunId, after: i64, limit: usize) -> Result<Vec<JournalEntry>> {
         self.journal(run_id, &["log", "progress"], after, limit).await
+    }
+
+    /// The last `limit` of a run's log lines and progress reports, oldest first.
+    pub async fn last_logs(&self, run_id: RunId, limit: usize) -> Result<Vec<JournalEntry>> {
+        self.store.last_logs(run_id, limit).await
     }
 
     /// A run's annotations, oldest first.
@@ -119,6 +139,11 @@ impl Client {
     /// A run's durable steps, in the order in which they began.
     pub async fn steps(&self, run_id: RunId) -> Result<Vec<Step>> {
         self.store.steps(run_id, &self.store.run(run_id, Payloads::Never).await?.definition).await
+    }
+
+    /// What happened to one workflow or to all in each of the last `periods`, oldest first. A period is whole minutes long.
+    pub async fn activity(&self, workflow: Option<&str>, period: Duration, periods: u32) -> Result<Vec<Activity>> {
+        self.store.activity(&self.store.find_definitions(workflow, None).await?, period, periods).await
     }
 
     /// Every workflow, with its route.

@@ -140,7 +140,7 @@ impl HostBuilder {
             worker_id: identity.worker_id.as_str().into(),
             terms: LeaseTerms { lease: options.stale_lease_threshold(), cap },
             serves_all: serves == Serves::All,
-            metrics: Metrics::default(),
+            metrics: Metrics::new(&served, identity.revision.as_ref().map(|(pool, _)| pool.clone())),
             client,
             identity,
             options,

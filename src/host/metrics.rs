@@ -1,4 +1,4 @@
-//! A worker's Prometheus metrics. The only open-ended label is the workflow, which its registry bounds.
+//! A worker's Prometheus metrics. Their labels come from its registry alone, never from a run.
 
 use std::sync::atomic::Ordering::Relaxed;
 use std::time::Duration;
@@ -7,51 +7,81 @@ use prometheus_client::metrics::histogram::{Histogram, exponential_buckets};
 use prometheus_client::metrics::{counter::Counter, family::Family, gauge::Gauge};
 use prometheus_client::registry::Registry;
 
+use crate::Workflow;
 use crate::model::job::Outcome;
-use crate::model::{HostStats, RunStatus, SinkStatus};
+use crate::model::{Definition, HostStats, RunStatus, SinkStatus, Structure};
+
+/// Each has a histogram of its own. A workflow's later stages share one.
+const NAMED_STAGES: usize = 50;
+const OUTCOMES: [&str; 6] = ["completed", "failed", "retrying", "suspended", "aborted", "deferred"];
 
 type ByWorkflow = [(&'static str, String); 1];
-type ByWorkflowAnd = [(&'static str, std::borrow::Cow<'static, str>); 2];
+type ByWorkflowAnd = [(&'static str, String); 2];
+
+fn labels(workflow: &str, name: &'static str, value: &str) -> ByWorkflowAnd {
+    [("workflow", workflow.into()), (name, value.into())]
+}
+
+fn stage_labels(workflow: &str, structure: &Structure, position: usize) -> ByWorkflowAnd {
+    labels(workflow, "stage", if position < NAMED_STAGES { &structure.stages[position].id } else { "@later" })
+}
 
 pub(super) struct Metrics {
+    pool: Option<String>,
     stages: Family<ByWorkflowAnd, Counter>,
-    stage_seconds: Family<ByWorkflow, Histogram>,
+    stage_seconds: Family<ByWorkflowAnd, Histogram>,
     runs: Family<ByWorkflowAnd, Counter>,
     run_seconds: Family<ByWorkflow, Histogram>,
     events_delivered: Counter,
     database_errors: Counter,
 }
 
-impl Default for Metrics {
-    fn default() -> Self {
-        Self {
+impl Metrics {
+    /// Every series starts at zero, because `rate` misses the count with which a series appears.
+    pub fn new(served: &[Workflow], pool: Option<String>) -> Self {
+        let metrics = Self {
+            pool,
             stages: Family::default(),
             stage_seconds: Family::new_with_constructor(|| Histogram::new(exponential_buckets(0.001, 4.0, 12))),
             runs: Family::default(),
             run_seconds: Family::new_with_constructor(|| Histogram::new(exponential_buckets(0.004, 4.0, 15))),
             events_delivered: Counter::default(),
             database_errors: Counter::default(),
-        }
-    }
-}
-
-impl Metrics {
-    pub fn stage_ended(&self, workflow: &str, outcome: &Outcome, took: Duration) {
-        let outcome = match outcome {
-            Outcome::Completed(_) => "completed",
-            Outcome::Failed { retry_in: None, .. } => "failed",
-            Outcome::Failed { .. } => "retrying",
-            Outcome::Suspended { .. } => "suspended",
-            Outcome::HandedBack => "aborted",
-            Outcome::Deferred(_) => "deferred",
         };
-        self.stages.get_or_create(&[("workflow", workflow.to_owned().into()), ("outcome", outcome.into())]).inc();
-        self.stage_seconds.get_or_create(&[("workflow", workflow.into())]).observe(took.as_secs_f64());
+        for workflow in served {
+            let id = workflow.id();
+            drop(metrics.run_seconds.get_or_create(&[("workflow", id.into())]));
+            for status in ["completed", "failed"] {
+                drop(metrics.runs.get_or_create(&labels(id, "status", status)));
+            }
+            for outcome in OUTCOMES {
+                drop(metrics.stages.get_or_create(&labels(id, "outcome", outcome)));
+            }
+            for position in 0..workflow.stage_count().min(NAMED_STAGES + 1) {
+                drop(metrics.stage_seconds.get_or_create(&stage_labels(id, workflow.structure(), position)));
+            }
+        }
+        metrics
+    }
+
+    pub fn stage_ended(&self, definition: &Definition, position: usize, outcome: &Outcome, took: Duration) {
+        let [completed, failed, retrying, suspended, aborted, deferred] = OUTCOMES;
+        let outcome = match outcome {
+            Outcome::Completed(_) => completed,
+            Outcome::Failed { retry_in: None, .. } => failed,
+            Outcome::Failed { .. } => retrying,
+            Outcome::Suspended { .. } => suspended,
+            Outcome::HandedBack => aborted,
+            Outcome::Deferred(_) => deferred,
+        };
+        let workflow = &definition.pair.workflow;
+        self.stages.get_or_create(&labels(workflow, "outcome", outcome)).inc();
+        self.stage_seconds.get_or_create(&stage_labels(workflow, &definition.structure, position)).observe(took.as_secs_f64());
     }
 
     pub fn run_ended(&self, workflow: &str, status: RunStatus, took: Duration) {
         let status = if status == RunStatus::Completed { "completed" } else { "failed" };
-        self.runs.get_or_create(&[("workflow", workflow.to_owned().into()), ("status", status.into())]).inc();
+        self.runs.get_or_create(&labels(workflow, "status", status)).inc();
         self.run_seconds.get_or_create(&[("workflow", workflow.into())]).observe(took.as_secs_f64());
     }
 
@@ -64,7 +94,8 @@ impl Metrics {
     }
 
     pub fn render(&self, stats: &HostStats) -> String {
-        let mut registry = Registry::with_prefix("hostpool");
+        let mut registry =
+            Registry::with_prefix_and_labels("hostpool", self.pool.iter().map(|pool| ("pool".into(), pool.clone().into())));
         registry.register("stages", "Executions of a stage, by how they ended", self.stages.clone());
         registry.register("stage_duration_seconds", "How long executions took", self.stage_seconds.clone());
         registry.register("runs", "Runs that this worker ended", self.runs.clone());

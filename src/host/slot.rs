@@ -58,9 +58,9 @@ impl Slot {
         while !self.state.stopping.is_cancelled() {
             let execution = self.execution(&definition, &workflow);
             let Job { run_id, attempt, .. } = self.claimed.job;
-            let (workflow, traceparent) = (&definition.pair.workflow, self.claimed.traceparent.as_deref());
+            let (pair, traceparent) = (&definition.pair, self.claimed.traceparent.as_deref());
             let span =
-                telemetry::stage_span(run_id, workflow, execution.stage_id(), attempt, &self.state.setup.worker_id, traceparent);
+                telemetry::stage_span(run_id, pair, execution.stage_id(), attempt, &self.state.setup.worker_id, traceparent);
             match self.execute(&execution, previous.take()).instrument(span).await? {
                 Some(output) => previous = Some(output),
                 None => return Ok(()),
@@ -119,7 +119,7 @@ impl Slot {
         if !self.is_held {
             return Ok(None);
         }
-        self.state.setup.metrics.stage_ended(&execution.definition.pair.workflow, &outcome, started.elapsed());
+        self.state.setup.metrics.stage_ended(&execution.definition, execution.position, &outcome, started.elapsed());
         let notes = std::mem::take(&mut execution.state.lock().notes);
         let goes_on = match self.write(notes, Some(outcome)).await {
             Err(error) if !error.is_transient() => {
@@ -197,7 +197,7 @@ impl Slot {
         }
         let retry = &execution.workflow.code(execution.position).retry;
         let retry_in = retry.after(execution.attempt, options.max_attempts()).filter(|_| !is_permanent);
-        tracing::warn!(code = failure.code, error = ?failure.message, will_retry = retry_in.is_some(), "the stage failed");
+        telemetry::stage_failed(&failure, retry_in.is_some());
         Outcome::Failed { failure, retry_in }
     }
 

@@ -28,7 +28,7 @@ pub use journal::{Entry, JournalEntry, Level, Step, StepKind};
 pub use json::Json;
 pub(crate) use json::Payload;
 pub use options::{HostOptions, RetentionOptions};
-pub use overview::{DeadLetter, EventBacklog, HostInfo, VersionInfo, WorkflowInfo};
+pub use overview::{Activity, DeadLetter, EventBacklog, HostInfo, VersionInfo, WorkflowInfo};
 pub use retry::Retry;
 pub(crate) use run::Usage;
 pub use run::{RedriveFrom, Run, RunStatus, RunSummary, StageState, StageStatus};

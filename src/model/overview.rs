@@ -15,6 +15,18 @@ macro_rules! views {
 }
 
 views! {
+    /// What happened in one period of time.
+    pub struct Activity {
+        /// When the period began.
+        pub start: Timestamp,
+        /// How many runs completed.
+        pub completed: i64,
+        /// How many failed.
+        pub failed: i64,
+        /// The most jobs seen waiting for a slot, sampled once a minute.
+        pub backlog: i64,
+    }
+
     /// A workflow and its route.
     pub struct WorkflowInfo {
         /// Its id.

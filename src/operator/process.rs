@@ -18,6 +18,7 @@ use super::leader::Election;
 use super::metrics::Metrics;
 use super::{Context, cluster, controller, crd};
 use crate::model::Span;
+use crate::telemetry::{self, LogArgs};
 use crate::{Error, Result};
 
 /// Deploys, sizes and heals the pods of each WorkflowHostPool.
@@ -47,12 +48,8 @@ struct Flags {
     /// How often each pool's Secrets are read, to notice a rotation.
     #[arg(long, env = "HOSTPOOL_SECRET_POLL_INTERVAL", default_value = "15s", value_name = "DURATION", value_parser = at_least_a_second)]
     secret_poll_interval: Duration,
-    /// The form of the log.
-    #[arg(long, env = "HOSTPOOL_LOG_FORMAT", default_value = "text", value_parser = ["text", "json"])]
-    log_format: String,
-    /// The least severe level that is logged.
-    #[arg(long, env = "HOSTPOOL_LOG_LEVEL", default_value = "info")]
-    log_level: tracing::Level,
+    #[command(flatten)]
+    log: LogArgs,
 }
 
 #[derive(Subcommand)]
@@ -87,12 +84,7 @@ fn print_definitions() -> Result<()> {
 }
 
 async fn run(mut flags: Flags) -> Result<()> {
-    let log = tracing_subscriber::fmt().with_max_level(flags.log_level).with_writer(std::io::stderr).with_ansi(false);
-    if flags.log_format == "json" {
-        log.json().init()
-    } else {
-        log.init()
-    }
+    let _telemetry = telemetry::init(&flags.log)?;
     flags.namespaces.retain(|name| !name.is_empty());
     flags.namespaces.sort();
     flags.namespaces.dedup();

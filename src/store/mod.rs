@@ -27,6 +27,7 @@ macro_rules! now_column {
     };
 }
 
+mod activity;
 mod apply;
 mod blobs;
 mod columns;

@@ -10,6 +10,7 @@ use std::time::Duration;
 use clap::Parser;
 pub(crate) use process::ShutdownSignal;
 
+use crate::escape::printable_lines;
 use crate::host::Placement;
 use crate::telemetry::{self, LogArgs};
 use crate::{DatabaseConfig, Error, Host, HostBuilder, HostOptions, Registry, Result, Serves, http::probes};
@@ -83,6 +84,9 @@ impl WorkerArgs {
         if let Some(address) = self.listen {
             let listener =
                 tokio::net::TcpListener::bind(address).await.map_err(Error::io(format!("cannot listen on {address}")))?;
+            if let Ok(bound) = listener.local_addr() {
+                tracing::info!(url = %format_args!("http://{bound}"), "serving probes and metrics");
+            }
             tokio::spawn(axum::serve(listener, probes::router(host.clone())).into_future());
         }
         let start = async {
@@ -102,10 +106,15 @@ impl WorkerArgs {
             () = signal.wait() => return Ok(()),
         }
         signal.wait().await;
-        tokio::select! {
-            () = host.stop() => Ok(()),
-            () = signal.wait() => Err(Error::Conflict("a second signal cut the stop short: unfinished stages wait for their leases".into())),
-        }
+        stop_unless_signalled(&host, signal).await
+    }
+}
+
+/// Stops `host` gracefully, unless another signal says not to wait for that.
+pub(crate) async fn stop_unless_signalled(host: &Host, mut signal: ShutdownSignal) -> Result<()> {
+    tokio::select! {
+        () = host.stop() => Ok(()),
+        () = signal.wait() => Err(Error::Conflict("a second signal cut the stop short: unfinished stages wait for their leases".into())),
     }
 }
 
@@ -139,18 +148,21 @@ pub fn worker(registry: Registry) -> ExitCode {
 /// The flags are applied after it: they set the options, and `--event-sink` replaces your sink.
 pub fn worker_with(registry: Registry, equip: impl FnOnce(HostBuilder) -> HostBuilder) -> ExitCode {
     let Command { args, database, logs, .. } = Command::parse();
-    let _telemetry = telemetry::init(&logs);
-    let served = tokio::runtime::Runtime::new().map_err(Error::io("cannot start")).and_then(|runtime| {
-        let served = runtime.block_on(async { args.serve(args.host_with(&database, registry, equip)?).await });
+    run_main(async {
+        let _telemetry = telemetry::init(&logs)?;
+        args.serve(args.host_with(&database, registry, equip)?).await
+    })
+}
+
+/// Runs a program to its end, prints its error if it has one, and gives the exit status.
+pub(crate) fn run_main(program: impl Future<Output = Result<()>>) -> ExitCode {
+    let result = tokio::runtime::Runtime::new().map_err(Error::io("cannot start")).and_then(|runtime| {
+        let result = runtime.block_on(program);
         // A stage that blocks its thread has been handed back, and must not keep the process.
         runtime.shutdown_background();
-        served
+        result
     });
-    served.map_or_else(
-        |error| {
-            eprintln!("error: {error}");
-            ExitCode::from(if matches!(error, Error::InvalidConfig(_)) { 2 } else { 1 })
-        },
-        |()| ExitCode::SUCCESS,
-    )
+    let Err(error) = result else { return ExitCode::SUCCESS };
+    eprintln!("error: {}", printable_lines(&error.to_string()));
+    ExitCode::from(if matches!(error, Error::InvalidConfig(_)) { 2 } else { 1 })
 }

@@ -116,7 +116,8 @@ impl Exec {
             .env("HOSTPOOL_ATTEMPT", context.attempt().to_string())
             .env("HOSTPOOL_IDEMPOTENCY_KEY", context.idempotency_key(""))
             .env("HOSTPOOL_CONFIG", context.config::<Json>()?.as_str())
-            .env("HOSTPOOL_REPORT", marker);
+            .env("HOSTPOOL_REPORT", marker)
+            .envs(crate::telemetry::traceparent().map(|context| ("TRACEPARENT", context)));
         Ok(command)
     }
 

@@ -45,6 +45,9 @@ impl Http {
         if !is_poll {
             request = request.header("Idempotency-Key", context.idempotency_key(""));
         }
+        if let Some(context) = crate::telemetry::traceparent() {
+            request = request.header("traceparent", context);
+        }
         for (name, variable) in &self.headers_from_env {
             let value =
                 std::env::var(variable).map_err(|_| StageError::new(format_args!("the variable {variable} is not set")))?;

@@ -1,0 +1,183 @@
+//! The `hostpool` command: a file for each subcommand, beside what they share for input and output.
+
+mod dev;
+mod events;
+mod hosts;
+mod input;
+mod migrate;
+mod output;
+#[cfg(feature = "operator")]
+mod pool;
+mod progress;
+mod run;
+mod serve;
+mod workflow;
+
+use std::ffi::OsString;
+use std::io::ErrorKind;
+use std::path::Path;
+use std::process::ExitCode;
+use std::sync::OnceLock;
+
+use clap::{CommandFactory, Parser, Subcommand};
+
+use self::output::Output;
+use crate::telemetry::{self, LogArgs};
+use crate::worker::WorkerArgs;
+use crate::{Client, DatabaseConfig, Error, Registry, Result};
+
+/// Durable workflows on PostgreSQL.
+#[derive(Parser)]
+#[command(name = "hostpool", version, max_term_width = 120)]
+#[command(after_help = "Examples:
+  hostpool dev
+  hostpool run create analyse --input '{\"text\": \"to be or not to be\"}' --wait
+  hostpool run list --status failed
+
+Exit status: 0, 1 for a failure, 2 for a wrong call.")]
+struct Cli {
+    #[command(subcommand)]
+    command: Command,
+    /// How to print the result.
+    #[arg(short, long, global = true, value_enum, default_value_t, value_name = "FORMAT", help_heading = "Output")]
+    output: Output,
+    #[command(flatten)]
+    database: DatabaseConfig,
+}
+
+#[derive(Subcommand)]
+enum Command {
+    /// Try workflows on this machine: a private PostgreSQL, one worker, the API and the console.
+    #[command(after_help = "Examples:\n  hostpool dev\n  hostpool dev -w workflows/ --event-sink log:")]
+    Dev(dev::Dev),
+    /// Run one worker, exactly as a pod does.
+    #[command(after_help = "Examples:\n  hostpool worker -w workflows/ --concurrency 32 --listen 127.0.0.1:9090")]
+    Worker {
+        #[command(flatten)]
+        worker: WorkerArgs,
+        #[command(flatten)]
+        log: LogArgs,
+    },
+    /// Serve the HTTP API and the console.
+    #[command(after_help = "Examples:\n  hostpool serve\n  HOSTPOOL_API_TOKEN=... hostpool serve --listen 0.0.0.0:8080")]
+    Serve(serve::Serve),
+    /// Create or update hostpool's schema. Workers do this when they start.
+    Migrate,
+    /// Create, watch and steer runs.
+    #[command(subcommand)]
+    Run(run::RunCommand),
+    /// Check workflow files, and see and set where new runs go.
+    #[command(subcommand)]
+    Workflow(workflow::WorkflowCommand),
+    /// See undelivered events, and replay or discard dead letters.
+    #[command(subcommand)]
+    Events(events::EventsCommand),
+    /// List the workers, with what they serve and the health of their sinks.
+    Hosts(hosts::Hosts),
+    /// See and steer a pool's rollout. These need the cluster, and no database.
+    #[cfg(feature = "operator")]
+    #[command(subcommand)]
+    Pool(pool::PoolCommand),
+    /// Print a shell's completion script.
+    #[command(after_help = "Examples:\n  source <(hostpool completions bash)\n  hostpool completions fish | source")]
+    Completions {
+        /// The shell.
+        shell: clap_complete::Shell,
+    },
+}
+
+/// What every subcommand is given.
+struct Context {
+    output: Output,
+    given: DatabaseConfig,
+    client: OnceLock<Client>,
+}
+
+impl Context {
+    /// The database that was given, or else that of a `hostpool dev` in this folder.
+    fn database(&self) -> Result<DatabaseConfig> {
+        let url = self.given_url().map(str::to_owned).or_else(dev::database::running_url).ok_or_else(|| {
+            Error::InvalidConfig(
+                "no database: pass --database-url, set DATABASE_URL, or start `hostpool dev` in this folder".into(),
+            )
+        })?;
+        Ok(self.database_at(url))
+    }
+
+    fn given_url(&self) -> Option<&str> {
+        self.given.url.as_deref().filter(|url| !url.trim().is_empty())
+    }
+
+    fn database_at(&self, url: String) -> DatabaseConfig {
+        DatabaseConfig { url: Some(url), ..self.given.clone() }
+    }
+
+    fn client(&self) -> Result<&Client> {
+        if let Some(client) = self.client.get() {
+            return Ok(client);
+        }
+        let client = Client::connect_lazy(self.database()?)?;
+        Ok(self.client.get_or_init(|| client))
+    }
+}
+
+/// Runs the command that the process was started with.
+pub fn main() -> ExitCode {
+    let cli = Cli::parse_from(arguments());
+    let context = Context { output: cli.output, given: cli.database, client: OnceLock::new() };
+    crate::worker::run_main(async move {
+        let result = cli.command.run(&context).await;
+        if let Some(client) = context.client.get() {
+            client.flush().await;
+        }
+        match result {
+            // The reader has what it wanted, as with `| head`.
+            Err(Error::Io { cause, .. }) if cause.kind() == ErrorKind::BrokenPipe => Ok(()),
+            result => result,
+        }
+    })
+}
+
+/// Under the name of a kubectl plugin, the program is `hostpool pool`.
+fn arguments() -> Vec<OsString> {
+    let mut arguments: Vec<_> = std::env::args_os().collect();
+    if arguments.first().is_some_and(|program| Path::new(program).ends_with("kubectl-hostpool")) {
+        arguments.splice(..1, ["hostpool".into(), "pool".into()]);
+    }
+    arguments
+}
+
+impl Command {
+    async fn run(self, context: &Context) -> Result<()> {
+        match self {
+            Self::Dev(dev) => dev.run(context).await,
+            Self::Worker { worker, log } => {
+                let _telemetry = telemetry::init(&log)?;
+                crate::worker::run(&context.database()?, worker, Registry::new()).await
+            }
+            Self::Serve(serve) => serve.run(context).await,
+            Self::Migrate => migrate::run(context).await,
+            Self::Run(command) => command.run(context).await,
+            Self::Workflow(command) => command.run(context).await,
+            Self::Events(command) => command.run(context).await,
+            Self::Hosts(hosts) => hosts.run(context).await,
+            #[cfg(feature = "operator")]
+            Self::Pool(command) => command.run(context.output == Output::Json).await,
+            Self::Completions { shell } => {
+                let mut script = vec![];
+                clap_complete::generate(shell, &mut Cli::command(), "hostpool", &mut script);
+                output::write(&script)
+            }
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn no_flags_clash() {
+        Cli::command().debug_assert();
+    }
+}

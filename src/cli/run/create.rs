@@ -1,0 +1,99 @@
+//! `hostpool run create`.
+
+use std::path::{Path, PathBuf};
+
+use super::{view, wait};
+use crate::cli::input::{self, Batch};
+use crate::cli::output::{note, table};
+use crate::cli::{Context, progress};
+use crate::model::{RunStatus, Timestamp};
+use crate::readable::count;
+use crate::{Error, NewRun, Result};
+
+#[derive(clap::Args)]
+pub(in crate::cli) struct Create {
+    /// The workflow.
+    workflow: String,
+    /// Its input: JSON, @FILE, or - for stdin.
+    #[arg(long, default_value = "{}", value_name = "JSON", allow_negative_numbers = true)]
+    input: String,
+    /// Create a run for each line of this file (- for stdin), all or none.
+    #[arg(long, value_name = "FILE.jsonl", conflicts_with = "input")]
+    batch: Option<PathBuf>,
+    /// The stages' config, as an object keyed by stage id: JSON, @FILE, or - for stdin.
+    #[arg(long, value_name = "JSON")]
+    config: Option<String>,
+    /// Makes a repeat of the command give the same run. In a batch, input N has the key KEY/N.
+    #[arg(long, value_name = "KEY")]
+    idempotency_key: Option<String>,
+    /// Pin it to this version instead of the routed one.
+    #[arg(long)]
+    version: Option<String>,
+    /// Higher runs first. Default: 5.
+    #[arg(long, value_name = "N", allow_negative_numbers = true)]
+    priority: Option<i16>,
+    /// Hold it back until then, such as 2030-01-31T09:00:00Z.
+    #[arg(long, value_name = "TIME")]
+    start_at: Option<Timestamp>,
+    /// The W3C trace context that its stages continue.
+    #[arg(long, env = "TRACEPARENT", value_name = "CONTEXT")]
+    traceparent: Option<String>,
+    /// Wait until it has ended. The exit status is 1 unless it completed.
+    #[arg(long)]
+    wait: bool,
+}
+
+impl Create {
+    pub async fn run(self, context: &Context) -> Result<()> {
+        if let Some(path) = &self.batch {
+            return self.run_batch(context, path).await;
+        }
+        let run = self.complete(NewRun::new(&self.workflow, input::json("--input", &self.input)?))?;
+        let client = context.client()?;
+        let created = client.create(run).await?;
+        if !created.is_new {
+            note("The idempotency key already has a run.");
+        }
+        if self.wait {
+            note(format_args!("Waiting for run {}", created.run_id));
+            return wait::show_end(client, context.output, created.run_id).await;
+        }
+        context.output.print(&client.get(created.run_id).await?, view::run)
+    }
+
+    async fn run_batch(&self, context: &Context, path: &Path) -> Result<()> {
+        let mut batch = Batch::read(path)?;
+        let (client, total) = (context.client()?, batch.inputs.len());
+        let runs = self.complete(NewRun::batch(&self.workflow, std::mem::take(&mut batch.inputs)))?;
+        let bar = progress::bar("Creating", total);
+        let created =
+            client.create_batch(runs, move |done| bar.set_position(done as u64)).await.map_err(|error| batch.locate(error))?;
+        let new = created.iter().filter(|run| run.is_new).count();
+        let known = if new < total { format!("; {} had been created before", total - new) } else { String::new() };
+        note(format_args!("Created {}{known}.", count(new, "run")));
+        let ids: Vec<_> = created.iter().map(|run| run.run_id).collect();
+        if !self.wait {
+            return context.output.print(&created, |_| ids.iter().map(ToString::to_string).collect::<Vec<_>>().join("\n"));
+        }
+
+        let bar = progress::bar("Running", total);
+        let ended = client.wait_all(&ids, move |done| bar.set_position(done as u64)).await?;
+        context.output.print(&ended, |ended| table(view::LIST_HEADER, ended.iter().map(view::list_row)))?;
+        match ended.iter().filter(|run| run.status != RunStatus::Completed).count() {
+            0 => Ok(()),
+            unlucky => Err(Error::Conflict(format!("{unlucky} of {} did not complete", count(total, "run")))),
+        }
+    }
+
+    /// Gives `run` what the other flags say.
+    fn complete(&self, run: NewRun) -> Result<NewRun> {
+        let config = self.config.as_ref().map(|config| input::json("--config", config)).transpose()?;
+        Ok(run
+            .with(config, NewRun::config)
+            .with(self.idempotency_key.as_ref(), NewRun::idempotency_key)
+            .with(self.version.as_ref(), NewRun::version)
+            .with(self.priority, NewRun::priority)
+            .with(self.start_at, NewRun::start_at)
+            .with(self.traceparent.as_ref(), NewRun::traceparent))
+    }
+}

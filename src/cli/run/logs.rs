@@ -1,0 +1,52 @@
+//! `hostpool run logs`.
+
+use std::time::Duration;
+
+use crate::Result;
+use crate::cli::Context;
+use crate::escape::printable;
+use crate::model::{JournalEntry, RunId};
+
+const PAGE: usize = 1000;
+const FOLLOW_INTERVAL: Duration = Duration::from_millis(250);
+
+#[derive(clap::Args)]
+pub(in crate::cli) struct Logs {
+    /// The run.
+    id: RunId,
+    /// Go on until the run has ended. With `-o json`, each entry is a line of its own.
+    #[arg(short, long)]
+    follow: bool,
+    /// Only those of this stage.
+    #[arg(long, value_name = "ID")]
+    stage: Option<String>,
+}
+
+impl Logs {
+    pub async fn run(self, context: &Context) -> Result<()> {
+        let client = context.client()?;
+        let (mut after, mut kept) = (0, vec![]);
+        loop {
+            // Asked first, so that nothing can be logged between the last page and the end.
+            let is_last = !self.follow || client.status(self.id).await?.0.status.is_finished();
+            let page = client.logs(self.id, after, PAGE).await?;
+            let is_full = page.len() == PAGE;
+            after = page.last().map_or(after, |entry| entry.id);
+            kept.extend(page.into_iter().filter(|entry| self.stage.as_ref().is_none_or(|stage| *stage == entry.stage_id)));
+            if self.follow {
+                kept.drain(..).try_for_each(|entry| context.output.print(&entry, line))?;
+            }
+            match (is_full, is_last) {
+                (true, _) => {}
+                (false, false) => tokio::time::sleep(FOLLOW_INTERVAL).await,
+                (false, true) if self.follow => return Ok(()),
+                (false, true) => return context.output.print(&kept, |all| all.iter().map(line).collect::<Vec<_>>().join("\n")),
+            }
+        }
+    }
+}
+
+fn line(logged: &JournalEntry) -> String {
+    let (label, message) = logged.entry.as_log_line();
+    printable(&format!("{} {label:<5} {}#{}  {message}", logged.at, logged.stage_id, logged.attempt)).into()
+}

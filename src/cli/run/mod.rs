@@ -1,0 +1,93 @@
+//! `hostpool run`.
+
+mod artifacts;
+mod cancel;
+mod create;
+mod list;
+mod logs;
+mod purge;
+mod redrive;
+mod relocate;
+mod selection;
+mod signal;
+mod view;
+pub(super) mod wait;
+
+use super::Context;
+use crate::Result;
+use crate::model::RunId;
+
+#[derive(clap::Subcommand)]
+pub(super) enum RunCommand {
+    /// Create a run, or one for each line of a file.
+    #[command(after_help = "Examples:
+  hostpool run create invoice --input '{\"customer\": 7}' --wait
+  hostpool run create invoice --input @order.json --idempotency-key order-1041
+  hostpool run create invoice --batch orders.jsonl --wait")]
+    Create(create::Create),
+    /// Show a run, with its stages, input and output.
+    #[command(after_help = "Examples:\n  hostpool run get $ID -o json | jq .output\n  hostpool run get $ID --stage fetch")]
+    Get {
+        /// The run.
+        id: RunId,
+        /// Print only this stage's output.
+        #[arg(long, value_name = "ID")]
+        stage: Option<String>,
+    },
+    /// Wait until a run has ended, and show it. The exit status is 1 unless it completed.
+    #[command(after_help = "Examples:\n  hostpool run wait $ID --timeout 10m")]
+    Wait(wait::Wait),
+    /// List runs, newest first.
+    #[command(after_help = "Examples:\n  hostpool run list --workflow invoice --status failed\n  hostpool run list --before $ID")]
+    List(list::List),
+    /// Print what a run's stages logged.
+    #[command(after_help = "Examples:\n  hostpool run logs $ID --follow")]
+    Logs(logs::Logs),
+    /// List a run's artifacts, or print one.
+    #[command(after_help = "Examples:\n  hostpool run artifacts $ID\n  hostpool run artifacts $ID report.pdf > report.pdf")]
+    Artifacts(artifacts::Artifacts),
+    /// Cancel a run, or all the open runs that match.
+    #[command(after_help = "Examples:
+  hostpool run cancel $ID --reason 'wrong customer'
+  hostpool run cancel --workflow invoice --version 1 --dry-run")]
+    Cancel(cancel::Cancel),
+    /// Send a run a signal. It is kept until a stage awaits it.
+    #[command(after_help = "Examples:\n  hostpool run signal $ID approve --payload '{\"by\": \"finance\"}'")]
+    Signal(signal::Signal),
+    /// Reopen a finished run, or all the failed runs that match, keeping finished work.
+    #[command(after_help = "Examples:
+  hostpool run redrive $ID
+  hostpool run redrive $ID --from-stage fetch
+  hostpool run redrive --workflow invoice --since 2h --dry-run")]
+    Redrive(redrive::Redrive),
+    /// Pin open runs to another version, if their finished work fits it: all of them or none.
+    #[command(after_help = "Examples:\n  hostpool run move --workflow invoice --version 1 --to-version 2 --dry-run")]
+    Move(relocate::Move),
+    /// Delete finished runs, with all that belongs to them.
+    #[command(
+        after_help = "Examples:\n  hostpool run purge --older-than 30d\n  hostpool run purge --older-than 1d --status completed"
+    )]
+    Purge(purge::Purge),
+}
+
+impl RunCommand {
+    pub async fn run(self, context: &Context) -> Result<()> {
+        match self {
+            Self::Create(command) => command.run(context).await,
+            Self::Get { id, stage: None } => context.output.print(&context.client()?.get(id).await?, view::run),
+            Self::Get { id, stage: Some(stage) } => {
+                let output = context.client()?.stage_output(id, &stage).await?;
+                super::Output::Json.print(&output, |_| String::new())
+            }
+            Self::Wait(command) => command.run(context).await,
+            Self::List(command) => command.run(context).await,
+            Self::Logs(command) => command.run(context).await,
+            Self::Artifacts(command) => command.run(context).await,
+            Self::Cancel(command) => command.run(context).await,
+            Self::Signal(command) => command.run(context).await,
+            Self::Redrive(command) => command.run(context).await,
+            Self::Move(command) => command.run(context).await,
+            Self::Purge(command) => command.run(context).await,
+        }
+    }
+}

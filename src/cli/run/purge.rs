@@ -1,0 +1,30 @@
+//! `hostpool run purge`.
+
+use serde_json::json;
+
+use crate::cli::{Context, progress};
+use crate::model::{RunStatus, Span};
+use crate::readable::count;
+use crate::{Result, client};
+
+#[derive(clap::Args)]
+pub(in crate::cli) struct Purge {
+    /// Those that finished longer ago than this, such as 30d. Runs with undelivered events are spared.
+    #[arg(long, value_name = "DURATION")]
+    older_than: Span,
+    /// Only those of this workflow.
+    #[arg(long)]
+    workflow: Option<String>,
+    /// Only those with these statuses. Default: COMPLETED, FAILED and CANCELLED.
+    #[arg(long = "status", value_name = "STATUS", value_delimiter = ',', ignore_case = true, hide_possible_values = true)]
+    statuses: Vec<RunStatus>,
+}
+
+impl Purge {
+    pub async fn run(self, context: &Context) -> Result<()> {
+        let purge = client::Purge { older_than: self.older_than.0, workflow: self.workflow, statuses: self.statuses };
+        let counter = progress::counter("Purging");
+        let purged = context.client()?.purge(&purge, move |purged| counter.set_position(purged)).await?;
+        context.output.print(&json!({"purged": purged}), |_| format!("purged {}", count(purged, "run")))
+    }
+}

@@ -1,0 +1,75 @@
+//! `hostpool run redrive`.
+
+use futures::{StreamExt, stream};
+use serde_json::json;
+
+use super::selection::{Selection, preview};
+use super::wait;
+use crate::cli::output::note;
+use crate::cli::{Context, progress};
+use crate::escape::printable;
+use crate::model::{RedriveFrom, RunId, RunStatus};
+use crate::readable::count;
+use crate::{Error, Result};
+
+/// Each redrive is a transaction of its own. This many run at once.
+const AT_ONCE: usize = 4;
+
+#[derive(clap::Args)]
+pub(in crate::cli) struct Redrive {
+    #[command(flatten)]
+    runs: Selection,
+    /// Run every stage again, not only those that did not complete.
+    #[arg(long, conflicts_with = "from_stage")]
+    from_start: bool,
+    /// Run this stage again, and all that follows it.
+    #[arg(long, value_name = "ID")]
+    from_stage: Option<String>,
+    /// Wait until the run has ended again. The exit status is 1 unless it completed.
+    #[arg(long, conflicts_with_all = ["workflow", "all", "dry_run"])]
+    wait: bool,
+}
+
+impl Redrive {
+    pub async fn run(self, context: &Context) -> Result<()> {
+        let ids = self.runs.find(context, &[RunStatus::Failed]).await?;
+        if self.runs.dry_run {
+            return preview(context, "redrive", &ids).await;
+        }
+        let from = match self.from_stage {
+            Some(stage) => RedriveFrom::Stage(stage),
+            None if self.from_start => RedriveFrom::Start,
+            None => RedriveFrom::Failure,
+        };
+        let Some(id) = self.runs.id else { return redrive_all(context, &ids, &from).await };
+        let client = context.client()?;
+        client.redrive(id, from).await?;
+        if self.wait {
+            return wait::show_end(client, context.output, id).await;
+        }
+        context.output.print(&json!({"matched": 1, "redriven": 1}), |_| format!("reopened run {id}"))
+    }
+}
+
+/// A run that cannot be redriven is named, and does not stop the others.
+async fn redrive_all(context: &Context, ids: &[RunId], from: &RedriveFrom) -> Result<()> {
+    let client = context.client()?;
+    let (bar, mut redriven) = (progress::bar("Redriving", ids.len()), 0);
+    let mut results = stream::iter(ids).map(async |id| (id, client.redrive(*id, from.clone()).await)).buffered(AT_ONCE);
+    while let Some((id, result)) = results.next().await {
+        match result {
+            Ok(()) => redriven += 1,
+            Err(error) if error.is_transient() => return Err(error),
+            Err(error) => bar.suspend(|| note(format_args!("{id}: {}", printable(&error.to_string())))),
+        }
+        bar.inc(1);
+    }
+    drop(bar);
+    context
+        .output
+        .print(&json!({"matched": ids.len(), "redriven": redriven}), |_| format!("reopened {}", count(redriven, "run")))?;
+    match ids.len() - redriven {
+        0 => Ok(()),
+        refused => Err(Error::Conflict(format!("{} could not be redriven", count(refused, "run")))),
+    }
+}

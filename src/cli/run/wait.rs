@@ -1,0 +1,48 @@
+//! `hostpool run wait`, and the `--wait` of other commands.
+
+use super::view;
+use crate::cli::{Context, Output, progress};
+use crate::model::{RunId, RunStatus, Span, StageState, StageStatus};
+use crate::{Client, Error, Result};
+
+/// How many stages are shown while a run goes on.
+const LIVE_STAGES: usize = 15;
+
+#[derive(clap::Args)]
+pub(in crate::cli) struct Wait {
+    /// The run.
+    id: RunId,
+    /// Give up after this long. The run goes on.
+    #[arg(long, value_name = "DURATION")]
+    timeout: Option<Span>,
+}
+
+impl Wait {
+    pub async fn run(self, context: &Context) -> Result<()> {
+        let end = show_end(context.client()?, context.output, self.id);
+        let Some(limit) = self.timeout else { return end.await };
+        let late = |_| Error::Conflict(format!("run {} has not ended within {limit}", self.id));
+        tokio::time::timeout(limit.0, end).await.map_err(late)?
+    }
+}
+
+/// Shows a run's stages as they go, then prints it. It is an error if it did not complete.
+pub(in crate::cli) async fn show_end(client: &Client, output: Output, id: RunId) -> Result<()> {
+    let live = progress::live();
+    let run = if live.is_hidden() {
+        client.wait(id).await?
+    } else {
+        client.watch(id, move |stages| live.set_message(view::stages(around_open(stages)))).await?
+    };
+    output.print(&run, view::run)?;
+    match run.status {
+        RunStatus::Completed => Ok(()),
+        status => Err(Error::Conflict(format!("run {id} ended as {status}"))),
+    }
+}
+
+fn around_open(stages: &[StageState]) -> &[StageState] {
+    let open = stages.iter().position(|stage| stage.status != StageStatus::Completed).unwrap_or(stages.len());
+    let end = (open.saturating_sub(3) + LIVE_STAGES).min(stages.len());
+    &stages[end.saturating_sub(LIVE_STAGES)..end]
+}

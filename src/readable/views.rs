@@ -1,0 +1,92 @@
+//! The model in words.
+
+use std::fmt;
+
+use serde::Serialize;
+
+use super::millis;
+use crate::model::{Entry, RunSummary, SinkStatus, StageState, StageStatus, Timestamp, WorkflowInfo};
+
+impl Timestamp {
+    /// `5m ago`, or for a time ahead `in 2h`.
+    pub(crate) fn ago(self) -> String {
+        let now = Self::now();
+        let seconds = now.since(self).max(self.since(now)).as_secs();
+        let units = [(86_400, "d"), (3600, "h"), (60, "m"), (1, "s")];
+        match units.into_iter().find(|(size, _)| seconds >= *size) {
+            None => "now".into(),
+            Some((size, unit)) if self > now => format!("in {}{unit}", seconds / size),
+            Some((size, unit)) => format!("{}{unit} ago", seconds / size),
+        }
+    }
+
+    /// The time of day in UTC, to the millisecond.
+    pub(crate) fn time_of_day(self) -> String {
+        self.0.naive_utc().time().to_string().chars().chain(".000".chars()).take(12).collect()
+    }
+}
+
+impl RunSummary {
+    pub(crate) fn took(&self) -> Option<String> {
+        self.duration.map(|duration| millis(duration.max(0) as u64))
+    }
+}
+
+impl StageState {
+    /// Why it failed, what it waits for, or how far it has come.
+    pub(crate) fn describe(&self) -> Option<String> {
+        match (&self.error, &self.awaits[..], self.wake_at) {
+            (Some(error), ..) => Some(error.to_string()),
+            (_, [_, ..], until) => {
+                let until = until.map(|until| format!("; due {}", until.ago())).unwrap_or_default();
+                Some(format!("waits for signal {}{until}", self.awaits.join(", ")))
+            }
+            (_, _, Some(due)) if self.status == StageStatus::Pending && self.attempts > 0 => {
+                Some(format!("retries {}", due.ago()))
+            }
+            (_, _, Some(due)) => Some(format!("due {}", due.ago())),
+            _ => self.progress.map(percent),
+        }
+    }
+}
+
+fn percent(fraction: f64) -> String {
+    format!("{:.0}%", fraction * 100.0)
+}
+
+impl Entry {
+    /// A short label and the text, for an entry of a run's log.
+    pub(crate) fn as_log_line(&self) -> (String, &str) {
+        match self {
+            Self::Log { level, message } => (level.to_string(), message),
+            Self::Progress { fraction, message } => (percent(*fraction), message),
+            other => (other.kind().into(), ""),
+        }
+    }
+
+    /// An artifact's name and size.
+    pub(crate) fn as_artifact(&self) -> Option<(&str, u64)> {
+        match self {
+            Self::Artifact { name, size, .. } => Some((name, *size)),
+            _ => None,
+        }
+    }
+}
+
+impl WorkflowInfo {
+    pub(crate) fn describe_route(&self) -> String {
+        match (&self.route, &self.ramp_route) {
+            _ if self.closed => "closed".into(),
+            (None, _) => "none yet".into(),
+            (Some(route), Some(ramp)) if self.ramp_percent > 0 => format!("{route}, and {}% to {ramp}", self.ramp_percent),
+            (Some(route), _) if self.pinned => format!("{route} (pinned)"),
+            (Some(route), _) => route.clone(),
+        }
+    }
+}
+
+impl fmt::Display for SinkStatus {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        self.serialize(f)
+    }
+}
