@@ -1,5 +1,17 @@
 //! The integration tests. They are one binary, because linking is slow.
 
+#[cfg(feature = "cli")]
+mod api;
+#[cfg(feature = "cli")]
+mod cli;
 #[cfg(all(feature = "cli", feature = "operator"))]
 mod cluster;
+#[cfg(feature = "cli")]
+mod console;
 mod engine;
+#[cfg(feature = "cli")]
+mod local;
+#[cfg(feature = "cli")]
+mod patience;
+#[cfg(feature = "cli")]
+mod telemetry;

@@ -6,6 +6,7 @@ mod fixtures;
 mod harness;
 mod healing;
 mod image;
+mod monitoring;
 mod quickstart;
 mod rollout;
 mod sizing;

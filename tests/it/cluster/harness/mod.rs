@@ -9,7 +9,7 @@ mod pool;
 mod receiver;
 mod stream;
 
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
 use k8s_openapi::NamespaceResourceScope;
 use k8s_openapi::api::core::v1::{ConfigMap, Namespace, Secret};
@@ -27,8 +27,7 @@ pub use pool::{Pool, Status};
 pub use receiver::{Event, Events, Mode, Receiver};
 pub use stream::Stream;
 
-/// How long a test waits for anything: far longer than it takes, even on a busy machine.
-pub const PATIENCE: Duration = Duration::from_secs(90);
+pub use crate::patience::*;
 
 /// The workflow `echo`, whose output is its input.
 pub const ECHO: &str = "{id: echo, stages: [{id: echo, exec: [cat]}]}";
@@ -166,23 +165,6 @@ impl Drop for Test {
         // The database is left for the pods that are still draining. It goes with the cluster.
         let _ = kubectl(&["delete", "namespace", &self.namespace, "--wait=false"]).as_std_mut().output();
     }
-}
-
-/// Waits until `probe` gives a value, and returns it.
-pub async fn eventually<T>(what: &str, mut probe: impl AsyncFnMut() -> Option<T>) -> T {
-    let deadline = Instant::now() + PATIENCE;
-    loop {
-        if let Some(value) = probe().await {
-            return value;
-        }
-        assert!(Instant::now() < deadline, "waited {PATIENCE:?} in vain until {what}");
-        tokio::time::sleep(Duration::from_millis(200)).await;
-    }
-}
-
-/// Waits until `holds` is true.
-pub async fn until(what: &str, mut holds: impl AsyncFnMut() -> bool) {
-    eventually(what, async || holds().await.then_some(())).await;
 }
 
 /// Creates or replaces an object, given without its type and name.

@@ -1,0 +1,10 @@
+//! The `hostpool` command, run as a process.
+
+mod dev;
+mod events;
+mod input;
+mod manual;
+mod mistakes;
+mod runs;
+mod terminal;
+mod workflows;
