@@ -57,6 +57,31 @@ async fn with_named_namespaces_the_operator_has_roles_there_and_nothing_else() {
 }
 
 #[tokio::test]
+async fn the_api_answers_other_pods_only_with_its_token() {
+    let test = Test::without_operator().await;
+    let token = format!("{:032x}", rand::random::<u128>());
+    test.secret("api", &[("token", &token)]).await;
+    let secrets = "api.database.secretKeyRef.name=database,api.database.secretKeyRef.key=uri,\
+                   api.tokenSecretKeyRef.name=api,api.tokenSecretKeyRef.key=token";
+    test.operator().install(&["api.enabled=true", "api.replicaCount=1", secrets]).await;
+    test.workflows(&[ECHO]).await;
+    let pool = test.pool("behind", json!({})).await;
+    pool.ready().await;
+    let caller = pool.pods.settled(1).await[0].name_any();
+    let create_run = async |token: &str| {
+        let mut wget = test.kubectl(&["exec", &caller, "--", "wget", "-qO-", "http://hostpool-api:8080/v1/runs"]);
+        wget.args(["--header", &format!("Authorization: Bearer {token}"), "--header", "Content-Type: application/json"]);
+        wget.args(["--post-data", r#"{"workflow": "echo", "input": 7}"#]).outcome("").await
+    };
+
+    let run = eventually("the API creates a run", async || create_run(&token).await.ok()).await;
+    let run: serde_json::Value = serde_json::from_str(&run).unwrap();
+    test.database.completed(&[run["runId"].as_str().unwrap().parse().unwrap()]).await;
+    let refusal = create_run("another").await.unwrap_err();
+    assert!(refusal.contains("401"), "{refusal}");
+}
+
+#[tokio::test]
 async fn the_api_server_accepts_every_optional_part() {
     let test = Test::without_operator().await;
     let mut render = command("helm", &["template", "everything", CHART, "--namespace", &test.namespace]);

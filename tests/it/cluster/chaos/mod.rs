@@ -55,7 +55,7 @@ async fn nothing_is_lost_under_faults() {
         "eventSink": {"url": receiver.url()},
         // Leases are short, so that a fault of a few seconds outlasts them.
         "host": {
-            "concurrency": 64, "staleLeaseThreshold": "4s", "jobHeartbeatInterval": "1s",
+            "concurrency": 128, "staleLeaseThreshold": "4s", "jobHeartbeatInterval": "1s",
             "orchestrationInterval": "1s", "shutdownTimeout": "3s",
         },
         "oldRevisions": {"scaleDownDelay": "2s"},
