@@ -90,7 +90,7 @@ async fn a_worker_written_in_rust_is_the_image_of_a_pool() {
     let status = pool.ready().await;
     assert_eq!(status.revision(status.current())["serves"][0]["workflow"], "expense");
 
-    let input = r#"EXPENSE_INPUT"#;
+    let input = r#"{"employee": "E-1", "items": [{"what": "train", "cents": 4800}]}"#;
     let run = test.hostpool(&["run", "create", "expense", "--input", input, "--wait", "-o", "json"]).json().await;
     assert_eq!(run["status"], "COMPLETED");
     assert_eq!(run["stages"][0]["workerId"], pool.pods.settled(1).await[0].name_any());
