@@ -1,5 +1,7 @@
 //! What can happen to an open run: a host's report, a lost lease, a cancellation, a signal.
 
+use std::collections::HashSet;
+
 use sqlx::query;
 use uuid::Uuid;
 
@@ -21,7 +23,10 @@ pub(crate) struct Committed {
 impl Store {
     /// Records `reports` in one transaction: a single statement, unless one of them needs its run's lock.
     pub async fn commit(&self, reports: &[&Report]) -> Result<Committed> {
-        if reports.iter().any(|report| report.needs_lock()) {
+        // A host that has lost a claim and won the same job again reports on one run twice. The single statement
+        // tells only which runs it refused, so it would write the stale report's rows along with the valid one's.
+        let mut seen = HashSet::with_capacity(reports.len());
+        if reports.iter().any(|report| report.needs_lock() || !seen.insert(report.job.run_id)) {
             return self.commit_locked(reports).await;
         }
         let mut session = self.session().await?;
