@@ -5,6 +5,7 @@ use std::ops::Range;
 use std::time::{Duration, Instant};
 
 use futures::TryStreamExt;
+use hostpool::client::{Client, Purge};
 use kube::ResourceExt;
 use serde_json::Value;
 use uuid::Uuid;
@@ -84,7 +85,8 @@ pub async fn settle(test: &Test, pool: &Pool) -> Vec<Objection> {
         }
         let is_late = Instant::now() > deadline;
         if backlog == 0 || is_late {
-            let objections = [left_in_tables(&test.database).await, untruths(&test.database, pool).await].concat();
+            let open_work = left_in(&test.database, &["job", "outbox", "event_hold", "held_event"]).await;
+            let objections = [open_work, untruths(&test.database, pool).await].concat();
             if objections.is_empty() || is_late {
                 return objections;
             }
@@ -93,13 +95,19 @@ pub async fn settle(test: &Test, pool: &Pool) -> Vec<Objection> {
     }
 }
 
-async fn left_in_tables(database: &Database) -> Vec<Objection> {
+/// Purges every run, and returns what that leaves. An interrupted execution's blob lives as long as its run.
+pub async fn purge(database: &Database) -> Vec<Objection> {
+    let client = Client::connect(&database.url()).await.unwrap();
+    client.purge(&Purge { older_than: Duration::ZERO, workflow: None, statuses: Vec::new() }, drop).await.unwrap();
+    left_in(database, &["run", "result", "stage", "step", "journal", "blob"]).await
+}
+
+async fn left_in(database: &Database, tables: &[&str]) -> Vec<Objection> {
     let mut objections = Vec::new();
-    let stray_blobs = "blob WHERE NOT EXISTS (SELECT FROM stage WHERE run_id = blob.run_id AND output = '@' || key)";
-    for rows in ["job", "outbox", "event_hold", "held_event", stray_blobs] {
-        let count = database.count(rows).await;
+    for table in tables {
+        let count = database.count(table).await;
         if count > 0 {
-            objections.push(Objection::new("something is left over", format!("{count} rows of {rows}")));
+            objections.push(Objection::new("something is left over", format!("{count} rows of {table}")));
         }
     }
     objections

@@ -87,7 +87,7 @@ async fn nothing_is_lost_under_faults() {
         repeats_when_calm,
     };
     println!("{}\n{}", injector.tally(), checker::summary(&evidence));
-    let objections = [leftovers, checker::check(&evidence)].concat();
+    let objections = [leftovers, checker::check(&evidence), evidence::purge(&test.database).await].concat();
     assert!(objections.is_empty(), "{} objections, among them:\n{}", objections.len(), checker::sample(&objections));
 }
 
