@@ -6,9 +6,10 @@ use std::io::{IsTerminal, Write};
 use std::time::Duration;
 
 use clap::{Args, Subcommand};
-use futures::TryStreamExt;
+use futures::StreamExt;
 use kube::api::{Patch, PatchParams};
 use kube::config::{KubeConfigOptions, Kubeconfig};
+use kube::runtime::WatchStreamExt;
 use kube::runtime::wait::await_condition;
 use kube::runtime::watcher::watch_object;
 use kube::{Api, Client, Config, ResourceExt};
@@ -84,8 +85,16 @@ impl PoolCommand {
             Self::Why(_) => return show(&pool, view::why),
             Self::Status { watch: true, .. } => {
                 let clear = if std::io::stdout().is_terminal() && !json { "\x1b[H\x1b[2J" } else { "" };
-                let mut changes = Box::pin(watch_object(api, &pool.name_any()));
-                while let Some(Some(pool)) = changes.try_next().await.map_err(|error| unreachable(with_sources(&error)))? {
+                let mut changes = Box::pin(watch_object(api, &pool.name_any()).default_backoff());
+                while let Some(change) = changes.next().await {
+                    let pool = match change {
+                        Ok(Some(pool)) => pool,
+                        Ok(None) => break,
+                        Err(error) => {
+                            eprintln!("lost sight of the pool, and trying again: {error}");
+                            continue;
+                        }
+                    };
                     write!(std::io::stdout(), "{clear}").map_err(Error::io("cannot print"))?;
                     show(&pool, view::status)?;
                 }

@@ -1,6 +1,6 @@
 //! Carries out a plan. It decides nothing, and writes only what differs.
 //!
-//! The order makes any prefix safe: records, then the database, then children. So claims are narrowed before a
+//! The order makes any prefix safe: records, then claims and routes, then children. So claims are narrowed before a
 //! revived revision has pods, and whoever takes over after a crash finds each decision before its effects.
 
 use std::collections::BTreeMap;
@@ -68,11 +68,17 @@ impl Applier<'_> {
         Ok(())
     }
 
-    pub async fn database(&self, connection: &mut Connection, plan: &Plan) -> Result<(), Error> {
+    pub async fn directives(&self, connection: &mut Connection, plan: &Plan) -> Result<(), Error> {
         let pool = &self.owner.key();
         if !plan.directives.is_empty() {
             connection.write(|store| async move { store.direct_fleet(pool, &plan.directives).await }).await?;
         }
+        Ok(())
+    }
+
+    /// The changes to the database on which no child depends.
+    pub async fn chores(&self, connection: &mut Connection, plan: &Plan) -> Result<(), Error> {
+        let pool = &self.owner.key();
         if let Some(gate) = &plan.start_gate {
             connection.write(|store| async move { store.create_gate_run(gate).await }).await?;
         }

@@ -187,13 +187,17 @@ impl Reconciler {
         let mut applier = Applier { context: &self.context, owner: &self.owner, written: &mut self.written };
         applier.records(revisions, plan).await?;
         if let Some(connection) = &mut self.connection {
-            applier.database(connection, plan).await?;
+            applier.directives(connection, plan).await?;
         }
-        applier.children(revisions, plan, &spec.rollout).await?;
+        // These do not wait for each other: a new revision may be the cure for whatever fails.
+        let mut outcome = applier.children(revisions, plan, &spec.rollout).await;
+        if let Some(connection) = &mut self.connection {
+            outcome = outcome.and(applier.chores(connection, plan).await);
+        }
         if let (true, Ok(name), Some(record)) = (plan.introduce, &resolved.wanted, &resolved.new_record) {
-            applier.introduce(name, record).await?;
+            outcome = outcome.and(applier.introduce(name, record).await);
         }
-        Ok(())
+        outcome
     }
 
     async fn stall(&mut self, pool: &Pool, problem: Problem) -> Result<(), Error> {

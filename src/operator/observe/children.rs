@@ -13,7 +13,7 @@ use kube::api::{ObjectMeta, PartialObjectMeta};
 use kube::core::DeserializeGuard;
 use kube::runtime::WatchStreamExt;
 use kube::runtime::watcher::{self, Event};
-use kube::{Api, Client, Resource};
+use kube::{Api, Client, Resource, ResourceExt};
 use parking_lot::Mutex;
 use serde::de::DeserializeOwned;
 use tokio::sync::Barrier;
@@ -40,7 +40,14 @@ pub(crate) struct Children {
     pub budgets: Index<()>,
     pub config_maps: Index<()>,
     pub pods: Index<PodView>,
-    departed: Mutex<Vec<(Instant, Ending)>>,
+    departed: Mutex<Vec<Departed>>,
+}
+
+/// The ending of a pod that has been deleted.
+struct Departed {
+    at: Instant,
+    pool: String,
+    ending: Ending,
 }
 
 /// A record without its template and files, which are fetched when they are needed.
@@ -135,8 +142,10 @@ impl Cached for Pod {
 
     fn on_delete(&self, children: &Children) {
         let mut departed = children.departed.lock();
-        departed.retain(|(since, _)| since.elapsed() < REMEMBER_ENDINGS);
-        departed.extend(self.view().ending.map(|ending| (Instant::now(), ending)));
+        departed.retain(|pod| pod.at.elapsed() < REMEMBER_ENDINGS);
+        if let (Some(ending), Some(pool)) = (self.view().ending, self.labels().get(POOL_LABEL)) {
+            departed.push(Departed { at: Instant::now(), pool: pool.clone(), ending });
+        }
     }
 }
 
@@ -179,13 +188,11 @@ impl Children {
         revisions.collect()
     }
 
-    /// The endings of a pool's pods, and of the pods of any pool that were deleted a moment ago.
+    /// The endings of a pool's pods, those that were deleted lately too.
     pub fn endings(&self, owner: &Owner) -> Vec<Ending> {
         let present = self.pods.of(owner).into_iter().filter_map(|pod| pod.view.ending);
         let departed = self.departed.lock();
-        present
-            .chain(departed.iter().filter(|(since, _)| since.elapsed() < REMEMBER_ENDINGS).map(|(_, ending)| ending.clone()))
-            .collect()
+        present.chain(departed.iter().filter(|pod| pod.pool == owner.name).map(|pod| pod.ending.clone())).collect()
     }
 }
 
