@@ -19,7 +19,7 @@ use uuid::Uuid;
 
 pub(crate) use history::Forget;
 pub(crate) use observation::*;
-pub(crate) use roles::{Role, Roles};
+pub(crate) use roles::Roles;
 pub(crate) use rollout::{Progress, gate_key, step_of};
 pub(crate) use sizing::{Memory, Size};
 

@@ -3,7 +3,7 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::time::Duration;
 
-use super::{Observation, Revision, Role, Roles, has_passed, roles, rollout};
+use super::{Observation, Revision, Roles, has_passed, roles, rollout};
 use crate::model::DefinitionId;
 use crate::model::Span;
 use crate::operator::crd::{Stage, Time};
@@ -159,19 +159,23 @@ fn by_own_work(
     let unexplained = if roles.is_old(index) { revision.replicas() } else { 0 };
     let level = memory.revisions.entry(revision.name.clone()).or_insert(Level::new(unexplained));
     let pods = level.follow(need, seen.spec.old_revisions.scale_down_delay, seen.now).min(max);
-    Size { deployed: pods > 0 || role.is_needed(), ..Size::of(pods, own_reason(role, pods, for_work, is_routed)) }
-}
 
-fn own_reason(role: &Role, pods: u32, for_work: u32, is_routed: bool) -> &'static str {
-    match (pods > 0, role.held_by.is_empty()) {
-        (true, _) if is_routed => "new runs still get a version that only it serves",
-        (true, false) => "it has open runs of a version that only it serves",
-        (true, true) if role.delivers => "only it can deliver some events",
-        (true, true) => "its last run has ended, and its pods go after the delay",
+    // The pool's own route moves with the plan that replaces a revision, so it is no reason to give.
+    let stays_routed = |id: &DefinitionId| {
+        let workflow = snapshot.workflow_of(*id);
+        workflow.routes_to(*id) && (workflow.pinned || workflow.owner.as_deref() != Some(seen.pool))
+    };
+    let has_runs = role.held_by.iter().any(|id| snapshot.load(*id).open_runs > 0);
+    let reason = match (pods > 0, has_runs) {
+        _ if role.held_by.iter().any(stays_routed) => "new runs still get a version that only it serves",
+        (true, true) => "it has open runs of a version that only it serves",
+        (true, false) if role.delivers => "only it can deliver some events",
+        (true, false) => "it has no open run, and its pods go after the delay",
         (false, _) if for_work > 0 => "its runs wait, because the pool is scaled to zero",
-        (false, false) => "its runs are all asleep, and a timer or a signal will wake it",
-        (false, true) => "no run needs it",
-    }
+        (false, true) => "its runs are all asleep, and a timer or a signal will wake it",
+        (false, false) => "no run needs it",
+    };
+    Size { deployed: pods > 0 || role.is_needed(), ..Size::of(pods, reason) }
 }
 
 /// Divides the pool's size between the current revision, the candidate and those that stand in,

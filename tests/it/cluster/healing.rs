@@ -35,8 +35,9 @@ async fn the_run_of_an_oom_killed_worker_finishes_long_before_its_lease_would_ru
     took("releasing the lease", killed, 10);
     test.unharmed(&[run]).await;
     took("finishing the run", killed, 15);
-    let ends = test.kubectl(&["get", "pod", &victim, "-o", "jsonpath={..terminated.reason}"]).ok().await;
-    assert!(ends.contains("OOMKilled"), "{ends}");
+    // The file outlives the container, so the latest end may be that of a restart, for the same cause.
+    let ends = test.kubectl(&["get", "pod", &victim, "-o", "jsonpath={..terminated}"]).ok().await;
+    assert!(ends.contains("OOM"), "{ends}");
 }
 
 #[tokio::test]
