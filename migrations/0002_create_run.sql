@@ -5,7 +5,7 @@
 CREATE FUNCTION run_id_at(at timestamptz, ordinal bigint) RETURNS uuid LANGUAGE sql VOLATILE
 RETURN encode(
   int8send(((extract(epoch FROM at) * 1000000)::bigint / 1000) << 16 | 28672 | (extract(microseconds FROM at)::bigint % 1000))
-  || int8send(1::bigint << 63 | ordinal << 42 | (random() * 4398046511103)::bigint),
+  || int8send((1::bigint << 63) | (ordinal << 42) | (random() * 4398046511103)::bigint),
   'hex')::uuid;
 
 -- Refuses new work on a version that nothing could run, and keeps it from being retired until the caller commits.
