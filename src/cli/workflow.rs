@@ -128,13 +128,14 @@ async fn list(context: &Context) -> Result<()> {
 
 async fn versions(context: &Context, workflow: Option<&str>) -> Result<()> {
     let versions = context.client()?.versions(workflow).await?;
-    let header = ["WORKFLOW", "VERSION", "NEW RUNS", "OPEN RUNS", "REGISTERED", "SERVED BY"];
+    let header = ["WORKFLOW", "VERSION", "NEW RUNS", "OPEN RUNS", "BACKLOG", "REGISTERED", "SERVED BY"];
     context.output.list(&versions, "No worker has registered a workflow.", header, |version| {
         [
             cell(&version.workflow),
             cell(&version.version),
             if version.retired { cell("retired") } else { cell(format_args!("{}%", version.routed_percent)) },
             cell(version.open_runs),
+            cell(version.backlog),
             cell(version.created_at.ago()),
             clipped((!version.served_by.is_empty()).then(|| version.served_by.join(","))),
         ]

@@ -65,6 +65,8 @@ views! {
         pub routed_percent: i32,
         /// How many of its runs are open.
         pub open_runs: i64,
+        /// How many of its jobs wait for a slot.
+        pub backlog: i64,
         /// The live hosts that serve it.
         pub served_by: Vec<String>,
         /// The revisions that can serve it, as `namespace/pool/revision`.

@@ -5,7 +5,7 @@ use std::fmt;
 use serde::Serialize;
 
 use super::millis;
-use crate::model::{Entry, RunSummary, SinkStatus, StageState, StageStatus, Timestamp, WorkflowInfo};
+use crate::model::{Entry, RunSummary, SinkStatus, StageState, StageStatus, Timestamp, VersionInfo, WorkflowInfo};
 
 impl Timestamp {
     /// `5m ago`, or for a time ahead `in 2h`.
@@ -70,6 +70,13 @@ impl Entry {
             Self::Artifact { name, size, .. } => Some((name, *size)),
             _ => None,
         }
+    }
+}
+
+impl VersionInfo {
+    /// Whether its open runs lack a host. While they only wait, a pool's revision may rightly have no pod.
+    pub(crate) fn is_unserved(&self) -> bool {
+        self.open_runs > 0 && self.served_by.is_empty() && (self.backlog > 0 || self.retired || self.revisions.is_empty())
     }
 }
 

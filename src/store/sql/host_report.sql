@@ -8,7 +8,12 @@ WITH me AS (
          CASE WHEN EXISTS (SELECT FROM tally WHERE minute = date_trunc('minute', clock()) AND definition_id = id
                                                AND revision_id = coalesce(me.revision_id, 0)) THEN 0
               ELSE (SELECT count(*) FROM job WHERE queue = id AND state = 'ready') END
-  FROM me, unnest($4::int[], $5::int[], $6::int[]) AS new(id, completed, failed)
+  FROM me, LATERAL (
+    SELECT * FROM unnest($4::int[], $5::int[], $6::int[])
+    UNION ALL
+    -- A backlog matters most when no run ends.
+    SELECT id, 0, 0 FROM unnest(me.serves) AS id
+    WHERE id <> ALL ($4) AND (SELECT true FROM job WHERE queue = id AND state = 'ready' LIMIT 1)) AS new(id, completed, failed)
   ORDER BY id
   ON CONFLICT (minute, definition_id, revision_id) DO UPDATE
   SET completed = t.completed + excluded.completed, failed = t.failed + excluded.failed

@@ -24,6 +24,7 @@ async fn a_run_is_created_once_for_its_key_and_comes_back_as_it_went_in() {
     let ended = api.get(&format!("{path}/wait")).await;
     assert!(ended.text.contains(&format!(r#""output":{input}"#)), "{ended:?}");
     assert_eq!((&ended.json(200)["runId"], &ended.json(200)["priority"]), (&id, &json!(9)));
+    assert_eq!(id.as_str().unwrap().parse::<uuid::Uuid>().unwrap().get_variant(), uuid::Variant::RFC4122);
     assert_eq!(api.get(path).await.text, ended.text);
     assert_eq!(api.get(&format!("{path}/stages/echo/output")).await.text, input);
     assert_eq!(
@@ -174,4 +175,18 @@ async fn stopping_answers_the_waits_under_way() {
     until("the server waits", async || listeners().await != before).await;
     api.0.stop().await;
     assert_eq!(waiting.await.unwrap().json(200)["status"], "RUNNING");
+}
+
+#[tokio::test]
+async fn an_artifact_is_only_ever_a_download() {
+    let (local, _worker, id) = Local::with_invoice().await;
+    let api = Api::start(&local).await;
+    assert_eq!(api.get(&format!("/v1/runs/{id}/artifacts")).await.json(200)[0]["name"], "invoice.html");
+    assert_eq!(api.get(&format!("/v1/runs/{id}/history")).await.json(200)["annotations"][0]["value"], "low");
+    let answer = api.request(Method::GET, &format!("/v1/runs/{id}/artifacts/invoice.html")).send().await.unwrap();
+    assert_eq!(
+        ["content-type", "content-disposition"].map(|name| &answer.headers()[name]),
+        ["application/octet-stream", "attachment"]
+    );
+    assert_eq!(answer.bytes().await.unwrap(), b"<script>\xff\x1b[2J"[..]);
 }

@@ -136,3 +136,12 @@ async fn a_purge_deletes_only_the_finished_runs_that_match() {
     assert_eq!(ids(&local.hostpool("run list").json().await), [&open, &failed]);
     assert_eq!(local.hostpool("run purge --older-than 0").json().await, json!({"purged": 1}));
 }
+
+#[tokio::test]
+async fn artifacts_are_listed_and_saved_byte_for_byte() {
+    let (local, _worker, id) = Local::with_invoice().await;
+    assert!(local.hostpool(&format!("run artifacts {id}")).ok().await.contains("invoice.html  13     render"));
+    let saved = local.hostpool(&format!("run artifacts {id} invoice.html")).output().await.unwrap().stdout;
+    assert_eq!(saved, b"<script>\xff\x1b[2J");
+    local.hostpool(&format!("run artifacts {id} other")).refuses(1, &["no artifact other"]).await;
+}

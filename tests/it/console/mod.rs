@@ -183,3 +183,58 @@ async fn a_page_on_another_origin_can_neither_read_nor_drive_it_even_when_signed
     browser.click("[action='/sign-out'] button").await;
     browser.shows("label", "API token").await;
 }
+
+#[tokio::test]
+async fn a_run_is_a_timeline_with_all_that_it_recorded() {
+    let browser = Browser::start().await;
+    let (local, _worker, id) = Local::with_invoice().await;
+    let server = local.server(&[]).await;
+    browser.open(&format!("{}/runs/{id}", server.url)).await;
+    browser.click("[href^='?stage=render']").await;
+    browser.shows("#output", r#""pages": 2"#).await;
+    browser.evaluate("scrollTo(0, 0)").await;
+    browser.screenshot("run").await;
+
+    let rows = ["fetch", "attempt 1", "score", "render", "settle", "sleep", "approve", "signal approve", "send"];
+    assert_eq!(browser.texts("#timeline td:first-child").await, rows);
+    let edges = "[...document.querySelectorAll('#timeline rect')].map((bar) => bar.getBoundingClientRect()).map((box) => [box.left, box.right])";
+    let bars: Vec<[f64; 2]> = serde_json::from_value(browser.evaluate(edges).await).unwrap();
+    let [fetch, first_attempt, score, render, settle, ..] = bars[..] else { panic!("{bars:?}") };
+    let precedes = |a: [f64; 2], b: [f64; 2]| a[1] <= b[0] + 1.0;
+    assert!(precedes(first_attempt, fetch) && precedes(fetch, score) && precedes(score, settle), "{bars:?}");
+    assert!(!precedes(score, render) && !precedes(render, score), "{bars:?}");
+    for (part, text) in [
+        ("#timeline", "answered 503"),
+        ("#facts", "1,840"),
+        ("#logs", "page 1 of 2"),
+        ("#records", "invoice.html"),
+        ("#records", "low"),
+    ] {
+        browser.shows(part, text).await;
+    }
+    browser.assert_no_errors().await;
+}
+
+#[tokio::test]
+async fn the_charts_add_up_revisions_and_see_a_backlog_that_does_not_move() {
+    let local = Local::new().await;
+    local.write("stuck.yaml", "{id: stuck, stages: [{id: nap, exec: [sleep, '600']}]}");
+    let worker = local.worker(&["-w", "stuck.yaml", "--concurrency", "1", "--shutdown-timeout", "0"]).await;
+    local.client.create_batch(NewRun::batch("stuck", vec![Json::null(); 8]), |_| ()).await.unwrap();
+    worker.stop().await;
+    local.hostpool("run cancel --all").ok().await;
+    // Three hours ago, each of two revisions ended runs of `echo` and saw the same backlog.
+    let earlier = "INSERT INTO hostpool.tally SELECT date_trunc('minute', now()) - interval '3 hours', id, revision, 600, 2, 40
+                   FROM hostpool.definition, generate_series(1, 2) AS revision WHERE workflow = 'echo'";
+    local.psql(&[earlier]).ok().await;
+
+    let (server, browser) = (local.server(&[]).await, Browser::start().await);
+    let bars = async |query: &str| {
+        browser.open(&format!("{}/?{query}", server.url)).await;
+        browser.texts(".chart rect").await.iter().map(|tip| tip.split_once(": ").unwrap().1.to_owned()).collect::<Vec<_>>()
+    };
+    assert_eq!(bars("hours=6&workflow=echo").await, ["1,200", "40", "4"]);
+    assert_eq!(bars("hours=1&workflow=echo").await, [""; 0]);
+    // The worker may have stopped before or after taking one.
+    assert!(["7", "8"].contains(&&*bars("workflow=stuck").await[0]));
+}

@@ -119,6 +119,17 @@ impl Local {
         id
     }
 
+    /// Starts a worker, and makes a run of `invoice.yaml` that has reached its wait.
+    pub async fn with_invoice() -> (Self, Daemon, RunId) {
+        let local = Self::new().await;
+        local.write("invoice.yaml", include_str!("invoice.yaml"));
+        let worker = local.worker(&["-w", "invoice.yaml", "--worker-id", "billing-0"]).await;
+        let run = NewRun::new("invoice", json!({"order": 1041, "currency": "EUR"})).idempotency_key("order-1041");
+        let id = local.client.create(run).await.unwrap().run_id;
+        until("the run awaits its signal", async || !local.client.get(id).await.unwrap().stages[4].awaits.is_empty()).await;
+        (local, worker, id)
+    }
+
     /// Starts a worker whose webhook refuses everything, and makes `count` runs that each have a dead letter.
     pub async fn with_dead_letters(count: usize) -> (Self, Daemon, Webhook, Vec<RunId>) {
         let (local, webhook) = (Self::new().await, Webhook::refusing().await);

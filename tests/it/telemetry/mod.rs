@@ -34,7 +34,10 @@ async fn metrics_count_the_work_and_no_run_adds_a_series() {
     assert_eq!(series(&after), series(&before));
     // It reads only the older text format, in which a counter's help is filed under another name. That is its status 3.
     let checked = command("promtool", &["check", "metrics"]).given(after.as_bytes()).await;
-    assert!([0, 3].contains(&checked.code) && !checked.stderr.contains("error"), "{checked:?}");
+    assert!(
+        [0, 3].contains(&checked.code) && checked.stderr.lines().all(|line| line.ends_with("_total no help text")),
+        "{checked:?}"
+    );
 }
 
 #[tokio::test]

@@ -33,6 +33,7 @@ macro_rules! request {
             /// A version, in place of the routed one.
             version: Option<String>,
             /// Higher runs first. The default is 5.
+            #[serde(default, deserialize_with = "whole")]
             #[schema(minimum = -32768, maximum = 32767)]
             priority: Option<i16>,
             /// Holds the work back until then.
@@ -76,6 +77,13 @@ request! {
 /// Tells `null` from an input that is left out.
 fn given<'de, D: Deserializer<'de>>(deserializer: D) -> Result<Option<Json>, D::Error> {
     Json::deserialize(deserializer).map(Some)
+}
+
+/// To JSON Schema, and to languages with one kind of number, `5.0` is an integer.
+fn whole<'de, D: Deserializer<'de>>(deserializer: D) -> Result<Option<i16>, D::Error> {
+    let exact = |number: f64| Some(number as i16).filter(|whole| f64::from(*whole) == number);
+    let wrong = || serde::de::Error::custom("must be a whole number from -32768 to 32767");
+    Option::deserialize(deserializer)?.map(|number| exact(number).ok_or_else(wrong)).transpose()
 }
 
 #[derive(IntoParams)]

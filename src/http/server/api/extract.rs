@@ -1,5 +1,7 @@
 //! The parts of a request, read so that every refusal is a [`Problem`].
 
+use std::fmt::Display;
+
 use axum::extract::{self, FromRequest, FromRequestParts, Request};
 use axum::http::StatusCode;
 use axum::http::request::Parts;
@@ -42,7 +44,7 @@ impl<S: Send + Sync> FromRequest<S> for Payload {
     }
 }
 
-/// A body that is a JSON object. An empty one is `{}`.
+/// A body that is a JSON object. An empty one, or `null`, is `{}`.
 pub(super) struct Body<T>(pub T);
 
 impl<T: DeserializeOwned, S: Send + Sync> FromRequest<S> for Body<T> {
@@ -50,12 +52,15 @@ impl<T: DeserializeOwned, S: Send + Sync> FromRequest<S> for Body<T> {
 
     async fn from_request(request: Request, _: &S) -> Result<Self, Problem> {
         let text = read_body(request).await?;
-        let text = if text.trim().is_empty() { "{}" } else { &text };
+        let text = if matches!(text.trim(), "" | "null") { "{}" } else { &text };
         // Serde would also read a struct from an array.
         if !text.trim_start().starts_with('{') {
             return Err(Problem::malformed("the body must be a JSON object"));
         }
-        Json::trusted(text).decode().map(Self).map_err(|error| Problem::malformed(format!("the body: {error}")))
+        let wrong = |error: &dyn Display| Problem::malformed(format!("the body: {error}"));
+        let mut json = serde_json::Deserializer::from_str(text);
+        let body = serde_path_to_error::deserialize(&mut json).map_err(|error| wrong(&error))?;
+        json.end().map(|()| Self(body)).map_err(|error| wrong(&error))
     }
 }
 
