@@ -322,3 +322,24 @@ impl EventSink for Recorder {
         Ok(())
     }
 }
+
+/// Serves `router` on loopback, and returns its URL.
+pub async fn serve(router: axum::Router) -> String {
+    let listener = tokio::net::TcpListener::bind("127.0.0.1:0").await.unwrap();
+    let url = format!("http://{}", listener.local_addr().unwrap());
+    tokio::spawn(axum::serve(listener, router).into_future());
+    url
+}
+
+pub fn free_port() -> u16 {
+    std::net::TcpListener::bind("127.0.0.1:0").unwrap().local_addr().unwrap().port()
+}
+
+/// Starts a server from its Debian package, and waits until it listens on `port`. It is killed when dropped.
+pub async fn daemon(program: &str, arguments: &[&str], port: u16) -> tokio::process::Child {
+    let mut command = tokio::process::Command::new(program);
+    command.env("PATH", format!("{}:/usr/sbin", std::env::var("PATH").unwrap())).stderr(std::process::Stdio::null());
+    let child = command.args(arguments).kill_on_drop(true).spawn().unwrap_or_else(|error| panic!("{program}: {error}; `make test` installs it"));
+    until(program, async || tokio::net::TcpStream::connect(("127.0.0.1", port)).await.is_ok()).await;
+    child
+}

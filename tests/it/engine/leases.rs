@@ -1,0 +1,152 @@
+//! Leases, fencing and the reapers.
+
+use std::time::Duration;
+
+use hostpool::{HostOptions, RunStatus, StageStatus, Workflow};
+use serde_json::{Value, json};
+
+use super::support::*;
+
+const MINUTE: Duration = Duration::from_secs(60);
+
+/// A host that claims one job and then neither renews its lease nor learns that it has lost it.
+async fn stall(world: &World, workflow: &Workflow, gate: &Gate, options: HostOptions) -> (hostpool::Host, hostpool::RunId) {
+    let host = start(world.builder(&[workflow], HostOptions { concurrency: Some(1), ..options }).worker_id("stalled")).await;
+    let id = world.create(0).await;
+    gate.entered.reach(1).await;
+    world.stage_when(id, 0, |stage| stage.started_at.is_some()).await;
+    (host, id)
+}
+
+#[tokio::test]
+async fn a_host_whose_claim_was_taken_over_can_write_nothing() {
+    let (world, gate) = (World::new().await, Gate::new());
+    let held = gate.clone();
+    let zombie = stage("a", move |input, context| {
+        let gate = held.clone();
+        async move {
+            gate.hold().await;
+            context.log("from the zombie");
+            match input.as_u64() {
+                Some(1) => context.step("late", || async { Ok(1) }).await.map(Value::from),
+                Some(2) => Ok("x".repeat(100_000).into()),
+                _ => Ok("zombie".into()),
+            }
+        }
+    });
+    let host = world.host(&Workflow::builder::<Value>("w").pipe(zombie).build(), no_polling()).await;
+    let ids = world.create_many(3).await;
+    gate.entered.reach(3).await;
+    world.sql("UPDATE job SET token = token + 1000").await;
+
+    gate.let_through(3);
+    until("the slots to be given up", async || host.stats().running_jobs == 0).await;
+
+    for table in ["stage", "step", "journal", "blob", "result"] {
+        assert_eq!(world.count(table).await, 0, "{table}");
+    }
+    assert_eq!(world.get(ids[0]).await.stages[0].status, StageStatus::Running);
+}
+
+#[tokio::test]
+async fn a_stale_lease_is_reaped_by_the_claimers_threshold_at_no_cost_in_attempts() {
+    let (world, gate) = (World::new().await, Gate::new());
+    world.sql("DO $$ BEGIN EXECUTE format('ALTER DATABASE %I SET timezone = ''Pacific/Kiritimati''', current_database()); END $$").await;
+    let options = HostOptions { stale_lease_threshold: Some((10 * MINUTE).into()), ..no_polling() };
+    let (_stalled, id) = stall(&world, &chain([gate.stage("a")]), &gate, options).await;
+    let sweeper = start(world.builder(&[&chain([pass("a")])], brisk()).worker_id("sweeper")).await;
+
+    world.sql("UPDATE job SET lease_until = lease_until - interval '9 minutes'").await;
+    ticks_pass(&sweeper).await;
+    assert_eq!(world.get(id).await.stages[0].worker_id.as_deref(), Some("stalled"));
+    // Past both deadlines, a dead host's job is retried, not failed.
+    world.sql("UPDATE job SET lease_until = lease_until - interval '1 minute', cap_at = clock()").await;
+
+    let run = world.wait(id).await;
+    assert_eq!((run.status, run.stages[0].attempts, run.stages[0].worker_id.as_deref()), (RunStatus::Completed, 1, Some("sweeper")));
+    gate.aborted.reach(1).await;
+}
+
+#[tokio::test]
+async fn heartbeats_renew_a_lease_and_abort_a_stage_that_has_lost_it() {
+    let (world, gate) = (World::new().await, Gate::new());
+    let (_host, _) = stall(&world, &chain([gate.stage("a")]), &gate, HostOptions { job_heartbeat_interval: ms(30), ..no_polling() }).await;
+    world.sql("UPDATE job SET lease_until = clock()").await;
+    until("a renewal", async || world.count("job WHERE lease_until > clock() + interval '4 minutes'").await == 1).await;
+
+    world.sql("UPDATE job SET token = token + 1000, lease_until = '2000-01-01'").await;
+    gate.aborted.reach(1).await;
+    assert_eq!(world.count("job WHERE lease_until = '2000-01-01'").await, 1, "a successor's lease is not renewed");
+}
+
+#[tokio::test]
+async fn the_absolute_cap_fails_job_stage_and_run_together() {
+    let (world, gate) = (World::new().await, Gate::new());
+    let asleep = stage("asleep", async |input, context| context.sleep("long", HOUR).await.map(|()| input));
+    let workflow = Workflow::builder::<Value>("w").parallel((gate.stage("hung"), asleep)).build();
+    let _host = world.host(&workflow, HostOptions { job_absolute_timeout: ms(1000), job_heartbeat_interval: ms(30), ..brisk() }).await;
+    let id = world.create(0).await;
+
+    assert!(world.error(id).await.starts_with("LEASE_ABSOLUTE_CAP"));
+    let stages = world.get(id).await.stages;
+    assert_eq!((stages[0].status, stages[1].status, world.count("job").await), (StageStatus::Failed, StageStatus::Cancelled, 0));
+    gate.aborted.reach(1).await;
+}
+
+#[tokio::test]
+async fn a_cap_of_zero_lets_a_stage_outlast_an_hour_and_the_stuck_threshold() {
+    let (world, gate) = (World::new().await, Gate::new());
+    let options = HostOptions { job_absolute_timeout: ms(0), stale_lease_threshold: Some((9 * HOUR).into()), stuck_run_threshold: ms(1), ..brisk() };
+    let (host, id) = stall(&world, &chain([gate.stage("a")]), &gate, options).await;
+    world.advance(2 * HOUR).await;
+    ticks_pass(&host).await;
+    gate.let_through(1);
+    assert_eq!((world.output(id).await, gate.entered.get()), (json!(0), 1));
+}
+
+#[tokio::test]
+async fn a_stage_that_keeps_losing_its_host_ends_in_a_crash_loop_and_suspects_run_apart() {
+    let (world, gate) = (World::new().await, Gate::new());
+    let host = world.host(&chain([gate.stage("a")]), brisk()).await;
+    let ids = world.create_many(3).await;
+    let lose_leases = async |entered| {
+        gate.entered.reach(entered).await;
+        ticks_pass(&host).await;
+        assert_eq!(gate.entered.get(), entered);
+        world.sql("UPDATE job SET lease_until = clock() WHERE state = 'running'").await;
+    };
+    // Twice all three share the host's fate. From then on they run one at a time, and the oldest loses three more.
+    for entered in [3, 6, 7, 8, 9] {
+        lose_leases(entered).await;
+    }
+    assert!(world.error(ids[0]).await.starts_with("CRASH_LOOP"));
+    gate.aborted.reach(9).await;
+    gate.let_through(2);
+    assert_eq!((world.output(ids[1]).await, world.output(ids[2]).await), (json!(1), json!(2)));
+}
+
+#[tokio::test]
+async fn only_a_run_with_nothing_left_to_move_it_is_reaped_as_stuck_and_only_once() {
+    let (world, sink) = (World::new().await, Recorder::default());
+    let waits = stage("waits", async |_, context| context.signal("go", None).await);
+    let workflow = Workflow::builder::<Value>("w").parallel((waits, pass("passes"))).build();
+    let options = HostOptions { stuck_run_threshold: Some((2 * HOUR).into()), ..brisk() };
+    let host = start(world.builder(&[&workflow], options.clone()).event_sink(sink.clone())).await;
+    let _second_reaper = world.host(&workflow, options).await;
+    let ids = world.create_many(2).await;
+    for id in &ids {
+        world.suspended(*id, 0).await;
+        world.stage_when(*id, 1, |stage| stage.duration.is_some()).await;
+    }
+    world.sql(&format!("DELETE FROM job WHERE run_id = '{}' AND branch > 0", ids[0])).await;
+
+    world.advance(HOUR).await;
+    ticks_pass(&host).await;
+    assert_eq!(world.get(ids[0]).await.status, RunStatus::Running);
+    world.advance(HOUR).await;
+
+    assert!(world.error(ids[0]).await.starts_with("STUCK_RUN_REAPED"));
+    world.client().signal(ids[1], "go", 1).await.unwrap();
+    sink.gets(1, "workflow.completed").await;
+    assert_eq!(sink.count("workflow.failed"), 1);
+}
