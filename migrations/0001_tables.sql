@@ -154,8 +154,9 @@ CREATE TABLE job (
   open_branches    int NOT NULL DEFAULT 0,
   sequence         int NOT NULL DEFAULT 0,
   priority         smallint NOT NULL,
-  -- The stage has durable steps to replay; an execution of it failed or was cut short since it last suspended.
+  -- The stage may have durable steps to replay. It stays set, since a moved run may have some in a later stage.
   has_steps        boolean NOT NULL DEFAULT false,
+  -- An execution of the stage failed or was cut short since it last suspended.
   interrupted      boolean NOT NULL DEFAULT false,
   -- Cursor only: `workflow.started` has been emitted; the run counts against its workflow's limit.
   begun            boolean NOT NULL DEFAULT false,

@@ -70,7 +70,8 @@ impl Running {
         self.work.close();
         let is_drained = timeout_at(Instant::now() + patience, self.work.wait()).await.is_ok();
 
-        let deadline = Instant::now() + patience.max(LAST_WORDS);
+        let window = patience.max(LAST_WORDS);
+        let deadline = Instant::now() + window;
         if !is_drained {
             tracing::warn!(
                 worker = &*state.setup.worker_id,
@@ -78,7 +79,7 @@ impl Running {
                 "handing back the stages that are still running"
             );
             self.abort_stages();
-            let _ = timeout_at(Instant::now() + LAST_WORDS, self.work.wait()).await;
+            let _ = timeout_at(Instant::now() + window / 3, self.work.wait()).await;
         }
         self.loops.abort_all();
         self.last_flush.cancel();

@@ -90,7 +90,7 @@ impl Job {
     /// Points the job at a stage that has not been tried.
     pub fn begin_stage(&mut self, position: usize) {
         (self.position, self.attempt, self.losses, self.started_at) = (position as i32, 1, 0, None);
-        (self.has_steps, self.interrupted) = (false, false);
+        self.interrupted = false;
     }
 }
 

@@ -1,7 +1,5 @@
 //! Starting and stopping a host, its stats, and `run_and_wait`.
 
-use std::time::Duration;
-
 use hostpool::{Error, HostOptions, NewRun, RunStatus, Serves, StageStatus, WaitOptions};
 use serde_json::json;
 use tokio_util::sync::CancellationToken;
@@ -31,17 +29,17 @@ async fn a_stop_lets_a_stage_finish_and_takes_no_other() {
 #[tokio::test(flavor = "multi_thread", worker_threads = 3)]
 async fn work_that_outlasts_the_shutdown_timeout_is_handed_back_with_its_attempt() {
     let (world, gate) = (World::new().await, Gate::new());
-    let held = gate.clone();
-    let body = stage("a", move |input, context| {
-        let gate = held.clone();
+    let blocker = std::sync::Arc::new(tokio::sync::Mutex::new(()));
+    let (held, blocking, _blocked) = (gate.clone(), blocker.clone(), blocker.lock().await);
+    let body = stage("a", move |input, _| {
+        let (gate, blocker) = (held.clone(), blocking.clone());
         async move {
             if input == 0 {
                 gate.hold().await;
             }
             // One that cannot be aborted, since it never yields.
             gate.entered.add();
-            let (_done, wait) = std::sync::mpsc::channel::<()>();
-            tokio::task::block_in_place(|| drop((wait.recv_timeout(Duration::from_secs(4)), context)));
+            tokio::task::block_in_place(|| drop(blocker.blocking_lock()));
             Ok(input)
         }
     });

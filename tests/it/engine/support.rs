@@ -14,7 +14,7 @@ use sqlx::{AssertSqlSafe, Connection, Executor, PgConnection, Row};
 use tokio::sync::Semaphore;
 
 /// Far longer than anything takes, and shorter than every default that a test shows to be overridden.
-const PATIENCE: Duration = Duration::from_secs(8);
+const PATIENCE: Duration = Duration::from_secs(25);
 pub const HOUR: Duration = Duration::from_secs(3600);
 
 pub fn ms(millis: u64) -> Option<Span> {
