@@ -10,6 +10,7 @@ use crate::{Error, Result, text};
 /// A batch is one transaction, and is held in memory until that commits.
 const BATCH_RUNS: usize = 1_000_000;
 const BATCH_BYTES: usize = 512 << 20;
+const LAYOUT: &str = "a batch has one JSON value on each line";
 
 /// Reads the value of `flag`, which is JSON, `@FILE`, or `-` for stdin.
 pub(super) fn json(flag: &str, argument: &str) -> Result<Json> {
@@ -62,11 +63,13 @@ impl Batch {
             } else if inputs.len() == BATCH_RUNS {
                 return Err(wrong(format!("the batch has more than the limit of {BATCH_RUNS} inputs; split it")));
             }
-            inputs.push(Json::parse(text).map_err(|error| wrong(error.to_string().replace("at line 1 column", "at column")))?);
+            let not_json =
+                |error: Error| wrong(format!("{} ({LAYOUT})", error.to_string().replace("at line 1 column", "at column")));
+            inputs.push(Json::parse(text).map_err(not_json)?);
             lines.push(number);
         }
         if inputs.is_empty() {
-            return Err(Error::InvalidInput(format!("{name} holds no input: a batch has one JSON value on each line")));
+            return Err(Error::InvalidInput(format!("{name} holds no input: {LAYOUT}")));
         }
         Ok(Self { inputs, name, lines })
     }
