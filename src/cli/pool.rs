@@ -16,6 +16,7 @@ use kube::{Api, Client, Config, ResourceExt};
 use serde_json::{Map, Value, json};
 
 use crate::error::{did_you_mean, with_sources};
+use crate::escape::printable_json;
 use crate::model::Timestamp;
 use crate::operator::cluster::explain;
 use crate::operator::crd::{Action, Phase, REQUEST_ANNOTATIONS, Request, WorkflowHostPool};
@@ -78,7 +79,7 @@ impl PoolCommand {
         let api = target.api().await?;
         let pool = target.find(&api).await?;
         let show = |pool: &WorkflowHostPool, draw: fn(&WorkflowHostPool) -> String| {
-            print(if json { json!(pool.status).to_string() } else { draw(pool) })
+            print(if json { printable_json(&json!(pool.status).to_string()).into() } else { draw(pool) })
         };
         let action = match self {
             Self::Status { watch: false, .. } => return show(&pool, view::status),
@@ -192,5 +193,5 @@ fn unreachable(cause: String) -> Error {
 }
 
 fn print(text: String) -> Result<()> {
-    writeln!(std::io::stdout(), "{text}").map_err(Error::io("cannot print"))
+    super::output::write((text + "\n").as_bytes())
 }

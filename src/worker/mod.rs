@@ -48,6 +48,7 @@ pub(crate) struct WorkerArgs {
 
 impl WorkerArgs {
     /// The host that these flags describe, for the workflows of `registry` and of the named files.
+    #[cfg(feature = "cli")]
     pub fn host(&self, database: &DatabaseConfig, registry: Registry) -> Result<Host> {
         self.host_with(database, registry, |host| host)
     }

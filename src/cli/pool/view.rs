@@ -2,6 +2,7 @@
 
 use kube::ResourceExt;
 
+use crate::escape::printable;
 use crate::operator::crd::{Condition, ConditionType, HostStatus, OpenRuns, PoolStatus, RevisionStatus, Truth, WorkflowHostPool};
 
 /// The pool as a tree of revisions and pods.
@@ -68,8 +69,7 @@ fn draw(pool: &WorkflowHostPool, body: impl FnOnce(&PoolStatus, &mut Vec<String>
         }
     }
     // Messages quote what workers and sinks said, which must not drive the terminal.
-    let printable = |line: &String| line.replace(char::is_control, "\u{fffd}");
-    lines.iter().map(printable).collect::<Vec<_>>().join("\n")
+    lines.iter().map(|line| printable(line)).collect::<Vec<_>>().join("\n")
 }
 
 fn open_runs(runs: &OpenRuns) -> String {

@@ -160,6 +160,13 @@ async fn without_its_database_it_stays_up_and_answers_503() {
     api.get("/v1/runs").await.assert_problem(503, "NOT_MIGRATED", "hostpool migrate");
     local.hostpool("migrate --schema later").ok().await;
     api.get("/v1/runs").await.json(200);
+
+    let (_socket, address) = refusing_address();
+    let api = Api(local.server(&["--database-url", &format!("postgres://me:hunter2@{address}/db")]).await);
+    let answer = api.get("/v1/runs").await;
+    answer.assert_problem(503, "DATABASE_UNREACHABLE", &address.to_string());
+    assert!(!answer.text.contains("hunter2") && answer.headers.contains_key("retry-after"), "{answer:?}");
+    assert_eq!((api.get("/").await.status, api.get("/healthz").await.status), (503, 200));
 }
 
 #[tokio::test]

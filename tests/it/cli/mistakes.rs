@@ -56,10 +56,7 @@ async fn a_broken_workflow_file_is_named_with_its_line_and_cause() {
 #[tokio::test]
 async fn an_unreachable_database_is_named_without_its_password() {
     let local = Local::new().await;
-    // Bound and not listening, so that the port is ours and refuses.
-    let socket = tokio::net::TcpSocket::new_v4().unwrap();
-    socket.bind("127.0.0.1:0".parse().unwrap()).unwrap();
-    let address = socket.local_addr().unwrap();
+    let (_socket, address) = refusing_address();
     for words in ["run create echo", "migrate", "worker -w workflows.yaml", "workflow check workflows.yaml"] {
         let ended = local.hostpool(words).env("DATABASE_URL", format!("postgres://me:hunter2@{address}/db")).exits(1).await;
         assert!(

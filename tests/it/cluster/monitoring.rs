@@ -1,4 +1,4 @@
-//! The dashboard and the alerts, against a real Prometheus that scrapes a pool and its operator.
+//! Watching a pool: with a real Prometheus that scrapes it and its operator, and with the kubectl plugin.
 
 use kube::ResourceExt;
 use serde_json::{Value, json};
@@ -50,4 +50,26 @@ async fn every_query_of_the_dashboard_and_the_alerts_finds_data() {
         .await;
     }
     stream.stop().await;
+}
+
+#[tokio::test]
+async fn the_kubectl_plugin_follows_a_pool_in_the_contexts_namespace() {
+    let (test, receiver) = (Test::start().await, Receiver::start().await);
+    test.workflows(&[ECHO]).await;
+    let pool = test.pool("watched", json!({"eventSink": {"url": receiver.url()}})).await;
+    let folder = tempfile::tempdir().unwrap();
+    let config = folder.path().join("config");
+    std::fs::write(&config, kubectl(&["config", "view", "--flatten"]).ok().await).unwrap();
+    kubectl(&["config", "set-context", "--current", "--namespace", &test.namespace]).env("KUBECONFIG", &config).ok().await;
+    std::os::unix::fs::symlink(BINARIES[0], folder.path().join("kubectl-hostpool")).unwrap();
+    let path = format!("{}:{}", folder.path().display(), std::env::var("PATH").unwrap());
+
+    let mut watch =
+        Daemon::spawn(kubectl(&["hostpool", "status", "watched", "--watch"]).env("KUBECONFIG", &config).env("PATH", path));
+    watch.prints("1/1 ready").await;
+    watch.prints(&pool.pods.settled(1).await[0].name_any()).await;
+    receiver.set(Mode::Down);
+    test.database.create_run("echo", &json!({})).await;
+    watch.prints("Sink: Degraded").await;
+    watch.prints("HTTP 503").await;
 }

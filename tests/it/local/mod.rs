@@ -1,7 +1,7 @@
 //! hostpool on one machine, as its users meet it: the binary, a database, and a folder with workflows.
 
 mod process;
-mod webhook;
+mod servers;
 
 use std::path::PathBuf;
 use std::process::Stdio;
@@ -14,7 +14,7 @@ use tempfile::TempDir;
 use tokio::process::Command;
 
 pub use self::process::{Daemon, Ended, Finish};
-pub use self::webhook::{Webhook, serve};
+pub use self::servers::{Webhook, refusing_address, serve};
 pub use crate::patience::{eventually, until};
 
 pub const BINARY: &str = env!("CARGO_BIN_EXE_hostpool");
