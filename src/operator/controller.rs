@@ -7,9 +7,10 @@ use std::sync::atomic::{AtomicBool, Ordering};
 use futures::StreamExt;
 use kube::Resource;
 use kube::api::ObjectMeta;
-use kube::core::DeserializeGuard;
 use kube::runtime::watcher::Event;
 use parking_lot::Mutex;
+use serde::Deserialize;
+use serde_json::Value;
 use tokio::sync::{Barrier, Notify};
 use tokio_util::task::AbortOnDropHandle;
 use tracing::Instrument;
@@ -26,6 +27,29 @@ pub(crate) struct Pool {
     /// Or why it cannot be read.
     pub spec: Result<PoolSpec, String>,
     pub status: PoolStatus,
+}
+
+/// A pool in a form that any object has, so that a malformed one neither ends the watch nor loses its status.
+#[derive(Resource, Deserialize, Clone, Debug)]
+#[resource(inherit = WorkflowHostPool)]
+struct Unparsed {
+    metadata: ObjectMeta,
+    #[serde(default)]
+    spec: Value,
+    #[serde(default)]
+    status: Value,
+}
+
+impl Unparsed {
+    /// Drops the metadata that nothing reads, which is larger than all the rest.
+    fn parse(self) -> Pool {
+        let mut metadata = ObjectMeta { managed_fields: None, ..self.metadata };
+        if let Some(annotations) = &mut metadata.annotations {
+            annotations.retain(|key, _| REQUEST_ANNOTATIONS.contains(&key.as_str()));
+        }
+        let spec = serde_path_to_error::deserialize(self.spec).map_err(|error| format!("spec.{error}"));
+        Pool { metadata, spec, status: serde_json::from_value(self.status).unwrap_or_default() }
+    }
 }
 
 /// What a pool's task is told.
@@ -98,7 +122,7 @@ pub(crate) async fn run(context: Arc<Context>, namespaces: &[String], class: Opt
 async fn watch_pools(context: &Arc<Context>, namespace: Option<&str>, selector: &str) {
     let in_scope = |key: &str| namespace.is_none_or(|namespace| key.split('/').next() == Some(namespace));
     let mut events =
-        Box::pin(children::events::<DeserializeGuard<WorkflowHostPool>>(&context.cluster.client, namespace, selector));
+        Box::pin(children::events::<Unparsed>(&context.cluster.client, namespace, selector));
     while let Some(event) = events.next().await {
         let mut tasks = context.pools.0.lock();
         match event {
@@ -106,7 +130,7 @@ async fn watch_pools(context: &Arc<Context>, namespace: Option<&str>, selector: 
             Event::InitDone => tasks.retain(|key, task| !(task.doubtful && in_scope(key))),
             Event::InitApply(object) | Event::Apply(object) if object.meta().deletion_timestamp.is_none() => {
                 let owner = owner_of(object.meta());
-                let pool = Arc::new(slim(object));
+                let pool = Arc::new(object.parse());
                 match tasks.get_mut(&owner.key()).filter(|task| task.uid == owner.uid) {
                     Some(task) => {
                         task.doubtful = false;
@@ -135,18 +159,4 @@ fn owner_of(metadata: &ObjectMeta) -> Owner {
     let [namespace, name, uid] =
         [&metadata.namespace, &metadata.name, &metadata.uid].map(|field| field.clone().unwrap_or_default());
     Owner { namespace, name, uid }
-}
-
-/// Drops the metadata that nothing reads, which is larger than all the rest.
-fn slim(object: DeserializeGuard<WorkflowHostPool>) -> Pool {
-    let (mut metadata, spec, status) = match object.0 {
-        Ok(pool) => (pool.metadata, Ok(pool.spec), pool.status.unwrap_or_default()),
-        Err(invalid) => (invalid.metadata, Err(invalid.error), PoolStatus::default()),
-    };
-    metadata.managed_fields = None;
-    metadata
-        .annotations
-        .iter_mut()
-        .for_each(|annotations| annotations.retain(|key, _| REQUEST_ANNOTATIONS.contains(&key.as_str())));
-    Pool { metadata, spec, status }
 }

@@ -41,6 +41,23 @@ async fn the_run_of_an_oom_killed_worker_finishes_long_before_its_lease_would_ru
 }
 
 #[tokio::test]
+async fn a_force_deleted_pod_keeps_its_leases() {
+    let test = Test::start().await;
+    test.workflows(&[&work("work", "1", "a", 600.0)]).await;
+    let pool = test.pool("p", json!({})).await;
+    pool.ready().await;
+    let run = test.run_in_state("work", "running").await;
+    let pod = pool.pods.settled(1).await.remove(0);
+
+    // Frozen, it cannot hand its stage back: for all that Kubernetes can tell, it is still running it.
+    pod.signal("STOP").await.unwrap();
+    test.kubectl(&["delete", "pod", &pod.name_any(), "--force"]).ok().await;
+    pool.pods.settled(1).await;
+    pool.until("the operator has seen its successor", |status| status.is("Ready") && status["hosts"][0]["pod"] != pod.name_any()).await;
+    assert_eq!(test.pod_running(run).await, pod.name_any());
+}
+
+#[tokio::test]
 async fn every_pod_can_be_evicted_under_load_one_at_a_time() {
     let test = Test::start().await;
     test.workflows(&[&work("work", "1", "a", 0.5)]).await;

@@ -4,7 +4,9 @@ use std::time::{Duration, Instant};
 
 use k8s_openapi::api::apps::v1::Deployment;
 use kube::ResourceExt;
+use kube::api::ListParams;
 use serde_json::{Value, json};
+use tokio::io::{AsyncBufReadExt, BufReader};
 
 use super::fixtures::*;
 use super::harness::*;
@@ -75,7 +77,7 @@ async fn five_code_only_deploys_leave_one_fleet_and_cost_no_attempt() {
     }
     assert!(pool.pods.settled(2).await.iter().all(|pod| pod.name_any().contains(status.current())));
     assert_eq!(
-        test.api::<Deployment>().list(&kube::api::ListParams::default().labels("hostpool.dev/pool")).await.unwrap().items.len(),
+        test.api::<Deployment>().list(&ListParams::default().labels("hostpool.dev/pool")).await.unwrap().items.len(),
         1
     );
     assert_eq!(test.unharmed(&[slow]).await[0].code, "5");
@@ -143,8 +145,15 @@ async fn a_candidate_that_fails_real_runs_is_rolled_back_and_can_be_retried_and_
     }
     assert!(test.unharmed(&later).await.iter().all(|ran| ran.version == "1"));
 
+    let mut watch = test.hostpool(&["pool", "status", "p", "-n", &test.namespace, "--watch"]).spawn().unwrap();
+    let mut drawn = BufReader::new(watch.stdout.take().unwrap()).lines();
+    let mut shows = async |text: &str| {
+        let search = async { while !drawn.next_line().await.unwrap().expect("the watch goes on").contains(text) {} };
+        tokio::time::timeout(PATIENCE, search).await.expect(text);
+    };
+    shows("FailureRateExceeded").await;
     test.steer("restart").await.unwrap();
-    pool.until("it is tried afresh", |status| has_reason(status, "Ready", "AwaitingPromotion")).await;
+    shows("at step 1 of 1, with 50%, until `hostpool pool promote`").await;
     test.steer("abort").await.unwrap();
     let aborted = pool.until("it is aborted", |status| has_reason(status, "Stalled", "Aborted")).await;
     assert_eq!(aborted.current(), first.current());
@@ -263,7 +272,7 @@ async fn two_pools_share_a_database_and_a_deleted_pool_leaves_its_runs_to_the_ne
 }
 
 #[tokio::test]
-async fn a_contradictory_pool_is_refused_and_a_bad_template_makes_nothing() {
+async fn a_contradictory_pool_is_refused_and_a_malformed_one_harms_no_other() {
     let test = Test::start().await;
     let misspelt = json!({"spec": {"nodeSelecter": {"disk": "ssd"}}});
     let pool = test.pool("p", json!({"workflows": null, "template": misspelt})).await;
@@ -286,4 +295,12 @@ async fn a_contradictory_pool_is_refused_and_a_bad_template_makes_nothing() {
         let refusal = test.kubectl(&["patch", "whp", "p", "--type=merge", "-p", &patch]).outcome("").await.unwrap_err();
         assert!(refusal.contains(message), "{refusal}");
     }
+
+    // The schema lets this through, but no duration is that long.
+    pool.edit(json!({"wakeAhead": "999999999d"})).await;
+    let names_it = |status: &Status| status.condition("Stalled")["message"].as_str().unwrap().starts_with("spec.wakeAhead: ");
+    let malformed = pool.until("the field is named", names_it).await;
+    test.workflows(&[&work("work", "1", "a", 0.0)]).await;
+    test.pool("neighbour", json!({})).await.ready().await;
+    assert_eq!(*pool.status().await, *malformed);
 }
