@@ -88,9 +88,11 @@ impl Applier<'_> {
                 .await?;
         }
         for host in &plan.release_hosts {
-            connection.write(|store| async move { store.release_host(*host).await }).await?;
-            self.context.metrics.released_hosts.inc();
-            tracing::info!(%host, "released the leases of a worker whose container has ended");
+            let leases = connection.write(|store| async move { store.release_host(*host).await }).await?;
+            if leases > 0 {
+                self.context.metrics.released_hosts.inc();
+                tracing::info!(%host, leases, "released the leases of a worker whose container has ended");
+            }
         }
         if let Some(forget) = &plan.forget
             && connection

@@ -102,6 +102,7 @@ impl Cached for Deployment {
             deployment: plan::Deployment {
                 replicas: spec.and_then(|spec| spec.replicas).unwrap_or(0).unsigned_abs(),
                 restarting: status.is_some_and(|status| status.updated_replicas.unwrap_or(0) < status.replicas.unwrap_or(0)),
+                lagging: status.and_then(|status| status.observed_generation) < self.metadata.generation,
                 trouble: refusal.and_then(|condition| condition.message.clone()),
             },
             kubectl_restart: annotations.and_then(|annotations| annotations.get(KUBECTL_RESTART).cloned()),

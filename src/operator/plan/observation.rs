@@ -101,6 +101,8 @@ pub(crate) struct Deployment {
     pub replicas: u32,
     /// It still has pods of an earlier template.
     pub restarting: bool,
+    /// Its status does not show its latest change yet.
+    pub lagging: bool,
     /// Why it cannot create a pod.
     pub trouble: Option<String>,
 }

@@ -133,16 +133,17 @@ async fn edited_and_deleted_children_and_a_wiped_status_are_put_right() {
 async fn a_standby_takes_over_at_once_from_a_stopped_leader_and_after_the_lease_from_a_killed_one() {
     let test = Test::without_operator().await;
     test.operator().install(&["replicaCount=2"]).await;
+    let holder = async || test.api::<Lease>().get("hostpool-operator").await.unwrap().spec?.holder_identity;
     let taken_from = async |leader: &str| {
-        let holder = async || test.api::<Lease>().get("hostpool-operator").await.unwrap().spec?.holder_identity;
         until("another holds the Lease", async || holder().await.is_some_and(|holder| !holder.starts_with(leader))).await;
     };
 
     test.operator().pods().settled(2).await;
-    let leader = test.operator().leader().await.name_any();
-    test.operator().pods().delete(&leader).await;
+    let leader = test.operator().leader().await;
+    let process = holder().await.unwrap();
+    leader.signal("TERM").await.unwrap();
     let stopped = Instant::now();
-    taken_from(&leader).await;
+    taken_from(&process).await;
     took("a clean hand-over", stopped, 8);
 
     test.operator().pods().settled(2).await;

@@ -12,6 +12,16 @@ fn wants(pods: u32) -> impl Fn(&Status) -> bool {
     move |status| status.in_phase("Current")["replicas"] == pods
 }
 
+/// Loads the worker under a tag and under its digest, as a pull would, and returns the tagged name.
+async fn load_as_if_pulled(repository: &str) -> String {
+    let image = format!("{repository}:1");
+    driver(&["image", &image, BINARIES[0]]).ok().await;
+    let listing = driver(&["exec", "ctr", "images", "list", &format!("name=={image}")]).ok().await;
+    let digest = listing.split_whitespace().find(|word| word.starts_with("sha256:")).unwrap();
+    driver(&["exec", "ctr", "images", "tag", &image, &format!("{repository}@{digest}")]).ok().await;
+    image
+}
+
 #[tokio::test]
 async fn a_burst_takes_a_pool_from_zero_to_five_pods_and_back_and_the_busy_pod_goes_last() {
     let test = Test::start().await;
@@ -38,11 +48,12 @@ async fn a_burst_takes_a_pool_from_zero_to_five_pods_and_back_and_the_busy_pod_g
 }
 
 #[tokio::test]
-async fn a_parked_revision_is_woken_by_a_signal_and_by_its_timer() {
+async fn a_parked_revision_is_woken_by_a_signal_and_by_its_timer_with_the_image_that_it_had() {
     let test = Test::start().await;
     let nap = |version| after(json!({"sleep": "1h"}), "nap", version);
     test.workflows(&[&approval("1"), &nap("1")]).await;
-    let pool = test.pool("p", json!({"oldRevisions": {"scaleDownDelay": "1s"}})).await;
+    let image = load_as_if_pulled(&format!("localhost/{}", test.namespace)).await;
+    let pool = test.pool("p", json!({"image": image, "oldRevisions": {"scaleDownDelay": "1s"}})).await;
     let first = pool.ready().await;
     let old = first.current();
     let (signalled, sleeping) = (test.run_in_state("approval", "waiting").await, test.run_in_state("nap", "waiting").await);
@@ -51,6 +62,8 @@ async fn a_parked_revision_is_woken_by_a_signal_and_by_its_timer() {
     is_in("Parked").await;
     pool.pods.settled(1).await;
 
+    // The tag moves to an image without a worker.
+    driver(&["image", &image]).ok().await;
     test.signal(signalled).await;
     let sent = Instant::now();
     is_in("Draining").await;
