@@ -121,8 +121,7 @@ pub(crate) async fn run(context: Arc<Context>, namespaces: &[String], class: Opt
 
 async fn watch_pools(context: &Arc<Context>, namespace: Option<&str>, selector: &str) {
     let in_scope = |key: &str| namespace.is_none_or(|namespace| key.split('/').next() == Some(namespace));
-    let mut events =
-        Box::pin(children::events::<Unparsed>(&context.cluster.client, namespace, selector));
+    let mut events = Box::pin(children::events::<Unparsed>(&context.cluster.client, namespace, selector));
     while let Some(event) = events.next().await {
         let mut tasks = context.pools.0.lock();
         match event {

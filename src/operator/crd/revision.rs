@@ -1,5 +1,7 @@
 //! The record of a revision: all that is needed to rebuild its pods and to carry on its rollout.
 
+#![allow(clippy::duplicated_attributes, reason = "two printer columns may have the same type")]
+
 use std::collections::BTreeMap;
 
 use k8s_openapi::ByteString;

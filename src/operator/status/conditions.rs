@@ -95,7 +95,8 @@ fn availability(found: &Findings, current: usize) -> Standing {
     let say = |reason: Reason, message: String| about(revision, &reason.because(message));
     // A pool that grows with its load is available all the while.
     let required = pods.min(found.seen.spec.bounds().0.max(1));
-    let was_restarting = found.seen.status.condition(ConditionType::Ready).is_some_and(|ready| ready.reason == Reason::Restarting);
+    let was_restarting =
+        found.seen.status.condition(ConditionType::Ready).is_some_and(|ready| ready.reason == Reason::Restarting);
     let is_restarting = revision.deployment.as_ref().is_some_and(|it| it.restarting || it.lagging && was_restarting)
         || revision.state.launch != found.seen.revisions[current].state.launch;
     if revision.ready() < required {

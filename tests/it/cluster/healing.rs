@@ -53,7 +53,8 @@ async fn a_force_deleted_pod_keeps_its_leases() {
     pod.signal("STOP").await.unwrap();
     test.kubectl(&["delete", "pod", &pod.name_any(), "--force"]).ok().await;
     pool.pods.settled(1).await;
-    pool.until("the operator has seen its successor", |status| status.is("Ready") && status["hosts"][0]["pod"] != pod.name_any()).await;
+    pool.until("the operator has seen its successor", |status| status.is("Ready") && status["hosts"][0]["pod"] != pod.name_any())
+        .await;
     assert_eq!(test.pod_running(run).await, pod.name_any());
 }
 

@@ -76,10 +76,7 @@ async fn five_code_only_deploys_leave_one_fleet_and_cost_no_attempt() {
         status = pool.replaces(&status).await;
     }
     assert!(pool.pods.settled(2).await.iter().all(|pod| pod.name_any().contains(status.current())));
-    assert_eq!(
-        test.api::<Deployment>().list(&ListParams::default().labels("hostpool.dev/pool")).await.unwrap().items.len(),
-        1
-    );
+    assert_eq!(test.api::<Deployment>().list(&ListParams::default().labels("hostpool.dev/pool")).await.unwrap().items.len(), 1);
     assert_eq!(test.unharmed(&[slow]).await[0].code, "5");
     test.unharmed(&stream.stop().await).await;
 }

@@ -4,6 +4,7 @@
 //! code, `c:` has no workflow, and `bad:2` never gets ready.
 
 use std::collections::BTreeSet;
+use std::collections::btree_map::Entry;
 use std::sync::Arc;
 
 use chrono::TimeDelta;
@@ -232,11 +233,9 @@ impl World {
 
     pub fn define(&mut self, id: DefinitionId) {
         self.retired.remove(&id);
-        if !self.tables.definitions.contains_key(&id) {
+        if let Entry::Vacant(slot) = self.tables.definitions.entry(id) {
             let pair = Pair { workflow: "w".into(), version: id.to_string() };
-            self.tables
-                .definitions
-                .insert(id, DefinitionRow { pair, structure_hash: id.to_string(), has_live_host: false, load: Load::default() });
+            slot.insert(DefinitionRow { pair, structure_hash: id.to_string(), has_live_host: false, load: Load::default() });
             self.workflow().versions.push(id);
         }
     }
