@@ -9,7 +9,7 @@ use std::path::{Path, PathBuf};
 use std::process::{Child, Command, Stdio};
 use std::time::Duration;
 
-use nix::unistd::{Uid, User};
+use nix::unistd::{Pid, Uid, User};
 
 use crate::{Error, Result};
 
@@ -83,6 +83,7 @@ impl Postgres {
 
     async fn launch(binaries: &Path, folder: &Path, settings: &[&str], is_temporary: bool) -> Result<Self> {
         let what = || format!("cannot start PostgreSQL in {}", folder.display());
+        Self::outwait_last_server(folder).await;
         let (mut server, port) = Self::spawn(binaries, folder, settings, is_temporary).map_err(Error::io(what()))?;
         loop {
             // Lines 4 and 8 of the server's lock file are its port and its state.
@@ -97,6 +98,19 @@ impl Postgres {
             }
             tokio::time::sleep(Duration::from_millis(10)).await;
         }
+    }
+
+    /// The server of a process that was killed a moment ago is still stopping, and holds the folder.
+    async fn outwait_last_server(folder: &Path) {
+        let last =
+            || fs::read_to_string(folder.join("data/postmaster.pid")).ok()?.lines().next()?.parse().ok().map(Pid::from_raw);
+        let stopped = async {
+            while last().is_some_and(|pid| nix::sys::signal::kill(pid, None).is_ok()) {
+                tokio::time::sleep(Duration::from_millis(10)).await;
+            }
+        };
+        // If it goes on, the new server says so.
+        let _ = tokio::time::timeout(Duration::from_secs(10), stopped).await;
     }
 
     fn spawn(binaries: &Path, folder: &Path, settings: &[&str], is_temporary: bool) -> io::Result<(Self, String)> {

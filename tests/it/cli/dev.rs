@@ -30,8 +30,9 @@ const DEV: &str = "dev --listen 127.0.0.1:0";
 #[tokio::test]
 async fn it_runs_the_sample_is_found_by_other_commands_and_keeps_its_data() {
     let folder = folder();
-    let dev = Daemon::start(&mut hostpool(&folder, DEV)).await;
-    assert!(dev.printed().contains("COMPLETED") && dev.printed().contains(r#""lines": 3"#), "{}", dev.printed());
+    let mut dev = Daemon::start(&mut hostpool(&folder, DEV)).await;
+    dev.prints("COMPLETED").await;
+    dev.prints(r#""lines": 3"#).await;
     let run = hostpool(&folder, "run create analyse --wait --input").arg(r#"{"text": "one two three"}"#).json().await;
     assert_eq!(run["output"]["words"], 3);
     for path in ["/", "/v1/runs", "/metrics", "/readyz"] {
