@@ -4,9 +4,10 @@ use std::collections::HashMap;
 use std::sync::Arc;
 use std::time::Duration;
 
-use tokio::time::Instant;
+use tokio::time::{Instant, sleep};
 
 use super::state::{HostState, wait_for};
+use crate::store::jobs::ClaimKey;
 
 const RETRY: Duration = Duration::from_millis(200);
 
@@ -23,6 +24,19 @@ pub(super) async fn run(state: Arc<HostState>) {
         wait_for(&state.bells.heartbeat, interval.min(options.job_heartbeat_interval()).saturating_sub(beat_at.elapsed())).await;
         beat_at = Instant::now();
         is_behind = !beat(&state, beat_at).await;
+    }
+}
+
+/// Whether the lease of a claim has run out by this host's own clock.
+pub(super) fn is_overdue(state: &HostState, key: ClaimKey) -> bool {
+    state.claims.lock().get(&key.token).is_some_and(|claim| claim.renewed_at.elapsed() > state.setup.terms.lease)
+}
+
+/// Waits until an overdue lease is renewed. If it is lost instead, a beat aborts the slot that waits here.
+pub(super) async fn renewal(state: &HostState, key: ClaimKey) {
+    while is_overdue(state, key) {
+        state.bells.heartbeat.notify_one();
+        sleep(RETRY).await;
     }
 }
 

@@ -12,7 +12,7 @@ use tokio::time::{Instant, sleep};
 use tokio_util::sync::CancellationToken;
 use tracing::Instrument;
 
-use super::{commit::Committer, state::HostState};
+use super::{commit::Committer, heartbeat, state::HostState};
 use crate::model::job::{CURSOR, Handoff, Job, Notes, Outcome, Report, Verdict};
 use crate::model::{Definition, Failure, Json, Payload, Span, Timestamp};
 use crate::store::jobs::{ClaimKey, Claimed};
@@ -100,7 +100,8 @@ impl Slot {
     async fn execute(&mut self, execution: &Arc<Execution>, previous: Option<Json>) -> Result<Option<Json>> {
         let started = Instant::now();
         self.began_at = self.state.store().now();
-        let body = call(execution, previous, self.claimed.input_checked, self.claimed.job.has_steps);
+        let state = self.state.clone();
+        let body = call(&state, execution, previous, self.claimed.input_checked, self.claimed.job.has_steps);
         let ended = {
             let mut body =
                 pin!(AssertUnwindSafe(body).catch_unwind().map(|ended| ended.unwrap_or_else(|panic| Err(panicked(panic)))));
@@ -247,6 +248,7 @@ impl Slot {
 
 /// Gathers a stage's input and memory, calls its code, and stores its output.
 async fn call(
+    state: &HostState,
     execution: &Arc<Execution>,
     previous: Option<Json>,
     input_checked: bool,
@@ -268,6 +270,10 @@ async fn call(
         let read = || execution.client.store.step_records(execution.claim.run_id, execution.position as i32);
         let records = Box::pin(execution.persist(read)).await?;
         execution.state.lock().recorded = records.into_iter().map(|record| (record.name.clone(), record)).collect();
+    }
+    // Those reads may have outlasted the lease, and by now another host may have finished the stage.
+    if heartbeat::is_overdue(state, execution.claim) {
+        Box::pin(heartbeat::renewal(state, execution.claim)).await;
     }
     let output = (execution.workflow.code(execution.position).body)(input, Context(execution.clone())).await?;
     let stored = execution.spill(&output).await?;
