@@ -150,3 +150,26 @@ async fn only_a_run_with_nothing_left_to_move_it_is_reaped_as_stuck_and_only_onc
     sink.gets(1, "workflow.completed").await;
     assert_eq!(sink.count("workflow.failed"), 1);
 }
+
+#[tokio::test]
+async fn a_stage_does_not_begin_if_its_lease_ran_out_while_its_steps_were_read() {
+    let (world, gate) = (World::new().await, Gate::new());
+    let workflow = chain([gate.stage("a")]);
+    world.register(&workflow).await;
+    world.create(0).await;
+    world.sql("UPDATE job SET has_steps = true").await;
+    let (mut slow_read, mut takeover) = (world.connect().await, world.connect().await);
+    sqlx::raw_sql("BEGIN; LOCK step").execute(&mut slow_read).await.unwrap();
+    let options = HostOptions { stale_lease_threshold: ms(500), job_heartbeat_interval: ms(50), ..no_polling() };
+    let host = world.host(&workflow, options).await;
+    until("the claim", async || world.count("job WHERE started_at IS NOT NULL").await == 1).await;
+
+    // The lock keeps heartbeats from learning of the takeover until the read has ended and the lease has run out.
+    let take_over = "BEGIN; LOCK job; UPDATE job SET token = token + 1000, lease_until = '3000-01-01'; SELECT pg_sleep(1)";
+    sqlx::raw_sql(take_over).execute(&mut takeover).await.unwrap();
+    drop(slow_read);
+    sqlx::raw_sql("SELECT pg_sleep(0.3); COMMIT").execute(&mut takeover).await.unwrap();
+
+    until("the slot to be given up", async || host.stats().running_jobs == 0).await;
+    assert_eq!(gate.entered.get(), 0);
+}
