@@ -118,7 +118,7 @@ mod tests {
 
 new  Current    1/1 ready  billing:1
 ├─ serves invoice@2
-└─ pod billing-new-x  sink Degraded, after 3 failures: \u{fffd}[2J
+└─ pod billing-new-x  sink Degraded, after 3 failures: \\u{1b}[2J
 
 old  Draining   1/1 ready  billing:1
 ├─ serves invoice@1

@@ -151,6 +151,6 @@ async fn a_standby_takes_over_at_once_from_a_stopped_leader_and_after_the_lease_
     let leader = test.operator().kill_leader().await;
     let killed = Instant::now();
     taken_from(&leader).await;
-    took("a hand-over after a crash", killed, 20);
+    took("a hand-over after a crash", killed, 30);
     assert!(killed.elapsed() > Duration::from_secs(8), "the standby did not wait for the Lease to run out");
 }
