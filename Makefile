@@ -1,5 +1,5 @@
 # Each target installs the programs that it needs. See CONTRIBUTING.md.
-.PHONY: test test-local test-cluster lint generate check-generated chaos
+.PHONY: test test-local test-cluster lint generate check-generated chaos bench
 .NOTPARALLEL:
 
 ## Every test. KIND_CLUSTER=NAME runs the cluster tests on that kind cluster.
@@ -27,3 +27,7 @@ RUNS ?= 100000
 FAULTS ?= 200
 chaos:
 	CHAOS_RUNS=$(RUNS) CHAOS_FAULTS=$(FAULTS) CHAOS_SEED=$(SEED) scripts/test cluster cluster::chaos --nocapture
+
+## The benchmarks of docs/performance.md. ONLY picks from: peers wide history steady.
+bench:
+	scripts/bench $(ONLY)

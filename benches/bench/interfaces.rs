@@ -41,7 +41,7 @@ pub async fn run(database: &mut Database) -> Result {
     }
     let http = reqwest::Client::builder().no_proxy().build()?;
     let run = database.client.list(&Default::default()).await?[0].run_id;
-    let paths = format!("/v1/runs /v1/runs?status=CANCELLED /v1/runs?status=RUNNING /v1/runs/{run} /v1/versions /v1/hosts / /runs /runs/{run} /versions /hosts /events");
+    let paths = format!("/v1/runs /v1/runs?status=CANCELLED /v1/runs?status=RUNNING /v1/runs/{run} /v1/versions /v1/hosts / /runs /runs/{run} /workflows /hosts /events");
     for path in paths.split(' ') {
         let get = async || -> Result { Ok(drop(http.get(format!("http://{address}{path}")).send().await?.error_for_status()?.bytes().await?)) };
         println!("| `GET {}` | {:.0} |", path.replace(&run.to_string(), "ID"), median_ms(get).await?);
@@ -54,7 +54,7 @@ pub async fn run(database: &mut Database) -> Result {
         Ok(())
     };
     let began = Instant::now();
-    futures::future::try_join_all((0..8).map(|n| caller(n))).await?;
+    futures::future::try_join_all((0..8).map(&caller)).await?;
     println!("\nPOST /v1/runs from 8 callers: {:.0} a second", 8000.0 / began.elapsed().as_secs_f64());
 
     for runs in [10_000, 100_000] {

@@ -86,7 +86,7 @@ pub async fn run(rig: &Rig) -> Result {
         let seconds = time(plain(yaml(&format!("http: {{url: '{url}/echo'}}"))?).await?, inputs(count)).await?;
         row(format!("{count} `http` stages"), seconds, bare(count, SLOTS, call).await?, "the requests");
     }
-    for count in [100, 1000] {
+    for count in [100usize, 1000] {
         let workflow = Workflow::builder("w").parallel((0..count).map(|n| pass(format!("s{n}"))).collect::<Vec<_>>()).build();
         let seconds = time(plain(only(workflow)).await?, inputs(1)).await?;
         row(format!("{count} parallel stages"), seconds, commits(rig, 2 * count.div_ceil(SLOTS), "").await?, "a claim and a commit per 16");

@@ -70,6 +70,20 @@ impl Store {
 
     /// Ends those of the claims on `jobs` that are past a deadline, and returns the runs that this changed.
     pub async fn reap(&self, jobs: &[(RunId, i32)]) -> Result<Vec<OpenRun>> {
+        let (mut pages, mut reaped) = (vec![jobs], vec![]);
+        while let Some(page) = pages.pop() {
+            match (self.reap_together(page).await, page) {
+                (Ok(runs), _) => reaped.extend(runs),
+                (Err(error), _) if error.is_transient() => return Err(error),
+                (Err(error), [(run_id, _)]) => tracing::error!(run = %run_id, %error, "could not reap a lease"),
+                // One damaged run must not keep the others' leases from ending.
+                (Err(_), _) => pages.extend(page.chunks(1)),
+            }
+        }
+        Ok(reaped)
+    }
+
+    async fn reap_together(&self, jobs: &[(RunId, i32)]) -> Result<Vec<OpenRun>> {
         let (tx, mut runs) = self.lock_whole(jobs.iter().map(|(id, _)| *id).collect()).await?;
         let reaped: Vec<_> = jobs.iter().filter(|(id, branch)| runs.get_mut(id).is_some_and(|run| run.reap(*branch))).collect();
         runs.retain(|id, _| reaped.iter().any(|(reaped, _)| reaped == id));
