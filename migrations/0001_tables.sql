@@ -184,7 +184,7 @@ CREATE TABLE job (
   -- Giving pages back takes a lock that would stall every host.
   vacuum_truncate = false
 );
-CREATE INDEX job_by_queue ON job (queue, state, priority DESC, run_id) WHERE queue IS NOT NULL;
+CREATE INDEX job_by_queue ON job (queue, state, priority DESC, run_id) INCLUDE (branch) WHERE queue IS NOT NULL;
 CREATE INDEX job_by_timer ON job (queue, wake_at) WHERE wake_at IS NOT NULL;
 CREATE INDEX job_admitted ON job (definition_id) WHERE admitted;
 

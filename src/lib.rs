@@ -47,3 +47,8 @@ pub use store::DatabaseConfig;
 pub use worker::{worker, worker_with};
 pub use workflow::{Context, Parallel, Poll, Registry, Stage, StageError, StageResult, Workflow, WorkflowBuilder};
 pub use {schemars, sqlx};
+
+/// Makes the manual's Rust examples into tests.
+#[cfg(doctest)]
+#[doc = include_str!("../docs/workflows.md")]
+struct Manual;

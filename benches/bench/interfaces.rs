@@ -27,10 +27,16 @@ fn hostpool(url: &str, arguments: &str) -> Result<Command> {
 pub async fn run(database: &mut Database) -> Result {
     let url = database.url.clone();
     let cli = async |arguments: &str| -> Result {
-        if hostpool(&url, arguments)?.status().await?.success() { Ok(()) } else { Err(format!("`hostpool {arguments}` failed").into()) }
+        if hostpool(&url, arguments)?.status().await?.success() {
+            Ok(())
+        } else {
+            Err(format!("`hostpool {arguments}` failed").into())
+        }
     };
     println!("\n| Among 2.5 million runs | ms |\n|---|--:|");
-    for arguments in ["run list", "run list --status CANCELLED", "run list --status RUNNING", "run list --status PENDING", "workflow versions"] {
+    for arguments in
+        ["run list", "run list --status CANCELLED", "run list --status RUNNING", "run list --status PENDING", "workflow versions"]
+    {
         println!("| `hostpool {arguments}` | {:.0} |", median_ms(async || cli(arguments).await).await?);
     }
 
@@ -41,9 +47,14 @@ pub async fn run(database: &mut Database) -> Result {
     }
     let http = reqwest::Client::builder().no_proxy().build()?;
     let run = database.client.list(&Default::default()).await?[0].run_id;
-    let paths = format!("/v1/runs /v1/runs?status=CANCELLED /v1/runs?status=RUNNING /v1/runs/{run} /v1/versions /v1/hosts / /runs /runs/{run} /workflows /hosts /events");
+    let paths = format!(
+        "/v1/runs /v1/runs?status=CANCELLED /v1/runs?status=RUNNING /v1/runs/{run} /v1/versions /v1/hosts / /runs /runs/{run} /workflows /hosts /events"
+    );
     for path in paths.split(' ') {
-        let get = async || -> Result { Ok(drop(http.get(format!("http://{address}{path}")).send().await?.error_for_status()?.bytes().await?)) };
+        let get = async || -> Result {
+            http.get(format!("http://{address}{path}")).send().await?.error_for_status()?.bytes().await?;
+            Ok(())
+        };
         println!("| `GET {}` | {:.0} |", path.replace(&run.to_string(), "ID"), median_ms(get).await?);
     }
     let caller = async |caller: usize| -> Result {

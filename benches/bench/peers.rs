@@ -38,7 +38,8 @@ pub async fn compare(rig: &Rig, with_peers: bool) -> Result {
     let median = |who: &str, column: &str| Some(percentile(&mut samples.get(who)?.get(column)?.clone(), 0.5));
     println!("\n| Median of {rounds} | {} |\n|---|{}", COLUMNS.join(" | "), "--:|".repeat(COLUMNS.len()));
     for who in samples.keys() {
-        let cell = |column| median(who, column).map_or(String::new(), |figure| format!("{figure:.*}", usize::from(figure < 1000.0)));
+        let cell =
+            |column| median(who, column).map_or(String::new(), |figure| format!("{figure:.*}", usize::from(figure < 1000.0)));
         println!("| {who} | {} |", COLUMNS.map(cell).join(" | "));
     }
     println!();
@@ -64,7 +65,8 @@ pub async fn compare(rig: &Rig, with_peers: bool) -> Result {
 
 /// Runs a peer's driver, which prints its figures as its last line.
 async fn driver(rig: &Rig, command: &mut Command, runs: usize) -> Result<serde_json::Value> {
-    let output = command.current_dir("benches/peers").env("DATABASE_URL", rig.server.url()).env("N", runs.to_string()).output().await?;
+    let output =
+        command.current_dir("benches/peers").env("DATABASE_URL", rig.server.url()).env("N", runs.to_string()).output().await?;
     let printed = String::from_utf8(output.stdout)?;
     let last = printed.lines().last().filter(|_| output.status.success());
     Ok(serde_json::from_str(last.ok_or_else(|| String::from_utf8_lossy(&output.stderr).into_owned())?)?)

@@ -34,7 +34,9 @@ impl Rig {
         let url = format!("{}/bench", self.server.url().trim_end_matches("/postgres"));
         let mut database = Database { client: Client::connect(&url).await?, sql: PgConnection::connect(&url).await?, url };
         database.client.migrate().await?;
-        database.execute("CREATE EXTENSION pg_stat_statements; SELECT pg_stat_statements_reset(); SET search_path = hostpool, public").await?;
+        database
+            .execute("CREATE EXTENSION pg_stat_statements; SELECT pg_stat_statements_reset(); SET search_path = hostpool, public")
+            .await?;
         Ok(database)
     }
 }
@@ -78,7 +80,9 @@ impl Database {
     pub async fn drained(&mut self, last: RunId) -> Result {
         self.until(&format!("SELECT EXISTS (SELECT FROM result WHERE run_id = '{last}')")).await?;
         let queues = "queue = (SELECT definition_id FROM run WHERE id = $LAST) AND state IN ('ready', 'running', 'joining')";
-        let none = format!("(SELECT run_id FROM job WHERE {queues} ORDER BY queue, state, priority DESC LIMIT 1) IS NULL AND NOT EXISTS (SELECT FROM outbox)");
+        let none = format!(
+            "(SELECT run_id FROM job WHERE {queues} ORDER BY queue, state, priority DESC LIMIT 1) IS NULL AND NOT EXISTS (SELECT FROM outbox)"
+        );
         self.until(&none.replace("$LAST", &format!("'{last}'"))).await
     }
 
@@ -90,7 +94,7 @@ impl Database {
     /// Starts the example `bench_worker`.
     pub fn spawn_worker(&self, flags: &[&str]) -> Result<Worker> {
         let mut command = Command::new(program("examples/bench_worker")?);
-        command.args(flags).args(["--log-level", "warn"]).env("DATABASE_URL", &self.url);
+        command.args(flags).stderr(Stdio::null()).env("DATABASE_URL", &self.url);
         Ok(Worker(command.stdout(Stdio::piped()).kill_on_drop(true).spawn()?))
     }
 

@@ -53,6 +53,9 @@ pub async fn steady(rig: &Rig) -> Result {
         rates.push(3.0 * runs as f64 / began.elapsed().as_secs_f64());
     }
     let undelivered = database.number("SELECT coalesce(sum(size), 0) FROM outbox").await?;
-    println!("\nstages/s by minute, creating too: {rates:.0?}; fifth / first = {:.2}; {undelivered} events in the outbox", rates[4] / rates[0]);
+    println!(
+        "\nstages/s by minute, creating too: {rates:.0?}; fifth / first = {:.2}; {undelivered} events in the outbox",
+        rates[4] / rates[0]
+    );
     database.print_statements().await
 }

@@ -69,7 +69,10 @@ pub async fn run(rig: &Rig) -> Result {
     let listener = tokio::net::TcpListener::bind("127.0.0.1:0").await?;
     let url = format!("http://{}", listener.local_addr()?);
     let slow = async |_: Bytes| tokio::time::sleep(Duration::from_millis(50)).await;
-    tokio::spawn(axum::serve(listener, Router::new().route("/echo", post(async |body: Bytes| body)).route("/slow", post(slow))).into_future());
+    tokio::spawn(
+        axum::serve(listener, Router::new().route("/echo", post(async |body: Bytes| body)).route("/slow", post(slow)))
+            .into_future(),
+    );
     let http = reqwest::Client::builder().no_proxy().build()?;
     let plain = async |registry| start(rig, registry, |host| host).await;
     let inputs = |count| (0..count).map(payload).collect::<Vec<_>>();
@@ -77,19 +80,25 @@ pub async fn run(rig: &Rig) -> Result {
     println!("\n| Work | Seconds | Floor | The floor is |\n|---|--:|--:|---|");
 
     for count in [300, 3000] {
-        let spawn = async || Ok(drop(tokio::process::Command::new("cat").stdin(std::process::Stdio::null()).output().await?));
+        let spawn =
+            async || Ok(tokio::process::Command::new("cat").stdin(std::process::Stdio::null()).output().await.map(drop)?);
         let seconds = time(plain(yaml("exec: [cat]")?).await?, inputs(count)).await?;
         row(format!("{count} `exec` stages"), seconds, bare(count, SLOTS, spawn).await?, "spawning `cat`");
     }
     for count in [2000, 20_000] {
-        let call = async || Ok(drop(http.post(format!("{url}/echo")).body("{}").send().await?.bytes().await?));
+        let call = async || Ok(http.post(format!("{url}/echo")).body("{}").send().await?.bytes().await.map(drop)?);
         let seconds = time(plain(yaml(&format!("http: {{url: '{url}/echo'}}"))?).await?, inputs(count)).await?;
         row(format!("{count} `http` stages"), seconds, bare(count, SLOTS, call).await?, "the requests");
     }
     for count in [100usize, 1000] {
         let workflow = Workflow::builder("w").parallel((0..count).map(|n| pass(format!("s{n}"))).collect::<Vec<_>>()).build();
         let seconds = time(plain(only(workflow)).await?, inputs(1)).await?;
-        row(format!("{count} parallel stages"), seconds, commits(rig, 2 * count.div_ceil(SLOTS), "").await?, "a claim and a commit per 16");
+        row(
+            format!("{count} parallel stages"),
+            seconds,
+            commits(rig, 2 * count.div_ceil(SLOTS), "").await?,
+            "a claim and a commit per 16",
+        );
     }
     for count in [1000, 10_000] {
         let workflow = (0..count).fold(Workflow::builder("w"), |builder, n| builder.pipe(pass(format!("s{n}")))).build();
@@ -116,17 +125,31 @@ pub async fn run(rig: &Rig) -> Result {
         let (mut database, host) = plain(yaml("sleep: 1h")?).await?;
         let ids = database.create("w", count).await?;
         database.until(&format!("(SELECT count(*) FROM job WHERE state = 'waiting') = {count}")).await?;
-        database.execute("UPDATE step SET deadline = now(); UPDATE job SET wake_at = now(); NOTIFY hostpool_hosts, 'bench resync'").await?;
+        database
+            .execute("UPDATE step SET deadline = now(); UPDATE job SET wake_at = now(); NOTIFY hostpool_hosts, 'bench resync'")
+            .await?;
         let began = Instant::now();
         database.until(&format!("SELECT EXISTS (SELECT FROM result WHERE run_id = '{}')", ids[count - 1])).await?;
         database.until("NOT EXISTS (SELECT FROM job)").await?;
         let seconds = finish(database, host, count, began).await?;
-        row(format!("{count} timers due at once"), seconds, commits(rig, count / 10 + 2 * count / SLOTS, "").await?, "a commit per page, claim and batch");
+        row(
+            format!("{count} timers due at once"),
+            seconds,
+            commits(rig, count / 10 + 2 * count / SLOTS, "").await?,
+            "a commit per page, claim and batch",
+        );
     }
     for count in [2000, 20_000] {
         let workflow = only(Workflow::builder("w").pipe(pass("a".into())).build());
-        let seconds = time(start(rig, workflow, |host| host.event_sink_url(&format!("{url}/slow"), Some("key"))).await?, inputs(count)).await?;
-        row(format!("{} events to a 50 ms webhook", 5 * count), seconds, (5 * count) as f64 / 1600.0 * 0.05, "16 batches of 100 at a time");
+        let seconds =
+            time(start(rig, workflow, |host| host.event_sink_url(&format!("{url}/slow"), Some("key"))).await?, inputs(count))
+                .await?;
+        row(
+            format!("{} events to a 50 ms webhook", 5 * count),
+            seconds,
+            (5 * count) as f64 / 1600.0 * 0.05,
+            "16 batches of 100 at a time",
+        );
     }
     Ok(())
 }

@@ -64,14 +64,14 @@ async fn lane(state: Arc<HostState>, queue: Arc<Mutex<mpsc::UnboundedReceiver<Pe
         }
         let locked: Vec<_> = batch.extract_if(.., |pending| pending.report.needs_lock()).collect();
         let mut batches = vec![locked, batch];
-        while let Some(batch) = batches.pop() {
+        while let Some(mut batch) = batches.pop() {
             match write(&state, &batch).await {
                 Ok(verdicts) => {
                     batch.into_iter().zip(verdicts).for_each(|(pending, verdict)| drop(pending.reply.send(Ok(verdict))))
                 }
                 // One bad row must not fail its batch-mates.
                 Err(_) if batch.len() > 1 => batches.extend(batch.into_iter().map(|pending| vec![pending])),
-                Err(error) => drop(batch.into_iter().next().map(|pending| pending.reply.send(Err(error)))),
+                Err(error) => drop(batch.remove(0).reply.send(Err(error))),
             }
         }
     }

@@ -183,7 +183,9 @@ impl Slot {
                 (std::mem::take(&mut state.notes), std::mem::take(&mut state.on_written))
             };
             match self.write(notes, None).await {
-                Ok(true) => on_written.into_iter().for_each(|step| drop(step.send(()))),
+                Ok(true) => on_written.into_iter().for_each(|step| {
+                    let _ = step.send(());
+                }),
                 Ok(false) => return self.abort.cancel(),
                 Err(error) => self.state.complain("record a stage's notes", &error),
             }

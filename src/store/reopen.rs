@@ -149,9 +149,10 @@ impl FitCheck<'_> {
                 Some(Payload::Inline(output)) => {
                     self.schemas.entry(position).or_insert_with(|| Schema::compile(&spec.output)).as_ref()?.check(output)
                 }
-                Some(Payload::Blob(key)) => {
-                    self.blobs.get(key).cloned().unwrap_or_else(|| Ok(self.unread.push((key.clone(), position))))
-                }
+                Some(Payload::Blob(key)) => self.blobs.get(key).cloned().unwrap_or_else(|| {
+                    self.unread.push((key.clone(), position));
+                    Ok(())
+                }),
                 None => Ok(()),
             };
             fits.map_err(|misfit| format!("the output of stage {} does not fit {}: {misfit}", spec.id, target.pair))?;

@@ -1,21 +1,6 @@
 //! A test kit: a private PostgreSQL, a database for each test, and a clock that a test can move.
 //!
 //! It needs PostgreSQL's server programs, and finds them as [`Postgres::find_binaries`] says. It never reads `DATABASE_URL`.
-//!
-//! ```
-//! use std::time::Duration;
-//! use hostpool::{Context, NewRun, Registry, RunStatus, Stage, Workflow, testing::TestKit};
-//!
-//! # #[tokio::main] async fn main() -> hostpool::Result<()> {
-//! let remind = Stage::new("remind", |name: String, context: Context| async move {
-//!     context.sleep("cool-off", Duration::from_secs(3 * 24 * 3600)).await?;
-//!     Ok(format!("Still there, {name}?"))
-//! });
-//! let kit = TestKit::start(Registry::new().with(Workflow::builder("reminder").pipe(remind).build())).await?;
-//! let run = kit.run(NewRun::new("reminder", "you")).await?;
-//! assert_eq!(run.status, RunStatus::Completed);
-//! # Ok(()) }
-//! ```
 
 mod postgres;
 

@@ -96,7 +96,9 @@ impl Execution {
     /// Never resolves: the host drops the stage, and runs it again from the top when the wait may be over.
     pub(super) async fn park<T>(&self, name: &str, wait: Wait) -> T {
         self.state.lock().waits.insert(name.into(), wait);
-        let _unpark = Undo(self, |state: &mut State| drop(state.waits.remove(name)));
+        let _unpark = Undo(self, |state: &mut State| {
+            state.waits.remove(name);
+        });
         self.idle.notify_one();
         std::future::pending().await
     }

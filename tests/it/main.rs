@@ -11,7 +11,6 @@ mod console;
 mod engine;
 #[cfg(feature = "cli")]
 mod local;
-#[cfg(feature = "cli")]
 mod patience;
 #[cfg(feature = "cli")]
 mod telemetry;

@@ -122,7 +122,10 @@ async fn open_runs_move_together_with_their_steps_or_not_at_all() {
     let all = || RunSelection::Version { workflow: "w".into(), version: "1".into() };
 
     let refused = world.client().move_runs(all(), "2", false).await.unwrap();
-    assert!(!refused.moved && refused.misfits[0].run_id == ids[2] && refused.misfits[0].reason.contains("output of stage fetch"), "{refused:?}");
+    assert!(
+        !refused.moved && refused.misfits[0].run_id == ids[2] && refused.misfits[0].reason.contains("output of stage fetch"),
+        "{refused:?}"
+    );
     world.client().cancel(ids[2], None).await.unwrap();
     let dry = world.client().move_runs(all(), "2", true).await.unwrap();
     assert_eq!((dry.moved, dry.fit.len(), world.get(ids[0]).await.version.as_str()), (false, 2, "1"));

@@ -1,7 +1,7 @@
 //! The database as others run it: without privileges, behind PgBouncer, and over a link that breaks.
 
-use std::sync::atomic::{AtomicBool, Ordering::SeqCst};
 use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering::SeqCst};
 
 use hostpool::{Client, DatabaseConfig, Error, Host, HostOptions, NewRun, Workflow};
 use serde_json::{Value, json};
@@ -20,7 +20,10 @@ fn through(world: &World, port: u16) -> url::Url {
 async fn an_unreachable_or_empty_database_is_an_error_that_holds_no_password() {
     let port = free_port();
     let error = Client::connect(format!("postgres://me:hunter2@127.0.0.1:{port}/db")).await.err().unwrap().to_string();
-    assert!(error.starts_with(&format!("cannot reach the database at 127.0.0.1:{port}: ")) && !error.contains("hunter2"), "{error}");
+    assert!(
+        error.starts_with(&format!("cannot reach the database at 127.0.0.1:{port}: ")) && !error.contains("hunter2"),
+        "{error}"
+    );
     let world = World::new().await;
     world.sql("DROP SCHEMA hostpool CASCADE").await;
     assert!(matches!(world.client().create(NewRun::new("w", 0)).await, Err(Error::NotMigrated)));
@@ -75,7 +78,9 @@ async fn everything_works_through_pgbouncer_in_transaction_mode() {
     client.cancel(cancelled, None).await.unwrap();
     gate.aborted.reach(1).await;
     gate.let_through(100);
-    for (n, run) in futures::future::try_join_all((0..100).map(|n| client.create(NewRun::new("w", n)))).await.unwrap().iter().enumerate() {
+    for (n, run) in
+        futures::future::try_join_all((0..100).map(|n| client.create(NewRun::new("w", n)))).await.unwrap().iter().enumerate()
+    {
         assert_eq!(world.output(run.run_id).await, json!({"a": n, "b": n}));
     }
     sink.gets(100, "workflow.completed").await;
@@ -104,7 +109,10 @@ async fn a_host_rides_out_the_loss_of_all_its_connections() {
     world.sql(&format!("SELECT pg_terminate_backend(pid) FROM {others}")).await;
     gate.let_through(2);
     until("the outcome", async || world.count("result").await == 1).await;
-    until("the listener", async || host.stats().listening && world.count(&format!("{others} AND query LIKE 'LISTEN%hosts%'")).await == 1).await;
+    until("the listener", async || {
+        host.stats().listening && world.count(&format!("{others} AND query LIKE 'LISTEN%hosts%'")).await == 1
+    })
+    .await;
 
     let client = Client::connect(world.0.url()).await.unwrap();
     let after = client.create(NewRun::new("w", 1)).await.unwrap().run_id;
@@ -115,7 +123,8 @@ async fn a_host_rides_out_the_loss_of_all_its_connections() {
 /// Relays to the database. Once, it lets through the first message that holds `marker` and then drops the answer.
 async fn lossy_link(world: &World, marker: &'static [u8]) -> (u16, Arc<AtomicBool>) {
     let (listener, has_cut) = (TcpListener::bind("127.0.0.1:0").await.unwrap(), Arc::new(AtomicBool::new(false)));
-    let (port, target, cut) = (listener.local_addr().unwrap().port(), world.0.url().parse::<url::Url>().unwrap().port().unwrap(), has_cut.clone());
+    let (port, target, cut) =
+        (listener.local_addr().unwrap().port(), world.0.url().parse::<url::Url>().unwrap().port().unwrap(), has_cut.clone());
     tokio::spawn(async move {
         while let Ok((mut near, _)) = listener.accept().await {
             let cut = cut.clone();
@@ -149,7 +158,8 @@ async fn a_claim_or_a_commit_whose_answer_is_lost_is_neither_repeated_nor_left_t
         let id = world.create(0).await;
         let (port, has_cut) = lossy_link(&world, marker).await;
         let options = HostOptions { job_poll_interval: ms(100), ..no_polling() };
-        let _host = start(Host::builder(through(&world, port), registry(&[&workflow])).options(options).event_sink(sink.clone())).await;
+        let _host =
+            start(Host::builder(through(&world, port), registry(&[&workflow])).options(options).event_sink(sink.clone())).await;
 
         world.output(id).await;
 

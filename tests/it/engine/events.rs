@@ -27,7 +27,10 @@ async fn runs_complete_while_the_sink_is_down_and_their_events_follow_in_order()
 
     sink.assert_in_order();
     assert_eq!((sink.events().len(), host.stats().event_sink.last_error), (300 * 7, None));
-    until("empty tables", async || world.count("outbox").await + world.count("event_hold").await + world.count("held_event").await == 0).await;
+    until("empty tables", async || {
+        world.count("outbox").await + world.count("event_hold").await + world.count("held_event").await == 0
+    })
+    .await;
 }
 
 #[tokio::test(flavor = "multi_thread")]
@@ -48,12 +51,16 @@ async fn hosts_that_flush_at_once_deliver_each_event_once_in_batches_of_the_page
 async fn a_bad_event_sinks_alone_and_holds_back_its_run_until_it_is_replayed_or_discarded() {
     let (world, sink) = (World::new().await, Recorder::default());
     let workflow = chain([pass("a")]);
-    let builder = || world.builder(&[&workflow], HostOptions { event_retry_budget: Some(HOUR.into()), ..brisk() }).event_sink(sink.clone());
+    let builder =
+        || world.builder(&[&workflow], HostOptions { event_retry_budget: Some(HOUR.into()), ..brisk() }).event_sink(sink.clone());
     start(builder()).await.stop().await;
     let ids = world.create_many(20).await;
     let bad = [ids[3], ids[11]];
     sink.object(move |events| {
-        events.iter().any(|event| bad.contains(&event.run_id()) && event.name() == "stage.started").then(|| SinkError::Refused("bad".into()))
+        events
+            .iter()
+            .any(|event| bad.contains(&event.run_id()) && event.name() == "stage.started")
+            .then(|| SinkError::Refused("bad".into()))
     });
     let (host, client, all) = (start(builder()).await, world.client(), EventFilter::default());
 

@@ -19,7 +19,10 @@ async fn a_stop_lets_a_stage_finish_and_takes_no_other() {
     };
     tokio::join!(host.stop(), release);
 
-    assert_eq!(world.get(ids[0]).await.stages.iter().map(|stage| stage.status).collect::<Vec<_>>(), [StageStatus::Completed, StageStatus::Pending]);
+    assert_eq!(
+        world.get(ids[0]).await.stages.iter().map(|stage| stage.status).collect::<Vec<_>>(),
+        [StageStatus::Completed, StageStatus::Pending]
+    );
     let stats = host.stats();
     assert_eq!((stats.is_running, stats.jobs_processed, gate.entered.get(), next.get()), (false, 1, 1, 0));
     host.start().await.unwrap();
@@ -62,7 +65,10 @@ async fn a_stop_during_a_claim_gives_the_job_back_unstarted() {
     let mut blocker = world.connect().await;
     sqlx::raw_sql("BEGIN; LOCK TABLE run").execute(&mut blocker).await.unwrap();
     let host = world.host(&chain([calls.stage("a")]), no_polling()).await;
-    until("the claim to block", async || world.count("pg_stat_activity WHERE datname = current_database() AND wait_event_type = 'Lock'").await > 0).await;
+    until("the claim to block", async || {
+        world.count("pg_stat_activity WHERE datname = current_database() AND wait_event_type = 'Lock'").await > 0
+    })
+    .await;
 
     let release = async {
         until("the stop to begin", async || world.count("live_host").await == 0).await;
@@ -87,7 +93,10 @@ async fn run_and_wait_reports_stages_and_stops_only_a_host_that_it_started() {
 
     assert!(seen.ends_with(&[StageStatus::Running, StageStatus::Completed]) && !host.stats().is_running, "{seen:?}");
     let shape = serde_json::to_value(&run).unwrap();
-    assert_eq!((&shape["status"], &shape["output"], &shape["totalTokens"], &shape["stages"][0]["stageId"]), (&json!("COMPLETED"), &json!(5), &json!(0), &json!("a")));
+    assert_eq!(
+        (&shape["status"], &shape["output"], &shape["totalTokens"], &shape["stages"][0]["stageId"]),
+        (&json!("COMPLETED"), &json!(5), &json!(0), &json!("a"))
+    );
     assert!(shape["runId"].is_string() && shape["duration"].is_u64() && shape["error"].is_null());
 
     host.start().await.unwrap();
@@ -100,22 +109,28 @@ async fn run_and_wait_reports_stages_and_stops_only_a_host_that_it_started() {
 #[tokio::test]
 async fn a_cancelled_run_and_wait_stops_its_host_and_leaves_the_run() {
     let (world, gate, token) = (World::new().await, Gate::new(), CancellationToken::new());
-    let host = world.builder(&[&chain([gate.stage("a")])], HostOptions { shutdown_timeout: ms(0), ..no_polling() }).build().unwrap();
+    let host =
+        world.builder(&[&chain([gate.stage("a")])], HostOptions { shutdown_timeout: ms(0), ..no_polling() }).build().unwrap();
     let cancel = async {
         gate.entered.reach(1).await;
         token.cancel();
     };
-    let (ended, ()) = tokio::join!(host.run_and_wait(NewRun::new("w", 0), WaitOptions::default().cancel_on(token.clone())), cancel);
+    let (ended, ()) =
+        tokio::join!(host.run_and_wait(NewRun::new("w", 0), WaitOptions::default().cancel_on(token.clone())), cancel);
     assert!(matches!(ended, Err(Error::Aborted)) && !host.stats().is_running);
     assert_eq!(world.count("job WHERE state = 'ready'").await, 1);
 }
 
 #[tokio::test]
 async fn settings_that_cannot_work_are_refused_before_anything_connects() {
-    let builder = |workflow, options| hostpool::Host::builder("postgres://127.0.0.1:1/none", registry(&[&workflow])).options(options);
+    let builder =
+        |workflow, options| hostpool::Host::builder("postgres://127.0.0.1:1/none", registry(&[&workflow])).options(options);
     let plain = || builder(chain([pass("a")]), HostOptions::default());
     let cases = [
-        (builder(chain([pass("a")]), HostOptions { stale_lease_threshold: ms(1000), ..brisk() }), "must be shorter than staleLeaseThreshold"),
+        (
+            builder(chain([pass("a")]), HostOptions { stale_lease_threshold: ms(1000), ..brisk() }),
+            "must be shorter than staleLeaseThreshold",
+        ),
         (builder(chain([pass("a")]), HostOptions { concurrency: Some(0), ..brisk() }), "concurrency must be more than 0"),
         (builder(chain([pass("a").timeout(2 * HOUR)]), brisk()), "longer than jobAbsoluteTimeout"),
         (builder(chain([pass("a"), pass("a")]), brisk()), "two stages have the id a"),

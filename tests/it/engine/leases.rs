@@ -51,7 +51,9 @@ async fn a_host_whose_claim_was_taken_over_can_write_nothing() {
 #[tokio::test]
 async fn a_stale_lease_is_reaped_by_the_claimers_threshold_at_no_cost_in_attempts() {
     let (world, gate) = (World::new().await, Gate::new());
-    world.sql("DO $$ BEGIN EXECUTE format('ALTER DATABASE %I SET timezone = ''Pacific/Kiritimati''', current_database()); END $$").await;
+    world
+        .sql("DO $$ BEGIN EXECUTE format('ALTER DATABASE %I SET timezone = ''Pacific/Kiritimati''', current_database()); END $$")
+        .await;
     let options = HostOptions { stale_lease_threshold: Some((10 * MINUTE).into()), ..no_polling() };
     let (_stalled, id) = stall(&world, &chain([gate.stage("a")]), &gate, options).await;
     let sweeper = start(world.builder(&[&chain([pass("a")])], brisk()).worker_id("sweeper")).await;
@@ -63,14 +65,18 @@ async fn a_stale_lease_is_reaped_by_the_claimers_threshold_at_no_cost_in_attempt
     world.sql("UPDATE job SET lease_until = lease_until - interval '1 minute', cap_at = clock()").await;
 
     let run = world.wait(id).await;
-    assert_eq!((run.status, run.stages[0].attempts, run.stages[0].worker_id.as_deref()), (RunStatus::Completed, 1, Some("sweeper")));
+    assert_eq!(
+        (run.status, run.stages[0].attempts, run.stages[0].worker_id.as_deref()),
+        (RunStatus::Completed, 1, Some("sweeper"))
+    );
     gate.aborted.reach(1).await;
 }
 
 #[tokio::test]
 async fn heartbeats_renew_a_lease_and_abort_a_stage_that_has_lost_it() {
     let (world, gate) = (World::new().await, Gate::new());
-    let (_host, _) = stall(&world, &chain([gate.stage("a")]), &gate, HostOptions { job_heartbeat_interval: ms(30), ..no_polling() }).await;
+    let (_host, _) =
+        stall(&world, &chain([gate.stage("a")]), &gate, HostOptions { job_heartbeat_interval: ms(30), ..no_polling() }).await;
     world.sql("UPDATE job SET lease_until = clock()").await;
     until("a renewal", async || world.count("job WHERE lease_until > clock() + interval '4 minutes'").await == 1).await;
 
@@ -84,7 +90,8 @@ async fn the_absolute_cap_fails_job_stage_and_run_together() {
     let (world, gate) = (World::new().await, Gate::new());
     let asleep = stage("asleep", async |input, context| context.sleep("long", HOUR).await.map(|()| input));
     let workflow = Workflow::builder::<Value>("w").parallel((gate.stage("hung"), asleep)).build();
-    let _host = world.host(&workflow, HostOptions { job_absolute_timeout: ms(1000), job_heartbeat_interval: ms(30), ..brisk() }).await;
+    let _host =
+        world.host(&workflow, HostOptions { job_absolute_timeout: ms(1000), job_heartbeat_interval: ms(30), ..brisk() }).await;
     let id = world.create(0).await;
 
     assert!(world.error(id).await.starts_with("LEASE_ABSOLUTE_CAP"));
@@ -96,7 +103,12 @@ async fn the_absolute_cap_fails_job_stage_and_run_together() {
 #[tokio::test]
 async fn a_cap_of_zero_lets_a_stage_outlast_an_hour_and_the_stuck_threshold() {
     let (world, gate) = (World::new().await, Gate::new());
-    let options = HostOptions { job_absolute_timeout: ms(0), stale_lease_threshold: Some((9 * HOUR).into()), stuck_run_threshold: ms(1), ..brisk() };
+    let options = HostOptions {
+        job_absolute_timeout: ms(0),
+        stale_lease_threshold: Some((9 * HOUR).into()),
+        stuck_run_threshold: ms(1),
+        ..brisk()
+    };
     let (host, id) = stall(&world, &chain([gate.stage("a")]), &gate, options).await;
     world.advance(2 * HOUR).await;
     ticks_pass(&host).await;
@@ -172,4 +184,38 @@ async fn a_stage_does_not_begin_if_its_lease_ran_out_while_its_steps_were_read()
 
     until("the slot to be given up", async || host.stats().running_jobs == 0).await;
     assert_eq!(gate.entered.get(), 0);
+}
+
+#[tokio::test]
+async fn a_host_that_wins_a_job_again_records_only_its_new_claims_outcome() {
+    let (world, gate, calls) = (World::new().await, Gate::new(), Calls::default());
+    let held = gate.clone();
+    let numbered = stage("a", move |_, _| {
+        let (gate, call) = (held.clone(), calls.add());
+        async move { Ok((gate.hold().await, json!(call)).1) }
+    });
+    let options = HostOptions { job_poll_interval: ms(20), ..no_polling() };
+    let _host = world.host(&chain([numbered, pass("b")]), options).await;
+    let id = world.create(0).await;
+    world.stage_when(id, 0, |stage| stage.started_at.is_some()).await;
+    world.sql("UPDATE job SET state = 'ready', token = NULL, host_id = NULL").await;
+    gate.entered.reach(2).await;
+
+    // On this one thread both finish before the next batch is made, so they are in it together.
+    gate.let_through(2);
+
+    assert_eq!(world.output(id).await, 2);
+    assert_eq!(world.client().stage_output(id, "a").await.unwrap().unwrap().as_str(), "2");
+}
+
+#[tokio::test]
+async fn a_damaged_run_does_not_keep_other_leases_from_being_reaped() {
+    let (world, gate) = (World::new().await, Gate::new());
+    let _host = world.host(&chain([gate.stage("a")]), brisk()).await;
+    let ids = world.create_many(2).await;
+    gate.entered.reach(2).await;
+    until("the starts", async || world.count("job WHERE begun").await == 2).await;
+    world.sql(&format!("ALTER TABLE journal ADD CHECK (run_id <> '{}'); UPDATE job SET lease_until = clock()", ids[0])).await;
+    gate.entered.reach(3).await;
+    assert_eq!(world.count("job WHERE losses = 1").await, 1);
 }

@@ -55,7 +55,10 @@ async fn the_example_pays_an_expense_that_is_approved_after_a_restart() {
     assert_eq!(world.client().logs(id, 0, 9).await.unwrap().len(), 1, "the manager was asked once");
     let get = async |path| reqwest::get(format!("http://127.0.0.1:{port}/{path}")).await.unwrap().error_for_status().unwrap();
     let stats: Value = get("stats").await.json().await.unwrap();
-    assert_eq!((&stats["workerId"], &stats["isRunning"], &stats["eventSink"]["status"]), (&json!("second"), &json!(true), &json!("healthy")));
+    assert_eq!(
+        (&stats["workerId"], &stats["isRunning"], &stats["eventSink"]["status"]),
+        (&json!("second"), &json!(true), &json!("healthy"))
+    );
     assert_eq!((get("healthz").await.status(), get("readyz").await.status()), (reqwest::StatusCode::OK, reqwest::StatusCode::OK));
 }
 
@@ -74,14 +77,22 @@ async fn sigterm_lets_a_running_stage_finish() {
 async fn the_log_has_a_line_for_each_change_of_the_sink_and_each_dead_lettering() {
     let (world, file) = (World::new().await, workflow_file("true"));
     let sink = format!("http://127.0.0.1:{}/hunter2", free_port());
-    let flags = ["-w", file.path().to_str().unwrap(), "--event-sink", &sink, "--orchestration-interval", "20ms", "--log-level", "debug"];
+    let flags =
+        ["-w", file.path().to_str().unwrap(), "--event-sink", &sink, "--orchestration-interval", "20ms", "--log-level", "debug"];
     let worker = worker(&world, &flags).await;
     world.output(world.create(0).await).await;
     until("retries", async || world.count("event_hold WHERE failures > 3").await == 1).await;
     world.advance(25 * HOUR).await;
-    until("recovery", async || world.count("host WHERE stats::text LIKE '%healthy%' AND stats::text LIKE '%\"deadLettered\":1%'").await == 1).await;
+    until("recovery", async || {
+        world.count("host WHERE stats::text LIKE '%healthy%' AND stats::text LIKE '%\"deadLettered\":1%'").await == 1
+    })
+    .await;
     let log = stop(worker, Signal::SIGTERM).await;
-    assert_eq!(["sink DEGRADED", "sink DEAD-LETTERED 1 ", "sink recovered", "hunter2"].map(|part| log.matches(part).count()), [1, 1, 1, 0], "{log}");
+    assert_eq!(
+        ["sink DEGRADED", "sink DEAD-LETTERED 1 ", "sink recovered", "hunter2"].map(|part| log.matches(part).count()),
+        [1, 1, 1, 0],
+        "{log}"
+    );
 }
 
 #[tokio::test]

@@ -70,7 +70,8 @@ async fn retention_is_off_by_default_and_removes_all_that_belongs_to_the_chosen_
     assert_eq!(world.count("run").await, 7);
     world.spy_on("DELETE", "run", "true").await;
 
-    let retention = RetentionOptions { statuses: vec![RunStatus::Completed], limit: Some(2), ..RetentionOptions::older_than(HOUR) };
+    let retention =
+        RetentionOptions { statuses: vec![RunStatus::Completed], limit: Some(2), ..RetentionOptions::older_than(HOUR) };
     let _purger = world.host(&untidy(), HostOptions { retention: Some(retention), ..no_polling() }).await;
 
     let others = format!("run_id NOT IN ('{failed}', '{recent}')");

@@ -29,11 +29,24 @@ async fn a_webhook_gets_signed_cloud_events_and_its_errors_hold_no_credential() 
     until("a failure", async || host.stats().event_sink.last_error.as_deref() == Some("HTTP 302")).await;
     calls.add();
 
-    let events = || requests.lock().unwrap().iter().flat_map(|(_, body)| serde_json::from_slice::<Vec<Value>>(body).unwrap()).collect::<Vec<_>>();
+    let events = || {
+        requests
+            .lock()
+            .unwrap()
+            .iter()
+            .flat_map(|(_, body)| serde_json::from_slice::<Vec<Value>>(body).unwrap())
+            .collect::<Vec<_>>()
+    };
     until("five events", async || events().len() == 5).await;
     let last = events().pop().unwrap();
-    assert_eq!((&last["specversion"], &last["type"], &last["subject"]), (&json!("1.0"), &json!("dev.hostpool.workflow.completed"), &json!(id)));
-    assert_eq!((&last["sequence"], &last["version"], &last["data"]["output"]), (&json!("0000000005"), &json!("1"), &json!({"n": 1})));
+    assert_eq!(
+        (&last["specversion"], &last["type"], &last["subject"]),
+        (&json!("1.0"), &json!("dev.hostpool.workflow.completed"), &json!(id))
+    );
+    assert_eq!(
+        (&last["sequence"], &last["version"], &last["data"]["output"]),
+        (&json!("0000000005"), &json!("1"), &json!({"n": 1}))
+    );
     let (headers, body) = requests.lock().unwrap().remove(0);
     let header = |name| headers[name].to_str().unwrap();
     let mac = hmac::Hmac::<sha2::Sha256>::new_from_slice(b"the key").unwrap();
@@ -56,14 +69,23 @@ async fn jetstream_stores_each_event_once_and_in_order_when_a_stream_takes_them(
     let url = format!("nats://worker:p%40ss@127.0.0.1:{port}/runs");
     let host = start(world.builder(&[&chain([pass("a")])], brisk()).event_sink_url(&url, None)).await;
     let ids = world.create_many(20).await;
-    let fails_with = async |part| until(part, async || host.stats().event_sink.last_error.is_some_and(|error| error.contains(part))).await;
+    let fails_with =
+        async |part| until(part, async || host.stats().event_sink.last_error.is_some_and(|error| error.contains(part))).await;
     fails_with("NATS").await;
     let (port_text, store) = (port.to_string(), folder.path().to_str().unwrap());
-    let _server = daemon("nats-server", &["-js", "-sd", store, "-a", "127.0.0.1", "-p", &port_text, "--user", "worker", "--pass", "p@ss"], port).await;
+    let _server = daemon(
+        "nats-server",
+        &["-js", "-sd", store, "-a", "127.0.0.1", "-p", &port_text, "--user", "worker", "--pass", "p@ss"],
+        port,
+    )
+    .await;
     fails_with("no JetStream stream takes runs.>").await;
 
-    let client = async_nats::ConnectOptions::with_user_and_password("worker".into(), "p@ss".into()).connect(format!("127.0.0.1:{port}")).await;
-    let config = async_nats::jetstream::stream::Config { name: "runs".into(), subjects: vec!["runs.>".into()], ..Default::default() };
+    let client = async_nats::ConnectOptions::with_user_and_password("worker".into(), "p@ss".into())
+        .connect(format!("127.0.0.1:{port}"))
+        .await;
+    let config =
+        async_nats::jetstream::stream::Config { name: "runs".into(), subjects: vec!["runs.>".into()], ..Default::default() };
     let mut stream = async_nats::jetstream::new(client.unwrap()).create_stream(config).await.unwrap();
     until("every event", async || stream.info().await.unwrap().state.messages == 100).await;
 

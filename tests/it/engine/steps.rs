@@ -63,7 +63,10 @@ async fn a_polled_stage_submits_once_and_suspends_once_however_often_it_is_polle
     let world = World::new().await;
     let options = HostOptions { suspend_fallback: ms(20), job_poll_interval: ms(2), ..no_polling() };
     let workflow = Workflow::builder::<u32>("w").pipe(batch).build();
-    let _hosts = (start(world.builder(&[&workflow], options.clone()).event_sink(sink.clone())).await, world.host(&workflow, options).await);
+    let _hosts = (
+        start(world.builder(&[&workflow], options.clone()).event_sink(sink.clone())).await,
+        world.host(&workflow, options).await,
+    );
 
     assert_eq!(world.output(world.create(7).await).await, "job-7-1");
 
@@ -88,7 +91,10 @@ async fn waits_time_out_for_good_and_a_stage_may_handle_that() {
         kit.client().signal(id, name, ()).await.unwrap();
     }
     let run = kit.settle(id).await.unwrap();
-    assert_eq!((run.error.as_ref().unwrap().to_string().as_str(), run.stages[0].attempts), ("TIMEOUT: nothing was ready for never within 2d1h", 1));
+    assert_eq!(
+        (run.error.as_ref().unwrap().to_string().as_str(), run.stages[0].attempts),
+        ("TIMEOUT: nothing was ready for never within 2d1h", 1)
+    );
 }
 
 #[tokio::test]

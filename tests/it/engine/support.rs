@@ -13,8 +13,9 @@ use serde_json::Value;
 use sqlx::{AssertSqlSafe, Connection, Executor, PgConnection, Row};
 use tokio::sync::Semaphore;
 
-/// Far longer than anything takes, and shorter than every default that a test shows to be overridden.
-const PATIENCE: Duration = Duration::from_secs(25);
+use crate::patience::PATIENCE;
+pub use crate::patience::until;
+
 pub const HOUR: Duration = Duration::from_secs(3600);
 
 pub fn ms(millis: u64) -> Option<Span> {
@@ -34,15 +35,6 @@ pub fn brisk() -> HostOptions {
 
 pub async fn within<T>(what: &str, future: impl Future<Output = T>) -> T {
     tokio::time::timeout(PATIENCE, future).await.unwrap_or_else(|_| panic!("timed out waiting for {what}"))
-}
-
-pub async fn until(what: &str, mut condition: impl AsyncFnMut() -> bool) {
-    within(what, async {
-        while !condition().await {
-            tokio::time::sleep(Duration::from_millis(10)).await;
-        }
-    })
-    .await;
 }
 
 /// Lets `host` go round twice more, after which whatever its ticks would do has been done.
@@ -339,7 +331,11 @@ pub fn free_port() -> u16 {
 pub async fn daemon(program: &str, arguments: &[&str], port: u16) -> tokio::process::Child {
     let mut command = tokio::process::Command::new(program);
     command.env("PATH", format!("{}:/usr/sbin", std::env::var("PATH").unwrap())).stderr(std::process::Stdio::null());
-    let child = command.args(arguments).kill_on_drop(true).spawn().unwrap_or_else(|error| panic!("{program}: {error}; `make test` installs it"));
+    let child = command
+        .args(arguments)
+        .kill_on_drop(true)
+        .spawn()
+        .unwrap_or_else(|error| panic!("{program}: {error}; `make test` installs it"));
     until(program, async || tokio::net::TcpStream::connect(("127.0.0.1", port)).await.is_ok()).await;
     child
 }

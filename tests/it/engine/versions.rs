@@ -18,7 +18,8 @@ fn the_hash_of_a_structure_never_changes() {
         note: Option<String>,
         lines: Vec<(String, f64)>,
     }
-    let typed = Workflow::builder::<Order>("w").pipe(Stage::new("a", async |order: Order, _: Context| Ok(order.lines.len()))).build();
+    let typed =
+        Workflow::builder::<Order>("w").pipe(Stage::new("a", async |order: Order, _: Context| Ok(order.lines.len()))).build();
     let sample = hostpool::Registry::new().load("examples/workflows/analyse.yaml").unwrap();
     assert_eq!((typed.version(), sample.workflows()[0].version()), ("be66c05229f9", "320fa898264e"));
 }

@@ -49,10 +49,16 @@ fn a_broken_file_is_refused_with_its_name_line_and_cause() {
 #[test]
 fn a_file_reads_the_same_however_it_was_saved() {
     let clean = "id: счёт\nstages:\n  - {id: a, exec: [sleep, '1'], retry: {maxAttempts: 2}}\n  - {id: b, exec: [sleep, '1']}\n  - {id: c, signal: {}}\n";
-    let anchored = "# a comment\n\nid: счёт\nstages:\n  - &a {id: a, exec: [sleep, 1]}\n  - {<<: *a, id: b}\n  - id: c\n    signal:";
+    let anchored =
+        "# a comment\n\nid: счёт\nstages:\n  - &a {id: a, exec: [sleep, 1]}\n  - {<<: *a, id: b}\n  - id: c\n    signal:";
     let utf16: Vec<u8> = format!("\u{feff}{clean}").encode_utf16().flat_map(u16::to_le_bytes).collect();
     let version = |text: &[u8]| load(text).unwrap().workflows()[0].version().to_owned();
-    for text in [format!("\u{feff}{}", clean.replace('\n', "\r\n")).as_bytes(), format!("---\n{clean}---\n").as_bytes(), anchored.as_bytes(), &utf16] {
+    for text in [
+        format!("\u{feff}{}", clean.replace('\n', "\r\n")).as_bytes(),
+        format!("---\n{clean}---\n").as_bytes(),
+        anchored.as_bytes(),
+        &utf16,
+    ] {
         assert_eq!(version(text), version(clean.as_bytes()));
     }
     let two = load(format!("version: 2\n{clean}---\nversion: 1.10\n{clean}")).unwrap();
@@ -105,7 +111,9 @@ async fn a_command_reads_its_config_and_earlier_outputs_and_reports() {
 #[tokio::test]
 async fn a_commands_whole_process_group_ends_with_it() {
     for ending in ["exit 0", "wait"] {
-        let stages = format!("  - {{id: a, exec: [sh, -c, 'sleep 600 & echo $! > pid; {ending}'], timeout: 2s, retry: {{maxAttempts: 1}}}}");
+        let stages = format!(
+            "  - {{id: a, exec: [sh, -c, 'sleep 600 & echo $! > pid; {ending}'], timeout: 2s, retry: {{maxAttempts: 1}}}}"
+        );
         let (_, run, folder) = run(&stages, NewRun::new("w", ())).await;
         assert_eq!(run.error.is_some(), ending == "wait");
         let stat = format!("/proc/{}/stat", std::fs::read_to_string(folder.path().join("pid")).unwrap().trim());
@@ -130,15 +138,27 @@ async fn an_http_stage_posts_its_input_with_one_key_for_all_attempts() {
     let (seen, polls) = (keys.clone(), Calls::default());
     let score = async move |headers: HeaderMap, body: String| {
         seen.lock().unwrap().insert(headers["idempotency-key"].clone());
-        if headers["hostpool-attempt"] == "1" { (StatusCode::SERVICE_UNAVAILABLE, body) } else { (StatusCode::OK, format!("[{body}, {:?}]", headers["x-team"])) }
+        if headers["hostpool-attempt"] == "1" {
+            (StatusCode::SERVICE_UNAVAILABLE, body)
+        } else {
+            (StatusCode::OK, format!("[{body}, {:?}]", headers["x-team"]))
+        }
     };
     let ready = async move |body: String| (if polls.add() < 3 { StatusCode::ACCEPTED } else { StatusCode::OK }, body);
     let refuse = async || (StatusCode::UNPROCESSABLE_ENTITY, "no such customer\n");
     let url = serve(Router::new().route("/score", post(score)).route("/ready", post(ready)).route("/refuse", post(refuse))).await;
 
-    let stages = format!("  - {{id: a, http: {{url: '{url}/score', headers: {{x-team: ml}}}}}}\n  - {{id: b, poll: {{http: {{url: '{url}/ready'}}}}}}");
+    let stages = format!(
+        "  - {{id: a, http: {{url: '{url}/score', headers: {{x-team: ml}}}}}}\n  - {{id: b, poll: {{http: {{url: '{url}/ready'}}}}}}"
+    );
     let (_, done, _) = run(&stages, NewRun::new("w", json!({"n": 1}))).await;
     assert_eq!((done.output.unwrap().decode::<Value>().unwrap(), keys.lock().unwrap().len()), (json!([{"n": 1}, "ml"]), 1));
     let (_, refused, _) = run(&format!("  - {{id: a, http: {{url: '{url}/refuse'}}}}"), NewRun::new("w", ())).await;
     assert_eq!((end_of(&refused).as_str(), refused.stages[0].attempts), ("STAGE_FAILED: HTTP 422: no such customer", 1));
+}
+
+#[test]
+fn the_manuals_example_is_a_valid_file() {
+    let example = include_str!("../../../docs/workflows.md").split("```").find_map(|block| block.strip_prefix("yaml")).unwrap();
+    assert_eq!(load(example).unwrap().workflows()[0].stage_count(), 6);
 }
