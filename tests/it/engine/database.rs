@@ -37,7 +37,7 @@ async fn a_plain_role_runs_in_a_schema_of_its_own_whatever_the_databases_default
     world.sql(&format!("CREATE ROLE {role} LOGIN PASSWORD 'p'; CREATE SCHEMA \"order\" AUTHORIZATION {role}")).await;
     world.sql(&format!("ALTER ROLE {role} SET default_transaction_isolation = serializable")).await;
     let mut url: url::Url = world.0.url().parse().unwrap();
-    (url.set_username(&role).unwrap(), url.set_password(Some("p")).unwrap());
+    url.set_username(&role).and(url.set_password(Some("p"))).unwrap();
     let mut database = DatabaseConfig::new(format!("\u{feff}{url}\r\n"));
     database.schema = "order".into();
     let host = start(Host::builder(database, registry(&[&chain([pass("a")])]))).await;

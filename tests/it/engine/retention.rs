@@ -122,15 +122,15 @@ async fn a_run_that_is_redriven_during_a_purge_is_either_whole_or_gone() {
 async fn a_blob_store_of_ones_own_holds_large_payloads_and_is_purged_by_whoever_has_it() {
     let (world, bucket) = (World::new().await, Bucket::default());
     let host = start(world.builder(&[&untidy()], no_polling()).blob_store(bucket.clone())).await;
-    let id = world.create(0).await;
+    let (id, stored) = (world.create(0).await, || bucket.objects.lock().unwrap().len());
 
     let run = within("the run", host.client().wait(id)).await.unwrap();
     assert_eq!((run.output.unwrap().as_str().len(), run.stages[0].attempts), (100_002, 1));
-    assert_eq!((bucket.objects.lock().unwrap().len(), world.count("blob WHERE data IS NOT NULL").await), (3, 0));
+    assert_eq!((stored(), world.count("blob WHERE data IS NOT NULL").await), (3, 0));
     assert!(world.client().get(id).await.unwrap_err().to_string().contains("blob store bucket"));
 
     world.client().purge(&everything(), |_| ()).await.unwrap();
-    assert_eq!(bucket.objects.lock().unwrap().len(), 3);
+    assert_eq!(stored(), 3);
     host.client().purge(&everything(), |_| ()).await.unwrap();
-    assert_eq!((bucket.objects.lock().unwrap().len(), world.count("blob").await), (0, 0));
+    assert_eq!((stored(), world.count("blob").await), (0, 0));
 }

@@ -167,7 +167,7 @@ async fn a_run_created_from_sql_has_its_input_checked_by_the_host() {
     let _host = world.host(&workflow, brisk()).await;
     world.sql(r#"SELECT create_run('w', '{}'); SELECT create_run('w', '{"n": 1}'::jsonb, 'key')"#).await;
     let runs = world.client().list(&RunFilter::default()).await.unwrap();
-    let mut ends = vec![world.wait(runs[0].run_id).await, world.wait(runs[1].run_id).await];
+    let mut ends = [world.wait(runs[0].run_id).await, world.wait(runs[1].run_id).await];
     ends.sort_by_key(|run| run.error.is_some());
     assert_eq!((ends[0].status, ends[1].error.as_ref().unwrap().code.as_str()), (RunStatus::Completed, "INVALID_INPUT"));
 }

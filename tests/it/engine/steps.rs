@@ -148,7 +148,8 @@ async fn a_step_cut_short_runs_again_with_the_same_key_and_knows_it() {
         async move {
             let charge = || async {
                 seen.lock().unwrap().push((context.idempotency_key("charge"), context.is_rerun()));
-                Ok(gate.hold().await)
+                gate.hold().await;
+                Ok(())
             };
             context.step("charge", charge).await.map(Value::from)
         }
