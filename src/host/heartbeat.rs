@@ -27,12 +27,12 @@ pub(super) async fn run(state: Arc<HostState>) {
     }
 }
 
-/// Whether the lease of a claim has run out by this host's own clock.
+/// Whether the lease of a claim has run out by this host's own clock, or a write has found it lost.
 pub(super) fn is_overdue(state: &HostState, key: ClaimKey) -> bool {
-    state.claims.lock().get(&key.token).is_some_and(|claim| claim.renewed_at.elapsed() > state.setup.terms.lease)
+    state.claims.lock().get(&key.token).is_none_or(|claim| claim.renewed_at.elapsed() > state.setup.terms.lease)
 }
 
-/// Waits until an overdue lease is renewed. If it is lost instead, a beat aborts the slot that waits here.
+/// Waits until an overdue lease is renewed. If it is lost instead, the slot that waits here is aborted.
 pub(super) async fn renewal(state: &HostState, key: ClaimKey) {
     while is_overdue(state, key) {
         state.bells.heartbeat.notify_one();
