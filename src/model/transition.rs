@@ -7,13 +7,12 @@ use std::{
     sync::Arc,
 };
 
-use serde::Serialize;
-
+use self::events::{Data, small};
 use super::job::{CURSOR, Fence, Handoff, Job, JobState, Outcome, Report, StepRecord, Verdict};
-use super::{
-    Definition, Entry, EventKind, EventLines, Failure, Group, Json, Payload, RunStatus, StageStatus, Timestamp, Usage, limits,
-};
+use super::{Definition, Entry, EventKind, EventLines, Failure, Group, Json, Payload, RunStatus, StageStatus, Timestamp, Usage};
 
+mod events;
+mod interventions;
 #[cfg(test)]
 mod tests;
 
@@ -72,38 +71,6 @@ pub(crate) struct Change {
     pub ends_claims: bool,
 }
 
-/// The data of an event. Each kind fills in what applies to it.
-#[derive(Default, Serialize)]
-#[serde(rename_all = "camelCase")]
-struct Data<'a> {
-    #[serde(skip_serializing_if = "Option::is_none")]
-    stage_id: Option<&'a str>,
-    #[serde(skip_serializing_if = "Option::is_none")]
-    attempt: Option<i32>,
-    #[serde(skip_serializing_if = "Option::is_none")]
-    worker_id: Option<&'a str>,
-    #[serde(skip_serializing_if = "Option::is_none")]
-    duration: Option<u64>,
-    #[serde(skip_serializing_if = "Option::is_none")]
-    error: Option<&'a Failure>,
-    #[serde(skip_serializing_if = "Option::is_none")]
-    wake_at: Option<Timestamp>,
-    #[serde(skip_serializing_if = "<[_]>::is_empty")]
-    awaits: &'a [String],
-    #[serde(skip_serializing_if = "Option::is_none")]
-    total_cost: Option<f64>,
-    #[serde(skip_serializing_if = "Option::is_none")]
-    total_tokens: Option<i64>,
-    #[serde(skip_serializing_if = "Option::is_none")]
-    output: Option<&'a Json>,
-    #[serde(skip_serializing_if = "Option::is_none")]
-    output_ref: Option<String>,
-}
-
-fn small(value: &Json) -> bool {
-    value.as_str().len() <= limits::EVENT_VALUE_BYTES
-}
-
 impl OpenRun {
     pub fn new(definition: Arc<Definition>, cursor: Job, created_at: Timestamp, now: Timestamp) -> Self {
         let (branches, settled, signals, change) = Default::default();
@@ -156,97 +123,6 @@ impl OpenRun {
             Some(job) if job.token == report.job.token => Verdict::Holding(job.clone()),
             _ => Verdict::Released,
         }
-    }
-
-    /// Ends the claim on `branch` if it is past one of its own deadlines. Says whether it was.
-    pub fn reap(&mut self, branch: i32) -> bool {
-        let past = |deadline: Option<Timestamp>| deadline.is_some_and(|deadline| deadline <= self.now);
-        let Some(mut job) = self.job(branch).filter(|job| job.state == JobState::Running).cloned() else { return false };
-        // The lease comes first: a dead host past both deadlines says nothing against the stage.
-        if past(job.lease_until) {
-            job.losses += 1;
-            if job.losses >= Job::MAX_LOSSES {
-                let message = format!("its worker was lost {} times while executing it", job.losses);
-                self.settle(job, Err(&Failure::new(Failure::CRASH_LOOP, message)), None, None);
-            } else {
-                self.interrupt(
-                    &mut job,
-                    &Failure::new(Failure::LEASE_HEARTBEAT_LOST, "its worker stopped renewing the lease"),
-                    None,
-                );
-                job.release(JobState::Ready);
-                self.put(job);
-            }
-        } else if past(job.cap_at) {
-            let failure =
-                Failure::new(Failure::LEASE_ABSOLUTE_CAP, "one execution lasted longer than its worker's jobAbsoluteTimeout");
-            self.record(&job, StageStatus::Failed, Some(&failure), None, None);
-            self.abandon(RunStatus::Failed, failure, Some(branch));
-        } else {
-            return false;
-        }
-        self.change.ends_claims = true;
-        true
-    }
-
-    /// Ends the run at once, cancelling its open stages but the one `already_recorded`. All its branches must be read.
-    pub fn abandon(&mut self, status: RunStatus, failure: Failure, already_recorded: Option<i32>) {
-        let cursor = (self.cursor.open_branches == 0).then(|| self.cursor.clone());
-        self.change.branches.extend(self.branches.keys());
-        for job in std::mem::take(&mut self.branches).into_values().chain(cursor) {
-            if Some(job.branch) != already_recorded {
-                self.record(&job, StageStatus::Cancelled, None, None, None);
-            }
-        }
-        self.change.ends_claims = true;
-        self.end(status, Some(failure), None);
-    }
-
-    /// Wakes the jobs that await the signal `name`.
-    pub fn signal(&mut self, name: &str, payload: &Json) {
-        #[derive(Serialize)]
-        struct Signalled<'a> {
-            name: &'a str,
-            #[serde(skip_serializing_if = "Option::is_none")]
-            payload: Option<&'a Json>,
-        }
-        self.emit(
-            EventKind::StepSignalled,
-            self.now,
-            &Signalled { name, payload: Some(payload).filter(|payload| small(payload)) },
-        );
-        let jobs = self.branches.values().chain([&self.cursor]);
-        let woken: Vec<_> = jobs.filter(|job| job.awaits.iter().any(|awaited| awaited == name)).cloned().collect();
-        for mut job in woken {
-            job.release(JobState::Ready);
-            self.put(job);
-        }
-    }
-
-    /// Starts the stages at `positions`, all of one group, in `state`; each goes on from `attempt_of` its position.
-    /// This is how a redriven or moved run takes up its work. Any claim on it ends.
-    pub fn resume(&mut self, positions: &[usize], state: JobState, attempt_of: impl Fn(usize) -> i32) {
-        self.change.ends_claims = true;
-        let start_at = self.cursor.wake_at.filter(|_| state == JobState::Scheduled);
-        self.change.branches.extend(std::mem::take(&mut self.branches).into_keys());
-        let group = self.definition.structure.groups[self.definition.structure.group_of(positions[0])].clone();
-        self.enter(&group, positions.iter().copied());
-        for job in self.branches.values_mut().chain([&mut self.cursor]) {
-            (job.attempt, job.has_steps, job.interrupted) = (attempt_of(job.position as usize), true, true);
-            if state != JobState::Ready {
-                job.state = JobState::Held;
-            }
-        }
-        if state == JobState::Scheduled {
-            (self.cursor.state, self.cursor.wake_at) = (state, start_at);
-        }
-    }
-
-    /// Pins the run to `target`. It must then be resumed.
-    pub fn repin(&mut self, target: Arc<Definition>) {
-        let from = std::mem::replace(&mut self.definition, target);
-        (self.cursor.definition_id, self.cursor.queue) = (self.definition.id, self.definition.id);
-        self.emit(EventKind::WorkflowMoved, self.now, &BTreeMap::from([("fromVersion", &from.pair.version)]));
     }
 
     /// The jobs that this change leaves behind, with the cursor.
@@ -440,14 +316,5 @@ impl OpenRun {
         };
         self.emit(kind, self.now, &data);
         self.change.end = Some((status, failure));
-    }
-
-    fn emit(&mut self, kind: EventKind, at: Timestamp, data: &impl Serialize) {
-        self.change.events.push(kind, at, self.definition.id, data);
-    }
-
-    fn emit_for(&mut self, job: &Job, kind: EventKind, at: Timestamp, data: Data<'_>) {
-        let stage_id = Some(self.definition.structure.stages[job.position as usize].id.as_str());
-        self.change.events.push(kind, at, self.definition.id, &Data { stage_id, attempt: Some(job.attempt), ..data });
     }
 }

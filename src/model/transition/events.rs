@@ -1,0 +1,50 @@
+//! The events that the rule emits.
+
+use serde::Serialize;
+
+use super::OpenRun;
+use crate::model::{EventKind, Failure, Json, Timestamp, job::Job, limits};
+
+/// The data of an event. Each kind fills in what applies to it.
+#[derive(Default, Serialize)]
+#[serde(rename_all = "camelCase")]
+pub(super) struct Data<'a> {
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub stage_id: Option<&'a str>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub attempt: Option<i32>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub worker_id: Option<&'a str>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub duration: Option<u64>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub error: Option<&'a Failure>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub wake_at: Option<Timestamp>,
+    #[serde(skip_serializing_if = "<[_]>::is_empty")]
+    pub awaits: &'a [String],
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub total_cost: Option<f64>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub total_tokens: Option<i64>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub output: Option<&'a Json>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub output_ref: Option<String>,
+}
+
+/// Whether a value goes into an event itself, rather than by reference.
+pub(super) fn small(value: &Json) -> bool {
+    value.as_str().len() <= limits::EVENT_VALUE_BYTES
+}
+
+impl OpenRun {
+    pub(super) fn emit(&mut self, kind: EventKind, at: Timestamp, data: &impl Serialize) {
+        self.change.events.push(kind, at, self.definition.id, data);
+    }
+
+    pub(super) fn emit_for(&mut self, job: &Job, kind: EventKind, at: Timestamp, data: Data<'_>) {
+        let stage_id = Some(self.definition.structure.stages[job.position as usize].id.as_str());
+        self.change.events.push(kind, at, self.definition.id, &Data { stage_id, attempt: Some(job.attempt), ..data });
+    }
+}
