@@ -57,7 +57,7 @@ pub enum Error {
     #[error("the database has no up-to-date hostpool schema: start a worker, or run `hostpool migrate`")]
     NotMigrated,
     /// A statement failed.
-    #[error("database error: {0}")]
+    #[error("database error: {}", describe(.0))]
     Database(sqlx::Error),
     /// The blob store failed.
     #[error("blob store error: {0}")]
@@ -107,9 +107,17 @@ impl Error {
         }
     }
 
+    pub(crate) fn is_deadlock(&self) -> bool {
+        matches!(self, Self::Database(sqlx::Error::Database(error)) if error.code().as_deref() == Some("40P01"))
+    }
+
     pub(crate) fn io(what: impl Into<String>) -> impl FnOnce(std::io::Error) -> Self {
         |cause| Self::Io { what: what.into(), cause }
     }
+}
+
+fn describe(error: &sqlx::Error) -> String {
+    error.as_database_error().map_or_else(|| error.to_string(), |refusal| refusal.message().into())
 }
 
 impl From<sqlx::Error> for Error {

@@ -116,6 +116,11 @@ impl HostBuilder {
             served.iter().try_for_each(|workflow| workflow.check_timeouts(cap))?;
         }
         let sink = sink?;
+        // Commands run as the same user, and must not read the credentials out of this process.
+        #[cfg(target_os = "linux")]
+        if registry.runs_commands() {
+            let _ = nix::sys::prctl::set_dumpable(false);
+        }
         let mut client = Client::connect_lazy(database)?;
         if let Some(blobs) = blobs {
             client = client.with_shared_blob_store(blobs);

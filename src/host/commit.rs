@@ -38,7 +38,7 @@ impl Committer {
 pub(super) fn start(state: &Arc<HostState>, loops: &mut JoinSet<()>) -> Committer {
     let (sender, receiver) = mpsc::unbounded_channel();
     let receiver = Arc::new(Mutex::new(receiver));
-    for _ in 0..std::env::var("LANES").map_or(LANES, |n| n.parse().unwrap()) {
+    for _ in 0..LANES {
         loops.spawn(lane(state.clone(), receiver.clone()));
     }
     Committer(sender)

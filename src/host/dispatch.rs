@@ -56,7 +56,7 @@ impl Dispatcher {
         let (free, runs_a_suspect) = {
             let claims = state.claims.lock();
             let free = (state.options().concurrency() as usize).saturating_sub(claims.len());
-            (free, self.has_suspects && claims.values().any(|claim| claim.is_suspect))
+            (free, claims.values().any(|claim| claim.is_suspect))
         };
         if next_peek <= Instant::now() {
             self.peek().await?;

@@ -34,6 +34,8 @@ pub(super) struct Metrics {
     run_seconds: Family<ByWorkflow, Histogram>,
     events_delivered: Counter,
     database_errors: Counter,
+    dead_job_rows: Gauge,
+    oldest_transaction: Gauge,
 }
 
 impl Metrics {
@@ -47,6 +49,8 @@ impl Metrics {
             run_seconds: Family::new_with_constructor(|| Histogram::new(exponential_buckets(0.004, 4.0, 15))),
             events_delivered: Counter::default(),
             database_errors: Counter::default(),
+            dead_job_rows: Gauge::default(),
+            oldest_transaction: Gauge::default(),
         };
         for workflow in served {
             let id = workflow.id();
@@ -93,6 +97,11 @@ impl Metrics {
         self.database_errors.inc();
     }
 
+    pub fn queue_drag(&self, dead_rows: i64, oldest_transaction_seconds: i64) {
+        self.dead_job_rows.set(dead_rows);
+        self.oldest_transaction.set(oldest_transaction_seconds);
+    }
+
     pub fn render(&self, stats: &HostStats) -> String {
         let mut registry =
             Registry::with_prefix_and_labels("hostpool", self.pool.iter().map(|pool| ("pool".into(), pool.clone().into())));
@@ -102,6 +111,12 @@ impl Metrics {
         registry.register("run_duration_seconds", "How long those took from their creation", self.run_seconds.clone());
         registry.register("events_delivered", "Events that the sink took", self.events_delivered.clone());
         registry.register("database_errors", "Calls to the database that failed", self.database_errors.clone());
+        registry.register("dead_job_rows", "Dead rows that claims walk past", self.dead_job_rows.clone());
+        registry.register(
+            "oldest_transaction_seconds",
+            "Age of the oldest transaction in sight",
+            self.oldest_transaction.clone(),
+        );
         let dead_lettered = Counter::<u64>::default();
         dead_lettered.inner().store(stats.event_sink.dead_lettered, Relaxed);
         registry.register("events_dead_lettered", "Events that this worker gave up on", dead_lettered);

@@ -6,9 +6,9 @@ use std::time::Duration;
 use tokio::time::{Instant, sleep, timeout};
 
 use super::state::HostState;
-use crate::Result;
 use crate::store::hosts::Served;
 use crate::store::{Notice, jobs::Scope};
+use crate::{Result, Workflow};
 
 /// The row is written this often; sooner when its sink's health or the fleet changes, or runs have ended.
 const INTERVAL: Duration = Duration::from_secs(10);
@@ -61,13 +61,24 @@ pub(super) async fn run(state: Arc<HostState>) {
 /// Writes the row, and says whether it was still there.
 pub(super) async fn report(state: &HostState) -> Result<bool> {
     let tallies = std::mem::take(&mut *state.tallies.lock());
-    let Some(fleet) = state.store().report(state.identity.id, &state.stats(), state.stopping.is_cancelled(), &tallies).await?
+    let limits: Vec<_> = state.setup.served.iter().map(Workflow::max_concurrent_runs).collect();
+    let Some(fleet) =
+        state.store().report(state.identity.id, &state.stats(), state.stopping.is_cancelled(), &tallies, &limits).await?
     else {
         return Ok(false);
     };
     let mut view = state.view.write();
-    if state.setup.serves_all && view.scope.definitions != fleet.related {
-        view.scope = Arc::new(Scope { definitions: fleet.related.clone(), ..(*view.scope).clone() });
+    let mut definitions = if state.setup.serves_all { fleet.related.clone() } else { view.code.keys().copied().collect() };
+    // A pool may have taken a workflow over since this host was let in.
+    if state.identity.revision.is_none() && !state.identity.join {
+        definitions.retain(|id| !fleet.owned.contains(id));
+        if fleet.owned.len() > view.fleet.owned.len() {
+            tracing::warn!("a pool now owns one of this worker's workflows; pass --join to go on taking its jobs");
+        }
+    }
+    definitions.sort_unstable();
+    if view.scope.definitions != definitions {
+        view.scope = Arc::new(Scope { definitions, ..(*view.scope).clone() });
         state.peek_in(Duration::ZERO);
     }
     view.fleet = fleet;

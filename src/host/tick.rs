@@ -18,6 +18,10 @@ pub(super) async fn run(state: Arc<HostState>) {
         if let Err(error) = state.store().tidy_fleet(&state.setup.workflows).await {
             state.complain("update routes", &error);
         }
+        match state.store().queue_drag().await {
+            Ok((dead_rows, oldest_transaction)) => state.setup.metrics.queue_drag(dead_rows, oldest_transaction),
+            Err(error) => state.complain("measure the queue", &error),
+        }
         state.store().close_idle_connections();
     });
     // A first purge may take long. It goes a page to a transaction, so a stop need not wait for it.

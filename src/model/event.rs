@@ -154,11 +154,12 @@ impl Event {
 impl Serialize for Event {
     fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
         // `source` is a URI reference, and a workflow's id may be in any script.
+        // It names the run, because `sequence` orders the events of one source.
         let workflow: String = url::form_urlencoded::byte_serialize(self.workflow().as_bytes()).collect();
         let mut event = serializer.serialize_struct("Event", 11)?;
         event.serialize_field("specversion", "1.0")?;
         event.serialize_field("id", &self.id())?;
-        event.serialize_field("source", &format_args!("/hostpool/workflows/{workflow}"))?;
+        event.serialize_field("source", &format_args!("/hostpool/workflows/{workflow}/runs/{}", self.run_id))?;
         event.serialize_field("type", &format_args!("dev.hostpool.{}", self.name()))?;
         event.serialize_field("subject", &self.run_id)?;
         event.serialize_field("time", &self.time)?;

@@ -21,13 +21,15 @@ pub(super) const CONNECT_TIMEOUT: Duration = Duration::from_secs(5);
 const STATEMENT_TIMEOUT: Duration = Duration::from_secs(20);
 
 /// The statements are written for one plan each, and the hot tables' statistics are always out of date.
-const SETTINGS: [(&str, &str); 7] = [
+const SETTINGS: [(&str, &str); 8] = [
     ("enable_seqscan", "off"),
     ("enable_bitmapscan", "off"),
     ("jit", "off"),
     ("plan_cache_mode", "force_generic_plan"),
     ("client_min_messages", "error"),
     ("default_transaction_isolation", "read committed"),
+    // A backend that waits for a lock would not notice that its client has given up, and they would pile up.
+    ("lock_timeout", "15s"),
     // A frozen or cut-off process must not keep runs locked.
     ("idle_in_transaction_session_timeout", "15s"),
 ];

@@ -31,7 +31,7 @@ pub(crate) struct Served<'a> {
     pub pair: Pair,
     pub structure: &'a Structure,
     pub structure_hash: &'a str,
-    pub max_concurrent_runs: Option<u32>,
+    pub max_concurrent_runs: Option<i32>,
 }
 
 /// The ids that registering gave.
@@ -56,6 +56,8 @@ pub(crate) struct Fleet {
     pub shared: Vec<DefinitionId>,
     /// Every definition of this host's workflows.
     pub related: Vec<DefinitionId>,
+    /// Those of them that a pool owns.
+    pub owned: Vec<DefinitionId>,
     /// The definitions whose finished runs this host may purge.
     pub purgeable: Vec<DefinitionId>,
 }
@@ -118,9 +120,10 @@ impl Store {
         stats: &HostStats,
         stopped: bool,
         tallies: &HashMap<DefinitionId, Tally>,
+        limits: &[Option<i32>],
     ) -> Result<Option<Fleet>> {
         let report = query(include_str!("sql/host_report.sql")).bind(id).bind(to_text(stats)).bind(stopped);
-        self.optional(bind_columns!(report, tallies, |(id, tally)| *id, tally.completed, tally.failed)).await
+        self.optional(bind_columns!(report, tallies, |(id, tally)| *id, tally.completed, tally.failed).bind(limits)).await
     }
 
     /// Moves unowned routes to what live hosts offer, and forgets hosts and tallies that are long past.
@@ -145,7 +148,7 @@ impl Session {
             .bind(to_text(structure))
             .bind(if first.parallel { first.stages.len() as i32 } else { 0 })
             .bind(structure.groups.last().map(|last| last.stages.start as i32))
-            .bind(version.max_concurrent_runs.map(|limit| limit.min(i32::MAX as u32) as i32));
+            .bind(version.max_concurrent_runs);
         match self.one::<(Option<DefinitionId>, Option<String>)>(register).await? {
             (_, Some(owner)) if host.revision.is_none() && !host.join => Err(Error::Conflict(format!(
                 "workflow {workflow} is owned by the pool {owner}; pass --join to take its jobs from outside that pool"

@@ -164,6 +164,14 @@ impl Store {
         .await
     }
 
+    /// What slows claims: the dead rows of `job`, and the age in seconds of the oldest transaction, which keeps them there.
+    pub async fn queue_drag(&self) -> Result<(i64, i64)> {
+        let read =
+            "SELECT pg_stat_get_dead_tuples('job'::regclass), coalesce(extract(epoch FROM now() - min(xact_start)), 0)::bigint
+                    FROM pg_stat_activity WHERE datname = current_database() AND backend_type = 'client backend'";
+        self.one(query(read)).await
+    }
+
     pub async fn run_input(&self, run_id: RunId) -> Result<Json> {
         let found = self.optional(query("SELECT input FROM run WHERE id = $1").bind(run_id)).await?;
         found.map(|(input,)| input).ok_or_else(|| run_id.not_found())

@@ -13,6 +13,7 @@ impl Store {
     pub async fn migrate(&self) -> Result<usize> {
         let schema = self.schema();
         let mut tx = self.transaction().await?.patient();
+        tx.script("SET LOCAL lock_timeout = 0".into()).await?;
         tx.execute(query("SELECT pg_advisory_xact_lock(hashtext('hostpool.migrate'), hashtext($1))").bind(schema)).await?;
         // Each is made only if missing, since even `IF NOT EXISTS` needs the right to create.
         let (has_schema, has_table): (bool, bool) = tx

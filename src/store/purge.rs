@@ -14,6 +14,9 @@ pub(crate) struct PurgeRange {
     definition_id: DefinitionId,
     status: RunStatus,
     finished_before: Timestamp,
+    /// When the oldest row of the outbox was written, and the last run id that its newest could name.
+    undelivered_from: Option<Timestamp>,
+    undelivered_until: Option<RunId>,
     /// How far the purge has come, so that no page walks past the rows of those before.
     after: RunId,
 }
@@ -38,7 +41,9 @@ impl Store {
             .bind(range.status)
             .bind(range.finished_before)
             .bind(range.after)
-            .bind(i64::from(page));
+            .bind(i64::from(page))
+            .bind(range.undelivered_from)
+            .bind(range.undelivered_until);
         let (purged,): (Vec<RunId>,) = self.one(purge).await?;
         range.after = purged.iter().copied().max().unwrap_or(range.after);
         Ok(purged.len())

@@ -60,14 +60,12 @@ fn zombie_children() -> HashSet<i32> {
 
 /// Keeps commands from reading the host's credentials out of its `/proc` entry: `given` as flags, and those in variables.
 ///
-/// Being undumpable closes its memory and environment to its own user. Root can still read those, and anybody the
+/// Being undumpable, which the host sees to, closes its memory and environment to its own user. Root can still read those, and anybody the
 /// command line, so the copies that the kernel shows are overwritten.
 pub(super) fn hide_credentials(given: &[&str]) {
     if cfg!(target_os = "linux") && overwrite_start_up_strings(given).is_none() {
         tracing::warn!("could not hide credentials from /proc; pass them as variables, not flags, and do not run as root");
     }
-    #[cfg(target_os = "linux")]
-    let _ = nix::sys::prctl::set_dumpable(false);
 }
 
 fn overwrite_start_up_strings(given: &[&str]) -> Option<()> {

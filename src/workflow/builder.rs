@@ -82,8 +82,8 @@ impl Workflow {
         &self.0.structure_hash
     }
 
-    pub(crate) fn max_concurrent_runs(&self) -> Option<u32> {
-        self.0.max_concurrent_runs
+    pub(crate) fn max_concurrent_runs(&self) -> Option<i32> {
+        self.0.max_concurrent_runs.map(|limit| limit.try_into().unwrap_or(i32::MAX))
     }
 
     pub(crate) fn code(&self, position: usize) -> &StageCode {

@@ -35,6 +35,10 @@ struct Begun {
     is_new: bool,
 }
 
+tokio::task_local! {
+    static INSIDE_A_STEP: ();
+}
+
 fn invalid(message: String) -> StageError {
     StageError::permanent(message).code(Failure::INVALID_STEP)
 }
@@ -54,7 +58,7 @@ impl Context {
         if record.finished_at.is_some() {
             return self.recall(&record).await;
         }
-        let result = encode(name, body().await?)?;
+        let result = encode(name, INSIDE_A_STEP.scope((), body()).await?)?;
         self.remember(record, result).await
     }
 
@@ -82,7 +86,7 @@ impl Context {
         if step.record.finished_at.is_some() {
             return self.recall(&step.record).await;
         }
-        let ready = check().await?.map(|value| encode(name, value)).transpose()?;
+        let ready = INSIDE_A_STEP.scope((), check()).await?.map(|value| encode(name, value)).transpose()?;
         match ready {
             Some(value) => self.remember(step.record, value).await,
             None if self.is_overdue(&step.record) => self.give_up(step.record).await,
@@ -118,6 +122,10 @@ impl Context {
     fn begin(&self, name: &str, kind: StepKind, lasts: Option<Duration>) -> StageResult<Begun> {
         if name.is_empty() || name.len() > limits::NAME_BYTES || name.contains('\0') {
             return Err(invalid(format!("a step's name must be 1 to {} bytes long, without a NUL", limits::NAME_BYTES)));
+        }
+        // The stage could never suspend, since it waits for running steps to end first.
+        if kind != StepKind::Run && INSIDE_A_STEP.try_with(|()| ()).is_ok() {
+            return Err(invalid(format!("the wait {name} is inside another step; move it out of that")));
         }
         let mut state = self.0.state.lock();
         if !state.step_names.insert(name.into()) {

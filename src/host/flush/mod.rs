@@ -22,6 +22,8 @@ const ROUND: Duration = Duration::from_secs(12);
 const LINGER: Duration = Duration::from_millis(10);
 /// A page holds this many batches.
 const BATCHES: usize = 32;
+/// A sink that refuses this many runs and takes none is failing itself, whatever it says.
+const MANY_RUNS: usize = 16;
 const FIRST_BACKOFF: Duration = Duration::from_millis(250);
 
 /// What a round says about when to make the next.
@@ -38,8 +40,9 @@ enum Next {
 
 pub(super) async fn run(state: Arc<HostState>, sink: Arc<dyn EventSink>, stop: CancellationToken) {
     let options = state.options();
+    let mut batch = options.max_outbox_flush_per_tick() as usize;
     while !stop.is_cancelled() {
-        let next = round(&state, &*sink).await.inspect_err(|error| state.complain("flush events", error));
+        let next = round(&state, &*sink, &mut batch).await.inspect_err(|error| state.complain("flush events", error));
         let pause = async {
             match next {
                 Ok(Next::Now) => {}
@@ -62,7 +65,7 @@ pub(super) async fn run(state: Arc<HostState>, sink: Arc<dyn EventSink>, stop: C
     }
     let patience = Instant::now() + Duration::from_secs(1);
     while options.flush_outbox_on_stop() {
-        match round(&state, &*sink).await {
+        match round(&state, &*sink, &mut batch).await {
             Ok(Next::Now) => {}
             Ok(Next::Soon) if Instant::now() < patience => sleep(LINGER).await,
             Ok(_) => break,
@@ -71,8 +74,9 @@ pub(super) async fn run(state: Arc<HostState>, sink: Arc<dyn EventSink>, stop: C
     }
 }
 
-async fn round(state: &HostState, sink: &dyn EventSink) -> Result<Next> {
-    let (store, batch) = (state.store(), state.options().max_outbox_flush_per_tick() as usize);
+/// `batch` halves after a failure and doubles back, since a batch may be too much for a sink to take in time.
+async fn round(state: &HostState, sink: &dyn EventSink, batch: &mut usize) -> Result<Next> {
+    let (store, size) = (state.store(), (*batch * BATCHES).max(256));
     let deadline = Instant::now() + ROUND;
     let claim = store
         .claim_outbox(state.identity.id, &state.setup.workflows, state.identity.sink.as_deref().unwrap_or_default(), CLAIM)
@@ -83,8 +87,10 @@ async fn round(state: &HostState, sink: &dyn EventSink) -> Result<Next> {
         }
         return Ok(if claim.contended { Next::Soon } else { Next::When(claim.next_retry) });
     }
-    let page = store.read_outbox(&claim, batch * BATCHES).await?;
-    let delivery = deliver(sink, &page.events, batch, deadline).await;
+    let page = store.read_outbox(&claim, size).await?;
+    let delivery = deliver(sink, &page.events, *batch, deadline).await;
+    let largest = state.options().max_outbox_flush_per_tick() as usize;
+    *batch = if delivery.was_unavailable { *batch / 2 } else { *batch * 2 }.clamp(1, largest);
     let holds = holds(state, &delivery, &page.retried);
     if !store.settle_outbox(&claim, &page, &delivery.undelivered, &holds).await? {
         return Ok(Next::Soon);
@@ -97,9 +103,9 @@ async fn round(state: &HostState, sink: &dyn EventSink) -> Result<Next> {
         None if claim.next_retry.is_none() => recovered(state),
         None => state.sink_health.lock().consecutive_failures = 0,
     }
-    let is_full = page.events.len() + page.blocked.len() >= batch * BATCHES || page.row_count() >= batch * BATCHES / 4;
+    let is_full = page.events.len() + page.blocked.len() >= size || page.row_count() >= size / 4;
     Ok(match () {
-        () if delivery.was_unavailable && delivered == 0 => Next::AfterBackoff,
+        () if delivered == 0 && (delivery.was_unavailable || delivery.errors.len() >= MANY_RUNS) => Next::AfterBackoff,
         () if is_full || !page.retried.is_empty() || !holds.is_empty() => Next::Now,
         () if claim.contended => Next::Soon,
         () => Next::When(claim.next_retry),

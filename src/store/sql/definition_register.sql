@@ -3,7 +3,10 @@ WITH registered AS (
   INSERT INTO definition AS d (workflow, version, structure_hash, structure, first_branches, output_position, max_concurrent_runs)
   VALUES ($1, $2, $3, $4, $5, $6, $7)
   ON CONFLICT (workflow, version) DO UPDATE
-  SET structure = excluded.structure, max_concurrent_runs = excluded.max_concurrent_runs, retired = false
+  SET structure = excluded.structure, retired = false,
+      -- An owned workflow's limit is its current revision's to set, when its hosts report.
+      max_concurrent_runs = CASE WHEN (SELECT owner FROM workflow WHERE name = $1) IS NULL
+                                 THEN excluded.max_concurrent_runs ELSE d.max_concurrent_runs END
   WHERE d.structure_hash = excluded.structure_hash
   RETURNING id
 ), new_workflow AS (

@@ -1,4 +1,4 @@
--- $1 the host, $2 its stats, $3 whether it is stopping; $4 to $6 its tallies.
+-- $1 the host, $2 its stats, $3 whether it is stopping; $4 to $6 its tallies; $7 the limit of each version that it serves.
 WITH me AS (
   UPDATE host SET seen_at = clock(), stats = $2::json, stopped = $3 WHERE id = $1 RETURNING revision_id, serves
 ), tallied AS (
@@ -20,11 +20,17 @@ WITH me AS (
 ), related AS (
   SELECT d.id, w.owner FROM me, definition d JOIN workflow w ON w.name = d.workflow
   WHERE d.workflow IN (SELECT workflow FROM definition WHERE id = ANY (me.serves))
+), limited AS (
+  UPDATE definition d SET max_concurrent_runs = served.runs
+  FROM me, unnest(me.serves, $7::int[]) AS served(id, runs) JOIN related USING (id)
+  WHERE d.id = served.id AND d.max_concurrent_runs IS DISTINCT FROM served.runs
+    AND related.owner = (SELECT pool FROM revision WHERE id = me.revision_id AND is_current)
 )
 SELECT
   ARRAY(SELECT DISTINCT served FROM live_host h LEFT JOIN revision r ON r.id = h.revision_id, unnest(h.serves) AS served
         WHERE h.id <> $1 AND (r.claims IS NULL OR served = ANY (r.claims))) AS shared,
   ARRAY(SELECT id FROM related) AS related,
+  ARRAY(SELECT id FROM related WHERE owner IS NOT NULL) AS owned,
   ARRAY(SELECT id FROM related
         WHERE owner IS NOT DISTINCT FROM (SELECT pool FROM revision WHERE id = me.revision_id AND is_current)
           AND (owner IS NOT NULL OR me.revision_id IS NULL)) AS purgeable

@@ -1,9 +1,11 @@
 -- $1 the definition, $2 the status, $3 the cutoff, $4 the last run of the page before, $5 the page size.
+-- A run that was open at any time between the outbox's oldest row ($6) and its newest ($7) may have events there.
 -- A redrive deletes the result too, so whichever gets that row decides the run's fate.
 WITH doomed AS MATERIALIZED (
   SELECT ARRAY(
     SELECT run_id FROM result x
-    WHERE definition_id = $1 AND status = $2 AND run_id > $4 AND run_id < (SELECT run_id_at($3, 4194303)) AND finished_at < $3
+    WHERE definition_id = $1 AND status = $2 AND run_id > $4 AND run_id < (SELECT run_id_at($3, 1048575)) AND finished_at < $3
+      AND (finished_at >= $6 AND run_id <= $7) IS NOT TRUE
       AND (SELECT true FROM event_hold WHERE run_id = x.run_id) IS NULL
     ORDER BY run_id LIMIT $5 FOR UPDATE SKIP LOCKED) AS ids
 ),

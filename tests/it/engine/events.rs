@@ -128,3 +128,13 @@ async fn a_stop_delivers_the_last_events_unless_told_not_to() {
         assert_eq!(sink.count("workflow.completed"), usize::from(flushes.is_none()));
     }
 }
+
+#[tokio::test]
+async fn batches_shrink_until_the_sink_can_take_them() {
+    let (world, sink) = (World::new().await, Recorder::default());
+    sink.object(|events| (events.len() > 10).then(|| SinkError::Unavailable("too slow".into())));
+    let _host = start(world.builder(&[&chain([pass("a")])], brisk()).event_sink(sink.clone())).await;
+    world.create_many(60).await;
+    sink.gets(60, "workflow.completed").await;
+    sink.assert_in_order();
+}

@@ -95,6 +95,11 @@ async fn a_purge_spares_runs_with_undelivered_events() {
     world.wait(world.create("in the outbox").await).await;
     assert_eq!(world.client().purge(&everything(), |_| ()).await.unwrap(), 0);
 
+    // Events that nobody will deliver spare their own runs, not all later ones.
+    world.sql("UPDATE workflow SET sink = NULL").await;
+    world.wait(world.create("later").await).await;
+    assert_eq!(world.client().purge(&everything(), |_| ()).await.unwrap(), 1);
+
     assert_eq!(world.client().discard_all_events("w").await.unwrap(), 10);
     assert_eq!(world.client().purge(&everything(), |_| ()).await.unwrap(), 2);
 }

@@ -210,3 +210,11 @@ async fn logs_progress_annotations_and_artifacts_show_while_the_stage_runs() {
     let last = client.logs(id, logs[1].id, 9999).await.unwrap().pop().unwrap();
     assert!(matches!(&last.entry, Entry::Log { message, .. } if message.contains("limit of 8 MiB")), "{:?}", last.id);
 }
+
+#[tokio::test]
+async fn a_wait_inside_a_step_is_refused_instead_of_hanging() {
+    let body = stage("a", async |input, context| context.step("outer", || context.sleep("inner", DAY)).await.map(|()| input));
+    let world = World::new().await;
+    let _host = world.host(&chain([body]), no_polling()).await;
+    assert!(world.error(world.create(0).await).await.starts_with("INVALID_STEP: the wait inner is inside another step"));
+}

@@ -122,3 +122,21 @@ async fn an_owned_workflow_is_refused_outside_its_pool_and_a_retired_version_tak
     ];
     assert_eq!(refusals.map(|error| error.code()), ["VERSION_RETIRED"; 3]);
 }
+
+#[tokio::test]
+async fn once_a_pool_owns_a_workflow_other_hosts_neither_take_its_jobs_nor_change_its_limit() {
+    let world = World::new().await;
+    let limited = |runs| Workflow::builder::<Value>("w").max_concurrent_runs(runs).pipe(pass("a")).build();
+    let laptop = world.host(&limited(1), brisk()).await;
+    world.client().take_over("w", Some("shop/billing")).await.unwrap();
+    world.sql("UPDATE host SET stopped = true").await;
+    until("the laptop's next report", async || world.count("live_host").await == 1).await;
+    ticks_pass(&laptop).await;
+    let id = world.create(0).await;
+    ticks_pass(&laptop).await;
+    assert_eq!(world.count("result").await, 0);
+
+    let _joined = start(world.builder(&[&limited(9)], brisk()).join(true)).await;
+    world.output(id).await;
+    assert_eq!(world.client().versions(None).await.unwrap()[0].max_concurrent_runs, Some(1));
+}
