@@ -120,7 +120,7 @@ async fn a_stop_delivers_the_last_events_unless_told_not_to() {
         // After this many failures the next retry is far enough away for only the stop to deliver.
         sink.go_down();
         world.create(0).await;
-        until("failures", async || host.stats().event_sink.consecutive_failures >= 4).await;
+        until("failures", async || host.stats().event_sink.consecutive_failures >= 5).await;
         sink.recover();
         world.sql("UPDATE event_hold SET retry_at = clock()").await;
         gate.let_through(1);

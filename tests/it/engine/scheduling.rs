@@ -97,10 +97,8 @@ async fn a_host_leaves_a_runs_next_stage_to_its_peers_unless_the_yield_is_off() 
         // Alone, even an hour's yield costs nothing.
         world.output(world.create(0).await).await;
         let _two = start(world.builder(&[&workflow], options).worker_id("two")).await;
-        until("the hosts to know each other", async || {
-            world.count("host WHERE seen_at > (SELECT max(process_started_at) FROM host)").await == 2
-        })
-        .await;
+        world.sql("UPDATE host SET stats = '{}'; NOTIFY hostpool_hosts, 'test fleet'").await;
+        until("the hosts to know each other", async || world.count("host WHERE stats::text = '{}'").await == 0).await;
 
         let run = world.wait(world.create(0).await).await;
 
