@@ -11,6 +11,9 @@ use crate::model::job::{LeaseTerms, Notes};
 
 const TERMS: LeaseTerms = LeaseTerms { lease: Duration::from_secs(60), cap: None };
 
+/// The happening that no case picks, and that ends each.
+const FINISH_ONE: u8 = 12;
+
 /// The tables, for one run.
 struct Tables {
     run: OpenRun,
@@ -119,6 +122,12 @@ impl Tables {
                 self.run.signal("go", &Json::null());
                 self.commit();
             }
+            (FINISH_ONE, _) => {
+                self.claim();
+                let running = self.jobs().find(|job| job.state == JobState::Running).expect("an open run has a job").clone();
+                self.claims.push(running);
+                self.report(self.claims.len() - 1, done(), Handoff::Keep);
+            }
             _ => self.claim(),
         }
     }
@@ -130,10 +139,10 @@ proptest! {
     #[test]
     fn a_run_can_always_end_with_one_outcome_for_each_stage(
         sketch in prop::sample::select(vec!["a", "a b c", "a|b|c", "a b|c d", "a|b c|d e"]),
-        happenings in prop::collection::vec((0..12u8, 0..1000usize), 0..60),
+        happenings in prop::collection::vec((0..FINISH_ONE, 0..1000usize), 0..60),
     ) {
         let mut tables = Tables::new(sketch);
-        let to_the_end = [(8, 0)].into_iter().chain((0..200).flat_map(|n| [(9, 0), (0, n)]));
+        let to_the_end = [(8, 0)].into_iter().chain([(FINISH_ONE, 0); 5]);
         for (what, pick) in happenings.into_iter().chain(to_the_end) {
             if tables.end.is_none() {
                 tables.happen(what, pick);
