@@ -68,6 +68,7 @@ async fn the_kubectl_plugin_follows_a_pool_in_the_contexts_namespace() {
         Daemon::spawn(kubectl(&["hostpool", "status", "watched", "--watch"]).env("KUBECONFIG", &config).env("PATH", path));
     watch.prints("1/1 ready").await;
     watch.prints(&pool.pods.settled(1).await[0].name_any()).await;
+    watch.prints("Ready: True").await;
     receiver.set(Mode::Down);
     test.database.create_run("echo", &json!({})).await;
     watch.prints("Sink: Degraded").await;
