@@ -13,8 +13,6 @@ use crate::model::{RunStatus, transition::OpenRun};
 use crate::store::Notice;
 use crate::{Error, Result};
 
-/// With two, the host prepares one batch while the database writes another.
-const LANES: usize = 2;
 const MAX_BATCH: usize = 256;
 
 struct Pending {
@@ -38,7 +36,8 @@ impl Committer {
 pub(super) fn start(state: &Arc<HostState>, loops: &mut JoinSet<()>) -> Committer {
     let (sender, receiver) = mpsc::unbounded_channel();
     let receiver = Arc::new(Mutex::new(receiver));
-    for _ in 0..LANES {
+    // With two or more, the host prepares one batch while the database writes another.
+    for _ in 0..(state.options().concurrency() / 128).clamp(2, 4) {
         loops.spawn(lane(state.clone(), receiver.clone()));
     }
     Committer(sender)

@@ -258,9 +258,8 @@ async fn call(
 ) -> StageResult<(Json, Payload)> {
     let structure = &execution.definition.structure;
     let group = structure.group_of(execution.position);
-    // What a claim brings is the output of the stage just before, which is the input only across sequential groups.
-    let is_input =
-        structure.groups[group].stages.start == execution.position && (group == 0 || !structure.groups[group - 1].parallel);
+    // After a parallel group, what a claim brings is only a part of the input.
+    let is_input = group == 0 || !structure.groups[group - 1].parallel;
     let input = match previous.filter(|_| is_input) {
         Some(input) => input,
         _ => Box::pin(read_input(execution, group)).await?,

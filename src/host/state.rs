@@ -115,7 +115,7 @@ pub(super) struct HostState {
 }
 
 /// How many dead rows are worth a vacuum.
-const CHURN_PER_VACUUM: u64 = 10_000;
+const CHURN_PER_VACUUM: u64 = 4000;
 
 impl HostState {
     pub fn new(setup: Arc<Setup>) -> Self {

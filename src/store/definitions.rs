@@ -31,10 +31,13 @@ impl Store {
         if let Some(known) = self.known_definition(id) {
             return Ok(known);
         }
-        let mut session = self.session().await?;
-        let definition = session.definition(id).await?;
-        session.commit().await?;
-        Ok(definition)
+        // Boxed, because every slot would otherwise carry the size of a connection being made.
+        Box::pin(async {
+            let mut session = self.session().await?;
+            let definition = session.definition(id).await?;
+            session.commit().await.map(|()| definition)
+        })
+        .await
     }
 
     /// The definitions of `workflow`, or of every workflow, narrowed to `version` if one is given.

@@ -55,7 +55,7 @@ pub(crate) struct Claimed {
     pub input_checked: bool,
     pub config: Option<Json>,
     pub traceparent: Option<String>,
-    /// The run's input for its first stage, else the output of the stage before; unless that is large.
+    /// The run's input in its first group, else the output of the last stage before the group; unless that is large.
     pub previous: Option<Payload>,
     now: Timestamp,
 }
@@ -100,10 +100,12 @@ impl Store {
             "SELECT ",
             job_columns!(),
             ", r.created_at, r.input_checked, r.config, r.traceparent,
-             CASE WHEN j.position > 0 THEN (SELECT output FROM stage WHERE run_id = j.run_id AND position = j.position - 1)
+             CASE WHEN r.first > 0 THEN (SELECT output FROM stage WHERE run_id = j.run_id AND position = r.first - 1)
                   WHEN octet_length(r.input) <= $9 THEN r.input END, ",
             now_column!(),
-            " FROM claimed j, LATERAL (SELECT * FROM run WHERE id = j.run_id LIMIT 1) r"
+            " FROM claimed j, LATERAL (
+               SELECT *, CASE j.branch WHEN 0 THEN j.position ELSE (SELECT position FROM job WHERE run_id = j.run_id AND branch = 0) END AS first
+               FROM run WHERE id = j.run_id LIMIT 1) r"
         )
         .bind(scope.host_id)
         .bind(state)
