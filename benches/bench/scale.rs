@@ -26,6 +26,10 @@ SELECT id, 0, unserved_id, unserved_id, 'ready', 0, 1, 5 FROM past, served WHERE
 DROP TABLE past"#;
 
 pub async fn history(rig: &Rig) -> Result {
+    // A new server is slower until it has WAL files to reuse, which would flatter the second figure.
+    for _ in 0..2 {
+        core::drain(&mut rig.database().await?, 1, Some(TUNED)).await?;
+    }
     let empty = core::drain(&mut rig.database().await?, 1, Some(TUNED)).await?["stages/s"];
     let mut database = rig.database().await?;
     database.register().await?;
