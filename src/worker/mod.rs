@@ -102,11 +102,16 @@ impl WorkerArgs {
                 tokio::time::sleep(Duration::from_secs(1)).await;
             }
         };
+        let mut start = Box::pin(start);
         tokio::select! {
-            started = start => started?,
-            () = signal.wait() => return Ok(()),
+            started = &mut start => {
+                started?;
+                signal.wait().await;
+            }
+            // It may already have registered, and would then count as live until its row went stale.
+            () = signal.wait() => drop(tokio::time::timeout(Duration::from_secs(1), &mut start).await),
         }
-        signal.wait().await;
+        drop(start);
         stop_unless_signalled(&host, signal).await
     }
 }
