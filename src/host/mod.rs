@@ -13,6 +13,8 @@ pub(crate) mod metrics;
 mod presence;
 mod slot;
 mod state;
+#[cfg(test)]
+mod tests;
 mod tick;
 mod timers;
 
