@@ -5,7 +5,9 @@
 use std::process::ExitCode;
 use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 
-use hostpool::{Context, Event, EventSink, Json, Registry, SinkError, Stage, Workflow, async_trait};
+use hostpool::{
+    Context, Event, EventSink, Json, Registry, SinkError, Stage, Workflow, async_trait,
+};
 
 static EVENTS: AtomicUsize = AtomicUsize::new(0);
 
@@ -25,8 +27,13 @@ impl EventSink for Counter {
 
 fn main() -> ExitCode {
     let noop = |id| Stage::new(id, async |input: Json, _: Context| Ok(input));
-    let noop3 = Workflow::builder("noop3").pipe(noop("a")).pipe(noop("b")).pipe(noop("c")).build();
-    let status = hostpool::worker_with(Registry::new().with(noop3), |host| host.event_sink(Counter));
+    let noop3 = Workflow::builder("noop3")
+        .pipe(noop("a"))
+        .pipe(noop("b"))
+        .pipe(noop("c"))
+        .build();
+    let status =
+        hostpool::worker_with(Registry::new().with(noop3), |host| host.event_sink(Counter));
     println!("{}", EVENTS.load(Relaxed));
     status
 }

@@ -61,8 +61,13 @@ async fn total(report: Report, _: Context) -> StageResult<u64> {
 /// Flags each item that repeats an earlier one.
 async fn audit(report: Report, context: Context) -> StageResult<Vec<String>> {
     let mut seen = std::collections::HashSet::new();
-    let repeats = report.items.iter().filter(|item| !seen.insert((&item.what, item.cents)));
-    let flags: Vec<_> = repeats.map(|item| format!("{} is claimed twice", item.what)).collect();
+    let repeats = report
+        .items
+        .iter()
+        .filter(|item| !seen.insert((&item.what, item.cents)));
+    let flags: Vec<_> = repeats
+        .map(|item| format!("{} is claimed twice", item.what))
+        .collect();
     context.annotate("flags", &flags)?;
     Ok(flags)
 }
@@ -70,7 +75,10 @@ async fn audit(report: Report, context: Context) -> StageResult<Vec<String>> {
 /// Runs from the top when the signal comes, perhaps days later and on another pod. The step keeps it from asking twice.
 async fn approve((cents, flags): (u64, Vec<String>), context: Context) -> StageResult<Approved> {
     if cents <= context.config::<Policy>()?.auto_approve_cents && flags.is_empty() {
-        return Ok(Approved { cents, approved_by: "policy".into() });
+        return Ok(Approved {
+            cents,
+            approved_by: "policy".into(),
+        });
     }
     let ask = || async {
         context.log(format!("asked a manager to approve {cents} cents"));
@@ -78,8 +86,13 @@ async fn approve((cents, flags): (u64, Vec<String>), context: Context) -> StageR
     };
     context.step("ask", ask).await?;
     match context.signal("approval", 7 * DAY).await? {
-        Decision { approved: true, by } => Ok(Approved { cents, approved_by: by }),
-        Decision { by, .. } => Err(StageError::permanent(format!("{by} rejected the report")).code("REJECTED")),
+        Decision { approved: true, by } => Ok(Approved {
+            cents,
+            approved_by: by,
+        }),
+        Decision { by, .. } => {
+            Err(StageError::permanent(format!("{by} rejected the report")).code("REJECTED"))
+        }
     }
 }
 
@@ -92,9 +105,15 @@ struct Transfer {
 
 async fn submit(approved: Approved, context: Context) -> StageResult<Transfer> {
     // The key is the same in every attempt, so a bank would not pay twice if this worker died right here.
-    let payment = Payment { approved, reference: context.idempotency_key("transfer") };
+    let payment = Payment {
+        approved,
+        reference: context.idempotency_key("transfer"),
+    };
     context.add_cost(0.25);
-    Ok(Transfer { payment, settles_at: SystemTime::now() + Duration::from_secs(1) })
+    Ok(Transfer {
+        payment,
+        settles_at: SystemTime::now() + Duration::from_secs(1),
+    })
 }
 
 async fn check(transfer: Transfer, context: Context) -> StageResult<Option<Payment>> {
@@ -102,17 +121,32 @@ async fn check(transfer: Transfer, context: Context) -> StageResult<Option<Payme
         return Ok(None);
     }
     let report: Report = context.run_input().await?;
-    context.artifact("receipt.txt", format!("Paid {} cents to {}\n", transfer.payment.approved.cents, report.employee)).await?;
+    context
+        .artifact(
+            "receipt.txt",
+            format!(
+                "Paid {} cents to {}\n",
+                transfer.payment.approved.cents, report.employee
+            ),
+        )
+        .await?;
     Ok(Some(transfer.payment))
 }
 
 fn main() -> ExitCode {
     let expense = Workflow::builder::<Report>("expense")
         .parallel((Stage::new("total", total), Stage::new("audit", audit)))
-        .pipe(Stage::new("approve", approve).config(Policy { auto_approve_cents: 10_000 }))
+        .pipe(Stage::new("approve", approve).config(Policy {
+            auto_approve_cents: 10_000,
+        }))
         .pipe(
-            Stage::polled("pay", Poll::every(Duration::from_millis(500)).timeout(2 * DAY), submit, check)
-                .retry(Retry::attempts(5)),
+            Stage::polled(
+                "pay",
+                Poll::every(Duration::from_millis(500)).timeout(2 * DAY),
+                submit,
+                check,
+            )
+            .retry(Retry::attempts(5)),
         )
         .build();
     hostpool::worker(Registry::new().with(expense))

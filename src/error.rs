@@ -54,7 +54,9 @@ pub enum Error {
     #[error("the database did not answer within {}", humantime::format_duration(*.0))]
     Timeout(Duration),
     /// The database has no hostpool schema, or an older one than this program needs.
-    #[error("the database has no up-to-date hostpool schema: start a worker, or run `hostpool migrate`")]
+    #[error(
+        "the database has no up-to-date hostpool schema: start a worker, or run `hostpool migrate`"
+    )]
     NotMigrated,
     /// A statement failed.
     #[error("database error: {}", describe(.0))]
@@ -99,10 +101,13 @@ impl Error {
         match self {
             Self::Unreachable { .. } | Self::Timeout(_) | Self::Blob(_) => true,
             // Connections, read-only standbys, rollbacks, resources, locks, shutdowns and I/O.
-            Self::Database(sqlx::Error::Database(error)) => {
-                error.code().is_some_and(|code| ["08", "25", "40", "53", "55", "57", "58"].contains(&&code[..2]))
-            }
-            Self::Database(error) => matches!(error, sqlx::Error::Io(_) | sqlx::Error::Tls(_) | sqlx::Error::Protocol(_)),
+            Self::Database(sqlx::Error::Database(error)) => error.code().is_some_and(|code| {
+                ["08", "25", "40", "53", "55", "57", "58"].contains(&&code[..2])
+            }),
+            Self::Database(error) => matches!(
+                error,
+                sqlx::Error::Io(_) | sqlx::Error::Tls(_) | sqlx::Error::Protocol(_)
+            ),
             _ => false,
         }
     }
@@ -113,17 +118,24 @@ impl Error {
     }
 
     pub(crate) fn io(what: impl Into<String>) -> impl FnOnce(std::io::Error) -> Self {
-        |cause| Self::Io { what: what.into(), cause }
+        |cause| Self::Io {
+            what: what.into(),
+            cause,
+        }
     }
 }
 
 fn describe(error: &sqlx::Error) -> String {
-    error.as_database_error().map_or_else(|| error.to_string(), |refusal| refusal.message().into())
+    error
+        .as_database_error()
+        .map_or_else(|| error.to_string(), |refusal| refusal.message().into())
 }
 
 impl From<sqlx::Error> for Error {
     fn from(error: sqlx::Error) -> Self {
-        let Some(refusal) = error.as_database_error() else { return Self::Database(error) };
+        let Some(refusal) = error.as_database_error() else {
+            return Self::Database(error);
+        };
         let message = refusal.message().to_owned();
         match refusal.code().as_deref() {
             // Raised by the functions in `migrations/`.
@@ -154,9 +166,17 @@ pub(crate) fn with_sources(error: &dyn std::error::Error) -> String {
 }
 
 /// A hint that names the candidate nearest to a mistyped `name`, to append to a message.
-pub(crate) fn did_you_mean<'a>(name: &str, candidates: impl IntoIterator<Item = &'a str>) -> String {
-    let scored = candidates.into_iter().map(|candidate| (strsim::jaro_winkler(name, candidate), candidate));
-    match scored.filter(|(score, _)| *score > 0.8).max_by(|a, b| a.0.total_cmp(&b.0)) {
+pub(crate) fn did_you_mean<'a>(
+    name: &str,
+    candidates: impl IntoIterator<Item = &'a str>,
+) -> String {
+    let scored = candidates
+        .into_iter()
+        .map(|candidate| (strsim::jaro_winkler(name, candidate), candidate));
+    match scored
+        .filter(|(score, _)| *score > 0.8)
+        .max_by(|a, b| a.0.total_cmp(&b.0))
+    {
         Some((_, nearest)) => format!("; did you mean {nearest}?"),
         None => String::new(),
     }

@@ -13,21 +13,39 @@ pub(crate) fn printable(text: &str) -> Cow<'_, str> {
 
 /// `text` with its line breaks and tabs.
 pub(crate) fn printable_lines(text: &str) -> Cow<'_, str> {
-    replace(text, |c| steers(c) && c != '\n' && c != '\t', |c| c.escape_default().to_string())
+    replace(
+        text,
+        |c| steers(c) && c != '\n' && c != '\t',
+        |c| c.escape_default().to_string(),
+    )
 }
 
 /// JSON text for the same value, on one line. Below a space, JSON allows only white space between tokens.
 pub(crate) fn printable_json(json: &str) -> Cow<'_, str> {
-    replace(json, steers, |c| if c < ' ' { " ".into() } else { format!("\\u{:04x}", u32::from(c)) })
+    replace(json, steers, |c| {
+        if c < ' ' {
+            " ".into()
+        } else {
+            format!("\\u{:04x}", u32::from(c))
+        }
+    })
 }
 
-fn replace(text: &str, is_unsafe: impl Fn(char) -> bool, spell: impl Fn(char) -> String) -> Cow<'_, str> {
+fn replace(
+    text: &str,
+    is_unsafe: impl Fn(char) -> bool,
+    spell: impl Fn(char) -> String,
+) -> Cow<'_, str> {
     if !text.contains(&is_unsafe) {
         return text.into();
     }
     let mut safe = String::with_capacity(text.len() + 16);
     for c in text.chars() {
-        if is_unsafe(c) { safe.push_str(&spell(c)) } else { safe.push(c) }
+        if is_unsafe(c) {
+            safe.push_str(&spell(c))
+        } else {
+            safe.push(c)
+        }
     }
     safe.into()
 }

@@ -45,13 +45,16 @@ pub use client::{Client, NewRun};
 pub use error::{BoxError, Error, Result};
 pub use host::{Host, HostBuilder, Serves, WaitOptions};
 pub use model::{
-    Event, EventKind, Failure, HostOptions, HostStats, Json, Level, Pair, RetentionOptions, Retry, Run, RunId, RunStatus,
-    RunSummary, SinkHealth, SinkStatus, Span, StageState, StageStatus, Timestamp,
+    Event, EventKind, Failure, HostOptions, HostStats, Json, Level, Pair, RetentionOptions, Retry,
+    Run, RunId, RunStatus, RunSummary, SinkHealth, SinkStatus, Span, StageState, StageStatus,
+    Timestamp,
 };
 pub use sink::{EventSink, SinkError};
 pub use store::DatabaseConfig;
 pub use worker::{worker, worker_with};
-pub use workflow::{Context, Parallel, Poll, Registry, Stage, StageError, StageResult, Workflow, WorkflowBuilder};
+pub use workflow::{
+    Context, Parallel, Poll, Registry, Stage, StageError, StageResult, Workflow, WorkflowBuilder,
+};
 pub use {schemars, sqlx};
 
 /// Makes the manual's Rust examples into tests.

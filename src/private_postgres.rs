@@ -42,7 +42,8 @@ impl Postgres {
         if let Some(folder) = std::env::var_os("HOSTPOOL_POSTGRES_BIN") {
             return Some(folder.into());
         }
-        let on_path: Vec<_> = std::env::split_paths(&std::env::var_os("PATH").unwrap_or_default()).collect();
+        let on_path: Vec<_> =
+            std::env::split_paths(&std::env::var_os("PATH").unwrap_or_default()).collect();
         let packaged = (15..30).rev().flat_map(|major| {
             [
                 format!("/usr/lib/postgresql/{major}/bin"),
@@ -62,18 +63,39 @@ impl Postgres {
     }
 
     /// Like [`start`](Self::start), with more `name=value` settings.
-    pub async fn start_with(binaries: impl AsRef<Path>, folder: impl AsRef<Path>, settings: &[&str]) -> Result<Self> {
+    pub async fn start_with(
+        binaries: impl AsRef<Path>,
+        folder: impl AsRef<Path>,
+        settings: &[&str],
+    ) -> Result<Self> {
         Self::launch(binaries.as_ref(), folder.as_ref(), settings, false).await
     }
 
     /// A quick server whose data goes with it.
     pub(crate) async fn temporary() -> Result<Self> {
-        let missing =
-            || Error::InvalidConfig("PostgreSQL's server is not installed: install it, or set HOSTPOOL_POSTGRES_BIN".into());
-        let folder =
-            tempfile::Builder::new().prefix("hostpool-").tempdir().map_err(Error::io("cannot make a temporary folder"))?;
-        let settings = ["fsync=off", "max_connections=400", "shared_buffers=256MB", "full_page_writes=off"];
-        Self::launch(&Self::find_binaries().ok_or_else(missing)?, &folder.keep(), &settings, true).await
+        let missing = || {
+            Error::InvalidConfig(
+                "PostgreSQL's server is not installed: install it, or set HOSTPOOL_POSTGRES_BIN"
+                    .into(),
+            )
+        };
+        let folder = tempfile::Builder::new()
+            .prefix("hostpool-")
+            .tempdir()
+            .map_err(Error::io("cannot make a temporary folder"))?;
+        let settings = [
+            "fsync=off",
+            "max_connections=400",
+            "shared_buffers=256MB",
+            "full_page_writes=off",
+        ];
+        Self::launch(
+            &Self::find_binaries().ok_or_else(missing)?,
+            &folder.keep(),
+            &settings,
+            true,
+        )
+        .await
     }
 
     /// The URL of its `postgres` database.
@@ -81,20 +103,38 @@ impl Postgres {
         &self.url
     }
 
-    async fn launch(binaries: &Path, folder: &Path, settings: &[&str], is_temporary: bool) -> Result<Self> {
+    async fn launch(
+        binaries: &Path,
+        folder: &Path,
+        settings: &[&str],
+        is_temporary: bool,
+    ) -> Result<Self> {
         let what = || format!("cannot start PostgreSQL in {}", folder.display());
         Self::outwait_last_server(folder).await;
-        let (mut server, port) = Self::spawn(binaries, folder, settings, is_temporary).map_err(Error::io(what()))?;
+        let (mut server, port) =
+            Self::spawn(binaries, folder, settings, is_temporary).map_err(Error::io(what()))?;
         loop {
             // Lines 4 and 8 of the server's lock file are its port and its state.
             let lock = fs::read_to_string(folder.join("data/postmaster.pid")).unwrap_or_default();
-            if lock.lines().nth(3) == Some(&port) && lock.lines().nth(7).is_some_and(|state| state.trim() == "ready") {
+            if lock.lines().nth(3) == Some(&port)
+                && lock
+                    .lines()
+                    .nth(7)
+                    .is_some_and(|state| state.trim() == "ready")
+            {
                 return Ok(server);
             }
-            if server.supervisor.try_wait().map_err(Error::io(what()))?.is_some() {
+            if server
+                .supervisor
+                .try_wait()
+                .map_err(Error::io(what()))?
+                .is_some()
+            {
                 let log = fs::read_to_string(folder.join("log")).unwrap_or_default();
                 let lines: Vec<_> = log.lines().collect();
-                return Err(Error::io(what())(io::Error::other(lines[lines.len().saturating_sub(3)..].join(" "))));
+                return Err(Error::io(what())(io::Error::other(
+                    lines[lines.len().saturating_sub(3)..].join(" "),
+                )));
             }
             tokio::time::sleep(Duration::from_millis(10)).await;
         }
@@ -102,8 +142,15 @@ impl Postgres {
 
     /// The server of a process that was killed a moment ago is still stopping, and holds the folder.
     async fn outwait_last_server(folder: &Path) {
-        let last =
-            || fs::read_to_string(folder.join("data/postmaster.pid")).ok()?.lines().next()?.parse().ok().map(Pid::from_raw);
+        let last = || {
+            fs::read_to_string(folder.join("data/postmaster.pid"))
+                .ok()?
+                .lines()
+                .next()?
+                .parse()
+                .ok()
+                .map(Pid::from_raw)
+        };
         let stopped = async {
             while last().is_some_and(|pid| nix::sys::signal::kill(pid, None).is_ok()) {
                 tokio::time::sleep(Duration::from_millis(10)).await;
@@ -113,38 +160,73 @@ impl Postgres {
         let _ = tokio::time::timeout(Duration::from_secs(10), stopped).await;
     }
 
-    fn spawn(binaries: &Path, folder: &Path, settings: &[&str], is_temporary: bool) -> io::Result<(Self, String)> {
+    fn spawn(
+        binaries: &Path,
+        folder: &Path,
+        settings: &[&str],
+        is_temporary: bool,
+    ) -> io::Result<(Self, String)> {
         fs::create_dir_all(folder)?;
         let (binaries, folder) = (std::path::absolute(binaries)?, std::path::absolute(folder)?);
         let password_file = folder.join("password");
         if !password_file.exists() {
             write!(
-                File::options().write(true).create_new(true).mode(0o600).open(&password_file)?,
+                File::options()
+                    .write(true)
+                    .create_new(true)
+                    .mode(0o600)
+                    .open(&password_file)?,
                 "{:032x}",
                 rand::random::<u128>()
             )?;
         }
-        let port = TcpListener::bind("127.0.0.1:0")?.local_addr()?.port().to_string();
+        let port = TcpListener::bind("127.0.0.1:0")?
+            .local_addr()?
+            .port()
+            .to_string();
         let mut command = Command::new("/bin/sh");
         let mut reachable_folder = folder.clone();
         if Uid::effective().is_root() {
-            let nobody = User::from_name("nobody")?
-                .ok_or_else(|| io::Error::other("PostgreSQL does not run as root, and there is no user `nobody`"))?;
+            let nobody = User::from_name("nobody")?.ok_or_else(|| {
+                io::Error::other("PostgreSQL does not run as root, and there is no user `nobody`")
+            })?;
             for path in [&folder, &password_file] {
                 chown(path, Some(nobody.uid.as_raw()), Some(nobody.gid.as_raw()))?;
             }
             command.uid(nobody.uid.as_raw()).gid(nobody.gid.as_raw());
             reachable_folder = "/proc/self/fd/9".into();
         }
-        command.args(["-c", SUPERVISOR, "hostpool-postgres"]).arg(binaries).arg(reachable_folder).arg(&port);
         command
-            .arg(if is_temporary { folder.as_path() } else { Path::new("") })
+            .args(["-c", SUPERVISOR, "hostpool-postgres"])
+            .arg(binaries)
+            .arg(reachable_folder)
+            .arg(&port);
+        command
+            .arg(if is_temporary {
+                folder.as_path()
+            } else {
+                Path::new("")
+            })
             .args(settings.iter().flat_map(|setting| ["-c", setting]));
-        let log = File::options().create(true).append(true).open(folder.join("log"))?;
+        let log = File::options()
+            .create(true)
+            .append(true)
+            .open(folder.join("log"))?;
         // A group of its own, so that Ctrl-C reaches the host first and the database outlives its shutdown.
-        command.env_clear().env("PATH", "/usr/bin:/bin").current_dir("/").process_group(0);
-        let supervisor = command.stdin(Stdio::piped()).stdout(File::open(&folder)?).stderr(log).spawn()?;
-        let url = format!("postgres://postgres:{}@127.0.0.1:{port}/postgres", fs::read_to_string(password_file)?);
+        command
+            .env_clear()
+            .env("PATH", "/usr/bin:/bin")
+            .current_dir("/")
+            .process_group(0);
+        let supervisor = command
+            .stdin(Stdio::piped())
+            .stdout(File::open(&folder)?)
+            .stderr(log)
+            .spawn()?;
+        let url = format!(
+            "postgres://postgres:{}@127.0.0.1:{port}/postgres",
+            fs::read_to_string(password_file)?
+        );
         Ok((Self { supervisor, url }, port))
     }
 }

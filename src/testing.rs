@@ -26,14 +26,18 @@ impl TestDatabase {
     /// # Panics
     /// If PostgreSQL is not installed or does not start.
     pub async fn new() -> Self {
-        Self::try_new().await.unwrap_or_else(|error| panic!("no test database: {error}"))
+        Self::try_new()
+            .await
+            .unwrap_or_else(|error| panic!("no test database: {error}"))
     }
 
     async fn try_new() -> Result<Self> {
         static SERVER: OnceCell<Postgres> = OnceCell::const_new();
         let server = SERVER.get_or_try_init(Postgres::temporary).await?;
         let name = format!("test_{:x}", rand::random::<u64>());
-        Store::lazy(&server.url().into(), 1)?.create_database(&name).await?;
+        Store::lazy(&server.url().into(), 1)?
+            .create_database(&name)
+            .await?;
         let url = format!("{}/{name}", server.url().trim_end_matches("/postgres"));
         let client = Client::connect(&url).await?;
         client.migrate().await?;
@@ -69,9 +73,18 @@ impl TestKit {
     pub async fn start(registry: Registry) -> Result<Self> {
         let database = TestDatabase::try_new().await?;
         // Skipping one run's wait must not end another's lease.
-        let (forever, off) = (Some(Span::seconds(100 * 365 * 24 * 3600)), Some(Span::default()));
-        let options = HostOptions { stale_lease_threshold: forever, job_absolute_timeout: off, ..HostOptions::default() };
-        let host = Host::builder(database.url(), registry).options(options).build()?;
+        let (forever, off) = (
+            Some(Span::seconds(100 * 365 * 24 * 3600)),
+            Some(Span::default()),
+        );
+        let options = HostOptions {
+            stale_lease_threshold: forever,
+            job_absolute_timeout: off,
+            ..HostOptions::default()
+        };
+        let host = Host::builder(database.url(), registry)
+            .options(options)
+            .build()?;
         host.start().await?;
         Ok(Self { database, host })
     }
@@ -101,17 +114,41 @@ impl TestKit {
     pub async fn settle(&self, run_id: RunId) -> Result<Run> {
         for _ in 0..1_000_000 {
             let run = self.client().get(run_id).await?;
-            let is_over = |status| !matches!(status, StageStatus::Pending | StageStatus::Running | StageStatus::Suspended);
-            let group = run.stages.iter().find(|stage| !is_over(stage.status)).map(|stage| stage.group);
-            let open: Vec<_> = run.stages.iter().filter(|stage| Some(stage.group) == group && !is_over(stage.status)).collect();
+            let is_over = |status| {
+                !matches!(
+                    status,
+                    StageStatus::Pending | StageStatus::Running | StageStatus::Suspended
+                )
+            };
+            let group = run
+                .stages
+                .iter()
+                .find(|stage| !is_over(stage.status))
+                .map(|stage| stage.group);
+            let open: Vec<_> = run
+                .stages
+                .iter()
+                .filter(|stage| Some(stage.group) == group && !is_over(stage.status))
+                .collect();
             let now = self.client().store.read_clock().await?;
-            let is_waiting = open.iter().all(|stage| stage.wake_at.map_or(!stage.awaits.is_empty(), |at| at > now));
-            match open.iter().filter(|stage| stage.awaits.is_empty()).filter_map(|stage| stage.wake_at).min() {
+            let is_waiting = open.iter().all(|stage| {
+                stage
+                    .wake_at
+                    .map_or(!stage.awaits.is_empty(), |at| at > now)
+            });
+            match open
+                .iter()
+                .filter(|stage| stage.awaits.is_empty())
+                .filter_map(|stage| stage.wake_at)
+                .min()
+            {
                 _ if !is_waiting => tokio::time::sleep(Duration::from_millis(1)).await,
                 Some(next) => self.advance(next.since(now)).await?,
                 None => return Ok(run),
             }
         }
-        Err(Error::Conflict(format!("run {run_id} neither ends nor awaits a signal")))
+        Err(Error::Conflict(format!(
+            "run {run_id} neither ends nor awaits a signal"
+        )))
     }
 }

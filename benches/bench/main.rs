@@ -13,7 +13,10 @@ type Result<T = ()> = std::result::Result<T, hostpool::BoxError>;
 
 #[tokio::main(flavor = "current_thread")]
 async fn main() -> Result {
-    let asked: Vec<_> = std::env::args().skip(1).filter(|argument| !argument.starts_with('-')).collect();
+    let asked: Vec<_> = std::env::args()
+        .skip(1)
+        .filter(|argument| !argument.starts_with('-'))
+        .collect();
     let wants = |part: &str| asked.is_empty() || asked.iter().any(|asked| asked == part);
     let rig = Rig::start().await?;
     // `core` is hostpool's share of `peers` alone, for profiling.

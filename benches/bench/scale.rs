@@ -37,26 +37,38 @@ pub async fn history(rig: &Rig) -> Result {
         database.execute(statements).await?;
     }
     let full = core::drain(&mut database, 1, Some(TUNED)).await?["stages/s"];
-    println!("\nstages/s: {full:.0} with history, {empty:.0} without = {:.2}", full / empty);
+    println!(
+        "\nstages/s: {full:.0} with history, {empty:.0} without = {:.2}",
+        full / empty
+    );
     crate::interfaces::run(&mut database).await
 }
 
 /// Keeps a backlog of 10,000 to 20,000 runs in front of one worker for five minutes.
 pub async fn steady(rig: &Rig) -> Result {
     let mut database = rig.database().await?;
-    let _worker = database.workers(1, &[&format!("--concurrency={TUNED}")]).await?;
+    let _worker = database
+        .workers(1, &[&format!("--concurrency={TUNED}")])
+        .await?;
     let mut rates = vec![];
     let mut ahead = database.create("noop3", 10_000).await?;
     for _ in 0..5 {
         let (began, mut runs) = (Instant::now(), 0);
         while began.elapsed() < Duration::from_secs(60) {
             let before = std::mem::replace(&mut ahead, database.create("noop3", 10_000).await?);
-            database.until(&format!("SELECT EXISTS (SELECT FROM result WHERE run_id = '{}')", before[before.len() - 1])).await?;
+            database
+                .until(&format!(
+                    "SELECT EXISTS (SELECT FROM result WHERE run_id = '{}')",
+                    before[before.len() - 1]
+                ))
+                .await?;
             runs += before.len();
         }
         rates.push(3.0 * runs as f64 / began.elapsed().as_secs_f64());
     }
-    let undelivered = database.number("SELECT coalesce(sum(size), 0) FROM outbox").await?;
+    let undelivered = database
+        .number("SELECT coalesce(sum(size), 0) FROM outbox")
+        .await?;
     println!(
         "\nstages/s by minute, creating too: {rates:.0?}; fifth / first = {:.2}; {undelivered} events in the outbox",
         rates[4] / rates[0]

@@ -41,13 +41,21 @@ fn failed(error: BoxError) -> Error {
 impl Blobs {
     pub fn new(store: Store, custom: Option<Arc<dyn BlobStore>>) -> Self {
         let postgres: Arc<dyn BlobStore> = Arc::new(postgres::PostgresBlobs(store.clone()));
-        Self { store, writing: custom.unwrap_or_else(|| postgres.clone()), postgres }
+        Self {
+            store,
+            writing: custom.unwrap_or_else(|| postgres.clone()),
+            postgres,
+        }
     }
 
     /// Stores `data` under a new key, so that no write can replace another's. `None` if `claim` no longer holds.
     pub async fn put(&self, claim: ClaimKey, data: &[u8]) -> Result<Option<String>> {
         let key = format!("{}/{}", claim.run_id, uuid::Uuid::now_v7());
-        if !self.store.register_blob(claim, &key, self.writing.name()).await? {
+        if !self
+            .store
+            .register_blob(claim, &key, self.writing.name())
+            .await?
+        {
             return Ok(None);
         }
         self.writing.put(&key, data).await.map_err(failed)?;
@@ -57,8 +65,13 @@ impl Blobs {
     pub async fn get(&self, key: &str) -> Result<Vec<u8>> {
         let missing = || Error::NotFound(format!("the blob {key} is missing"));
         let name = self.store.blob_store_of(key).await?.ok_or_else(missing)?;
-        let Some(holder) = [&self.writing, &self.postgres].into_iter().find(|store| store.name() == name) else {
-            return Err(Error::Conflict(format!("the blob {key} is in the blob store {name}, which this program was not given")));
+        let Some(holder) = [&self.writing, &self.postgres]
+            .into_iter()
+            .find(|store| store.name() == name)
+        else {
+            return Err(Error::Conflict(format!(
+                "the blob {key} is in the blob store {name}, which this program was not given"
+            )));
         };
         holder.get(key).await.map_err(failed)?.ok_or_else(missing)
     }
@@ -83,7 +96,9 @@ impl Blobs {
 
     /// Deletes the blobs of purged runs. Each stays in the index until its data is gone, so a crash leaks nothing.
     pub async fn sweep(&self) -> Result<()> {
-        let stores = [&self.postgres].into_iter().chain((!Arc::ptr_eq(&self.writing, &self.postgres)).then_some(&self.writing));
+        let stores = [&self.postgres]
+            .into_iter()
+            .chain((!Arc::ptr_eq(&self.writing, &self.postgres)).then_some(&self.writing));
         for holder in stores {
             loop {
                 let keys = self.store.orphaned_blobs(holder.name()).await?;

@@ -21,7 +21,9 @@ pub(super) enum EventsCommand {
         limit: u32,
     },
     /// Try dead letters again, with a new retry budget.
-    #[command(after_help = "Examples:\n  hostpool events replay\n  hostpool events replay --workflow invoice")]
+    #[command(
+        after_help = "Examples:\n  hostpool events replay\n  hostpool events replay --workflow invoice"
+    )]
     Replay(Which),
     /// Drop dead letters for good, so that the events behind them are delivered.
     #[command(group = clap::ArgGroup::new("chosen").args(["workflow", "run", "all"]).multiple(true).required(true))]
@@ -53,8 +55,12 @@ pub(super) struct Which {
 impl EventsCommand {
     pub async fn run(self, context: &Context) -> Result<()> {
         let client = context.client()?;
-        let (Self::Status { which, .. } | Self::Replay(which) | Self::Discard { which, .. }) = &self;
-        let filter = EventFilter { workflow: which.workflow.clone(), run_id: which.run };
+        let (Self::Status { which, .. } | Self::Replay(which) | Self::Discard { which, .. }) =
+            &self;
+        let filter = EventFilter {
+            workflow: which.workflow.clone(),
+            run_id: which.run,
+        };
         if filter.workflow.is_some() {
             // A mistyped name would otherwise match nothing, and seem to have worked.
             client.versions(filter.workflow.as_deref()).await?;
@@ -62,27 +68,64 @@ impl EventsCommand {
         let (done, events, noun) = match (&self, &filter.workflow) {
             (Self::Status { limit, .. }, workflow) => {
                 let mut backlogs = client.event_backlogs().await?;
-                backlogs.retain(|backlog| workflow.as_ref().is_none_or(|workflow| *workflow == backlog.workflow));
+                backlogs.retain(|backlog| {
+                    workflow
+                        .as_ref()
+                        .is_none_or(|workflow| *workflow == backlog.workflow)
+                });
                 let dead = client.dead_letters(&filter, *limit as usize).await?;
-                return context.output.print(&json!({"workflows": backlogs, "deadLetters": dead}), |_| draw(&backlogs, &dead));
+                return context
+                    .output
+                    .print(&json!({"workflows": backlogs, "deadLetters": dead}), |_| {
+                        draw(&backlogs, &dead)
+                    });
             }
-            (Self::Replay(_), _) => ("replayed", client.replay_dead_letters(&filter).await?, "dead letter"),
-            (Self::Discard { undelivered: true, .. }, Some(workflow)) => {
-                ("discarded", client.discard_all_events(workflow).await?, "event")
-            }
-            (Self::Discard { .. }, _) => ("discarded", client.discard_dead_letters(&filter).await?, "dead letter"),
+            (Self::Replay(_), _) => (
+                "replayed",
+                client.replay_dead_letters(&filter).await?,
+                "dead letter",
+            ),
+            (
+                Self::Discard {
+                    undelivered: true, ..
+                },
+                Some(workflow),
+            ) => (
+                "discarded",
+                client.discard_all_events(workflow).await?,
+                "event",
+            ),
+            (Self::Discard { .. }, _) => (
+                "discarded",
+                client.discard_dead_letters(&filter).await?,
+                "dead letter",
+            ),
         };
-        context.output.print(&json!({done: events}), |_| format!("{done} {}", count(events, noun)))
+        context.output.print(&json!({done: events}), |_| {
+            format!("{done} {}", count(events, noun))
+        })
     }
 }
 
 fn draw(backlogs: &[EventBacklog], dead: &[DeadLetter]) -> String {
     let workflows = table(
-        ["WORKFLOW", "SINK", "UNDELIVERED", "RETRYING", "DEAD", "OLDEST", "LAST ERROR"],
+        [
+            "WORKFLOW",
+            "SINK",
+            "UNDELIVERED",
+            "RETRYING",
+            "DEAD",
+            "OLDEST",
+            "LAST ERROR",
+        ],
         backlogs.iter().map(|backlog| {
             [
                 cell(&backlog.workflow),
-                cell(if backlog.has_sink { format!("on {}", count(backlog.hosts, "host")) } else { "none".into() }),
+                cell(if backlog.has_sink {
+                    format!("on {}", count(backlog.hosts, "host"))
+                } else {
+                    "none".into()
+                }),
                 cell(backlog.undelivered),
                 cell(backlog.retrying),
                 cell(backlog.dead_letters),
@@ -95,7 +138,14 @@ fn draw(backlogs: &[EventBacklog], dead: &[DeadLetter]) -> String {
         return workflows;
     }
     let letters = table(
-        ["DEAD LETTER OF RUN", "WORKFLOW", "EVENT", "TRIES", "HOLDS BACK", "LAST ERROR"],
+        [
+            "DEAD LETTER OF RUN",
+            "WORKFLOW",
+            "EVENT",
+            "TRIES",
+            "HOLDS BACK",
+            "LAST ERROR",
+        ],
         dead.iter().map(|letter| {
             [
                 cell(letter.run_id),

@@ -14,21 +14,42 @@ pub(super) struct Hosts {
 impl Hosts {
     pub async fn run(self, context: &Context) -> Result<()> {
         let hosts = context.client()?.hosts(self.all).await?;
-        let header = ["WORKER", "POOL", "REVISION", "SERVES", "BUSY", "JOBS", "STARTED", "SEEN", "SINK", "LAST ERROR"];
-        context.output.list(&hosts, "No worker is running.", header, |host| {
-            let stats = &host.stats;
-            [
-                cell(&host.worker_id),
-                optional(host.pool.as_ref()),
-                optional(host.revision.as_ref()),
-                clipped(Some(host.serves.join(","))),
-                if host.live { cell(format_args!("{}/{}", stats.running_jobs, stats.slots)) } else { cell("gone") },
-                cell(stats.jobs_processed),
-                cell(host.started_at.ago()),
-                cell(host.seen_at.ago()),
-                if host.has_sink { status(stats.event_sink.status) } else { cell("-") },
-                clipped(stats.event_sink.last_error.as_ref()),
-            ]
-        })
+        let header = [
+            "WORKER",
+            "POOL",
+            "REVISION",
+            "SERVES",
+            "BUSY",
+            "JOBS",
+            "STARTED",
+            "SEEN",
+            "SINK",
+            "LAST ERROR",
+        ];
+        context
+            .output
+            .list(&hosts, "No worker is running.", header, |host| {
+                let stats = &host.stats;
+                [
+                    cell(&host.worker_id),
+                    optional(host.pool.as_ref()),
+                    optional(host.revision.as_ref()),
+                    clipped(Some(host.serves.join(","))),
+                    if host.live {
+                        cell(format_args!("{}/{}", stats.running_jobs, stats.slots))
+                    } else {
+                        cell("gone")
+                    },
+                    cell(stats.jobs_processed),
+                    cell(host.started_at.ago()),
+                    cell(host.seen_at.ago()),
+                    if host.has_sink {
+                        status(stats.event_sink.status)
+                    } else {
+                        cell("-")
+                    },
+                    clipped(stats.event_sink.last_error.as_ref()),
+                ]
+            })
     }
 }

@@ -9,8 +9,11 @@ use crate::readable::count;
 pub(super) async fn run(context: &Context) -> Result<()> {
     let applied = context.client()?.migrate().await?;
     let schema = &context.given.schema;
-    context.output.print(&json!({"schema": schema, "applied": applied}), |_| match applied {
-        0 => format!("schema {schema} is up to date"),
-        _ => format!("applied {} to schema {schema}", count(applied, "migration")),
-    })
+    context.output.print(
+        &json!({"schema": schema, "applied": applied}),
+        |_| match applied {
+            0 => format!("schema {schema} is up to date"),
+            _ => format!("applied {} to schema {schema}", count(applied, "migration")),
+        },
+    )
 }

@@ -40,7 +40,15 @@ struct Cli {
     #[command(subcommand)]
     command: Command,
     /// How to print the result.
-    #[arg(short, long, global = true, value_enum, default_value_t, value_name = "FORMAT", help_heading = "Output")]
+    #[arg(
+        short,
+        long,
+        global = true,
+        value_enum,
+        default_value_t,
+        value_name = "FORMAT",
+        help_heading = "Output"
+    )]
     output: Output,
     #[command(flatten)]
     database: DatabaseConfig,
@@ -49,10 +57,14 @@ struct Cli {
 #[derive(Subcommand)]
 enum Command {
     /// Try workflows on this machine: a private PostgreSQL, one worker, the API and the console.
-    #[command(after_help = "Examples:\n  hostpool dev\n  hostpool dev -w workflows/ --event-sink log:")]
+    #[command(
+        after_help = "Examples:\n  hostpool dev\n  hostpool dev -w workflows/ --event-sink log:"
+    )]
     Dev(dev::Dev),
     /// Run one worker, exactly as a pod does.
-    #[command(after_help = "Examples:\n  hostpool worker -w workflows/ --concurrency 32 --listen 127.0.0.1:9090")]
+    #[command(
+        after_help = "Examples:\n  hostpool worker -w workflows/ --concurrency 32 --listen 127.0.0.1:9090"
+    )]
     Worker {
         #[command(flatten)]
         worker: WorkerArgs,
@@ -60,7 +72,9 @@ enum Command {
         log: LogArgs,
     },
     /// Serve the HTTP API and the console.
-    #[command(after_help = "Examples:\n  hostpool serve\n  HOSTPOOL_API_TOKEN=... hostpool serve --listen 0.0.0.0:8080")]
+    #[command(
+        after_help = "Examples:\n  hostpool serve\n  HOSTPOOL_API_TOKEN=... hostpool serve --listen 0.0.0.0:8080"
+    )]
     Serve(serve::Serve),
     /// Create or update hostpool's schema. Workers do this when they start.
     Migrate,
@@ -80,7 +94,9 @@ enum Command {
     #[command(subcommand)]
     Pool(pool::PoolCommand),
     /// Print a shell's completion script.
-    #[command(after_help = "Examples:\n  source <(hostpool completions bash)\n  hostpool completions fish | source")]
+    #[command(
+        after_help = "Examples:\n  source <(hostpool completions bash)\n  hostpool completions fish | source"
+    )]
     Completions {
         /// The shell.
         shell: clap_complete::Shell,
@@ -106,11 +122,17 @@ impl Context {
     }
 
     fn given_url(&self) -> Option<&str> {
-        self.given.url.as_deref().filter(|url| !url.trim().is_empty())
+        self.given
+            .url
+            .as_deref()
+            .filter(|url| !url.trim().is_empty())
     }
 
     fn database_at(&self, url: String) -> DatabaseConfig {
-        DatabaseConfig { url: Some(url), ..self.given.clone() }
+        DatabaseConfig {
+            url: Some(url),
+            ..self.given.clone()
+        }
     }
 
     fn client(&self) -> Result<&Client> {
@@ -125,7 +147,11 @@ impl Context {
 /// Runs the command that the process was started with.
 pub fn main() -> ExitCode {
     let cli = Cli::parse_from(arguments());
-    let context = Context { output: cli.output, given: cli.database, client: OnceLock::new() };
+    let context = Context {
+        output: cli.output,
+        given: cli.database,
+        client: OnceLock::new(),
+    };
     crate::program::run(tokio::runtime::Builder::new_multi_thread(), async move {
         let result = cli.command.run(&context).await;
         if let Some(client) = context.client.get() {
@@ -142,7 +168,10 @@ pub fn main() -> ExitCode {
 /// Under the name of a kubectl plugin, the program is `hostpool pool`.
 fn arguments() -> Vec<OsString> {
     let mut arguments: Vec<_> = std::env::args_os().collect();
-    if arguments.first().is_some_and(|program| Path::new(program).ends_with("kubectl-hostpool")) {
+    if arguments
+        .first()
+        .is_some_and(|program| Path::new(program).ends_with("kubectl-hostpool"))
+    {
         arguments.splice(..1, ["hostpool".into(), "pool".into()]);
     }
     arguments

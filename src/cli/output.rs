@@ -18,12 +18,23 @@ pub(super) enum Output {
 
 impl Output {
     /// Prints `value` as JSON, or what `draw` makes of it.
-    pub fn print<T: Serialize + ?Sized>(self, value: &T, draw: impl FnOnce(&T) -> String) -> Result<()> {
+    pub fn print<T: Serialize + ?Sized>(
+        self,
+        value: &T,
+        draw: impl FnOnce(&T) -> String,
+    ) -> Result<()> {
         let text = match self {
             Self::Table => draw(value),
-            Self::Json => printable_json(&serde_json::to_string(value).expect("results have string keys only")).into_owned(),
+            Self::Json => printable_json(
+                &serde_json::to_string(value).expect("results have string keys only"),
+            )
+            .into_owned(),
         };
-        if text.is_empty() { Ok(()) } else { write((text + "\n").as_bytes()) }
+        if text.is_empty() {
+            Ok(())
+        } else {
+            write((text + "\n").as_bytes())
+        }
     }
 
     /// Prints a list, with a row for each item. If there is none, a table gives way to the note `none`.
@@ -44,7 +55,10 @@ impl Output {
 
 pub(super) fn write(bytes: &[u8]) -> Result<()> {
     let mut stdout = std::io::stdout().lock();
-    stdout.write_all(bytes).and_then(|()| stdout.flush()).map_err(Error::io("cannot print"))
+    stdout
+        .write_all(bytes)
+        .and_then(|()| stdout.flush())
+        .map_err(Error::io("cannot print"))
 }
 
 /// Says something on stderr. Unlike `eprintln!`, it does not panic if that is closed.
@@ -52,10 +66,15 @@ pub(super) fn note(text: impl Display) {
     let _ = writeln!(std::io::stderr(), "{text}");
 }
 
-pub(super) fn table<const N: usize>(header: [&str; N], rows: impl IntoIterator<Item = [Cell; N]>) -> String {
+pub(super) fn table<const N: usize>(
+    header: [&str; N],
+    rows: impl IntoIterator<Item = [Cell; N]>,
+) -> String {
     let mut table = Table::new();
     table.load_style(presets::NOTHING).style_text_only();
-    table.set_header(header.map(|name| Cell::new(name).add_attribute(Attribute::Bold))).add_rows(rows);
+    table
+        .set_header(header.map(|name| Cell::new(name).add_attribute(Attribute::Bold)))
+        .add_rows(rows);
     for column in table.column_iter_mut() {
         column.set_padding((0, 2));
     }

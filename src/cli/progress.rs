@@ -6,12 +6,18 @@ use indicatif::{ProgressBar, ProgressFinish, ProgressStyle};
 
 /// A bar for `total` things.
 pub(super) fn bar(doing: &'static str, total: usize) -> ProgressBar {
-    start(ProgressBar::new(total as u64).with_message(doing), "{msg} {wide_bar:.cyan/dim} {human_pos}/{human_len}, {eta} left")
+    start(
+        ProgressBar::new(total as u64).with_message(doing),
+        "{msg} {wide_bar:.cyan/dim} {human_pos}/{human_len}, {eta} left",
+    )
 }
 
 /// A count whose end is not known.
 pub(super) fn counter(doing: &'static str) -> ProgressBar {
-    start(ProgressBar::no_length().with_message(doing), "{spinner:.cyan} {msg} {human_pos} ({elapsed})")
+    start(
+        ProgressBar::no_length().with_message(doing),
+        "{spinner:.cyan} {msg} {human_pos} ({elapsed})",
+    )
 }
 
 /// A message, of several lines perhaps, that changes while something goes on.

@@ -8,12 +8,22 @@ use crate::{Client, Result};
 /// A line for each such version, or only for that of `run`.
 pub(super) async fn describe(client: &Client, run: Option<&RunSummary>) -> Result<Vec<String>> {
     let mut lines = vec![];
-    let versions = client.versions(run.map(|run| run.workflow.as_str())).await?;
-    let wanted = versions.iter().filter(|version| run.is_none_or(|run| run.version == version.version));
+    let versions = client
+        .versions(run.map(|run| run.workflow.as_str()))
+        .await?;
+    let wanted = versions
+        .iter()
+        .filter(|version| run.is_none_or(|run| run.version == version.version));
     for stranded in wanted.filter(|version| version.is_unserved()) {
         let (workflow, version) = (&stranded.workflow, &stranded.version);
-        let has = format!("No live worker serves {workflow}@{version}, which has {}.", count(stranded.open_runs, "open run"));
-        let advice = match versions.iter().find(|other| other.workflow == *workflow && !other.served_by.is_empty()) {
+        let has = format!(
+            "No live worker serves {workflow}@{version}, which has {}.",
+            count(stranded.open_runs, "open run")
+        );
+        let advice = match versions
+            .iter()
+            .find(|other| other.workflow == *workflow && !other.served_by.is_empty())
+        {
             Some(served) => format!(
                 " Start one, or: hostpool run move --workflow {workflow} --version {version} --to-version {}",
                 served.version

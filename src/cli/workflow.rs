@@ -16,7 +16,9 @@ use crate::{Registry, Result};
 #[derive(Subcommand)]
 pub(super) enum WorkflowCommand {
     /// Check workflow files. With a database, also say which versions are new and how many open runs stay behind.
-    #[command(after_help = "Examples:\n  hostpool workflow check workflows/\n  hostpool workflow check invoice.yaml -o json")]
+    #[command(
+        after_help = "Examples:\n  hostpool workflow check workflows/\n  hostpool workflow check invoice.yaml -o json"
+    )]
     Check {
         /// Files, or folders of them.
         #[arg(required = true, value_name = "PATH")]
@@ -30,7 +32,9 @@ pub(super) enum WorkflowCommand {
         workflow: Option<String>,
     },
     /// Give an unowned workflow's new runs this version, until a new one is introduced.
-    #[command(after_help = "Examples:\n  hostpool workflow route invoice 2\n  hostpool workflow route invoice --auto")]
+    #[command(
+        after_help = "Examples:\n  hostpool workflow route invoice 2\n  hostpool workflow route invoice --auto"
+    )]
     Route {
         /// The workflow.
         workflow: String,
@@ -49,7 +53,11 @@ pub(super) enum WorkflowCommand {
         /// The workflow.
         workflow: String,
         /// The new owner.
-        #[arg(long, value_name = "NAMESPACE/NAME", required_unless_present = "release")]
+        #[arg(
+            long,
+            value_name = "NAMESPACE/NAME",
+            required_unless_present = "release"
+        )]
         pool: Option<String>,
         /// Leave it with no owner, as after deleting its pool.
         #[arg(long, conflicts_with = "pool")]
@@ -63,18 +71,35 @@ impl WorkflowCommand {
             Self::Check { paths } => check(context, &paths).await,
             Self::List => list(context).await,
             Self::Versions { workflow } => versions(context, workflow.as_deref()).await,
-            Self::Route { workflow, version, .. } => {
-                context.client()?.route(&workflow, version.as_deref()).await?;
-                let target =
-                    version.as_ref().map_or("the newest version that is served".into(), |version| format!("version {version}"));
+            Self::Route {
+                workflow, version, ..
+            } => {
+                context
+                    .client()?
+                    .route(&workflow, version.as_deref())
+                    .await?;
+                let target = version
+                    .as_ref()
+                    .map_or("the newest version that is served".into(), |version| {
+                        format!("version {version}")
+                    });
                 let said = format!("new runs of {workflow} get {target}");
-                context.output.print(&json!({"workflow": workflow, "route": version}), |_| printable(&said).into())
+                context
+                    .output
+                    .print(&json!({"workflow": workflow, "route": version}), |_| {
+                        printable(&said).into()
+                    })
             }
             Self::TakeOver { workflow, pool, .. } => {
-                let previous = context.client()?.take_over(&workflow, pool.as_deref()).await?;
-                let [now, before] = [&pool, &previous].map(|pool| pool.as_deref().unwrap_or("no pool"));
+                let previous = context
+                    .client()?
+                    .take_over(&workflow, pool.as_deref())
+                    .await?;
+                let [now, before] =
+                    [&pool, &previous].map(|pool| pool.as_deref().unwrap_or("no pool"));
                 let said = format!("{workflow} is owned by {now}; it was owned by {before}");
-                let result = json!({"workflow": workflow, "owner": pool, "previousOwner": previous});
+                let result =
+                    json!({"workflow": workflow, "owner": pool, "previousOwner": previous});
                 context.output.print(&result, |_| printable(&said).into())
             }
         }
@@ -98,46 +123,103 @@ async fn check(context: &Context, paths: &[PathBuf]) -> Result<()> {
             Ok(_) => Some(context.client()?.impact(workflow).await?),
             Err(_) => None,
         };
-        checked.push(Checked { workflow: workflow.id(), version: workflow.version(), stages: workflow.stage_count(), impact });
+        checked.push(Checked {
+            workflow: workflow.id(),
+            version: workflow.version(),
+            stages: workflow.stage_count(),
+            impact,
+        });
     }
-    context.output.list(&checked, "There is no workflow in there.", ["WORKFLOW", "VERSION", "STAGES", "RESULT"], |checked| {
-        let mut result = vec!["valid".to_owned()];
-        if let Some(impact) = &checked.impact {
-            result.push(if impact.is_new { "a new version" } else { "already registered" }.into());
-            let left = impact.left_behind.iter();
-            result.extend(left.map(|old| format!("{} left on version {}", count(old.open_runs, "open run"), old.version)));
-        }
-        [cell(checked.workflow), cell(checked.version), cell(checked.stages), cell(result.join("; "))]
-    })
+    context.output.list(
+        &checked,
+        "There is no workflow in there.",
+        ["WORKFLOW", "VERSION", "STAGES", "RESULT"],
+        |checked| {
+            let mut result = vec!["valid".to_owned()];
+            if let Some(impact) = &checked.impact {
+                result.push(
+                    if impact.is_new {
+                        "a new version"
+                    } else {
+                        "already registered"
+                    }
+                    .into(),
+                );
+                let left = impact.left_behind.iter();
+                result.extend(left.map(|old| {
+                    format!(
+                        "{} left on version {}",
+                        count(old.open_runs, "open run"),
+                        old.version
+                    )
+                }));
+            }
+            [
+                cell(checked.workflow),
+                cell(checked.version),
+                cell(checked.stages),
+                cell(result.join("; ")),
+            ]
+        },
+    )
 }
 
 async fn list(context: &Context) -> Result<()> {
     let workflows = context.client()?.workflows().await?;
-    let header = ["WORKFLOW", "ROUTE", "VERSIONS", "OPEN RUNS", "HOSTS", "OWNER"];
-    context.output.list(&workflows, "No worker has registered a workflow.", header, |workflow| {
-        [
-            cell(&workflow.workflow),
-            cell(workflow.describe_route()),
-            cell(workflow.versions),
-            cell(workflow.open_runs),
-            cell(workflow.hosts),
-            optional(workflow.owner.as_ref()),
-        ]
-    })
+    let header = [
+        "WORKFLOW",
+        "ROUTE",
+        "VERSIONS",
+        "OPEN RUNS",
+        "HOSTS",
+        "OWNER",
+    ];
+    context.output.list(
+        &workflows,
+        "No worker has registered a workflow.",
+        header,
+        |workflow| {
+            [
+                cell(&workflow.workflow),
+                cell(workflow.describe_route()),
+                cell(workflow.versions),
+                cell(workflow.open_runs),
+                cell(workflow.hosts),
+                optional(workflow.owner.as_ref()),
+            ]
+        },
+    )
 }
 
 async fn versions(context: &Context, workflow: Option<&str>) -> Result<()> {
     let versions = context.client()?.versions(workflow).await?;
-    let header = ["WORKFLOW", "VERSION", "NEW RUNS", "OPEN RUNS", "BACKLOG", "REGISTERED", "SERVED BY"];
-    context.output.list(&versions, "No worker has registered a workflow.", header, |version| {
-        [
-            cell(&version.workflow),
-            cell(&version.version),
-            if version.retired { cell("retired") } else { cell(format_args!("{}%", version.routed_percent)) },
-            cell(version.open_runs),
-            cell(version.backlog),
-            cell(version.created_at.ago()),
-            clipped((!version.served_by.is_empty()).then(|| version.served_by.join(","))),
-        ]
-    })
+    let header = [
+        "WORKFLOW",
+        "VERSION",
+        "NEW RUNS",
+        "OPEN RUNS",
+        "BACKLOG",
+        "REGISTERED",
+        "SERVED BY",
+    ];
+    context.output.list(
+        &versions,
+        "No worker has registered a workflow.",
+        header,
+        |version| {
+            [
+                cell(&version.workflow),
+                cell(&version.version),
+                if version.retired {
+                    cell("retired")
+                } else {
+                    cell(format_args!("{}%", version.routed_percent))
+                },
+                cell(version.open_runs),
+                cell(version.backlog),
+                cell(version.created_at.ago()),
+                clipped((!version.served_by.is_empty()).then(|| version.served_by.join(","))),
+            ]
+        },
+    )
 }

@@ -83,7 +83,9 @@ impl Client {
     /// Sends a signal. It is kept until a stage awaits it. Says whether it was the first of its name, which alone counts.
     pub async fn signal(&self, run_id: RunId, name: &str, payload: impl Serialize) -> Result<bool> {
         check_name("a signal's name", name).map_err(Error::InvalidInput)?;
-        self.store.signal(run_id, name, &Json::encode(&payload)?).await
+        self.store
+            .signal(run_id, name, &Json::encode(&payload)?)
+            .await
     }
 
     /// Reopens a finished run, on its own version and under its own id.
@@ -93,14 +95,24 @@ impl Client {
 
     /// Pins open runs to another version of their workflow, in one transaction, if the stored work of every one fits it.
     /// A stage that is running starts again there, at no cost in attempts.
-    pub async fn move_runs(&self, runs: RunSelection, to_version: &str, dry_run: bool) -> Result<MoveReport> {
+    pub async fn move_runs(
+        &self,
+        runs: RunSelection,
+        to_version: &str,
+        dry_run: bool,
+    ) -> Result<MoveReport> {
         let (workflow, ids) = match runs {
-            RunSelection::Run(run_id) => match self.store.run(run_id, Payloads::Never).await?.summary {
-                run if run.status.is_finished() => {
-                    return Err(Error::Conflict(format!("run {run_id} is {}; only an open run can be moved", run.status)));
+            RunSelection::Run(run_id) => {
+                match self.store.run(run_id, Payloads::Never).await?.summary {
+                    run if run.status.is_finished() => {
+                        return Err(Error::Conflict(format!(
+                            "run {run_id} is {}; only an open run can be moved",
+                            run.status
+                        )));
+                    }
+                    run => (run.workflow, vec![run_id]),
                 }
-                run => (run.workflow, vec![run_id]),
-            },
+            }
             RunSelection::Version { workflow, version } => {
                 let source = self.store.find_definition(&workflow, &version).await?;
                 (workflow, self.store.open_run_ids(source.id).await?)
@@ -111,15 +123,26 @@ impl Client {
         loop {
             match past_contention(|| self.store.move_runs(&ids, &target, &blobs, dry_run)).await? {
                 Moved::Checked { fit, misfits } => {
-                    let misfits: Vec<_> = misfits.into_iter().map(|(run_id, reason)| Misfit { run_id, reason }).collect();
-                    return Ok(MoveReport { moved: !dry_run && misfits.is_empty(), fit, misfits });
+                    let misfits: Vec<_> = misfits
+                        .into_iter()
+                        .map(|(run_id, reason)| Misfit { run_id, reason })
+                        .collect();
+                    return Ok(MoveReport {
+                        moved: !dry_run && misfits.is_empty(),
+                        fit,
+                        misfits,
+                    });
                 }
                 Moved::NeedsBlobs(unread) => {
                     for (key, position) in unread {
-                        let output = self.blobs.resolve(&crate::model::Payload::Blob(key.clone())).await?;
+                        let output = self
+                            .blobs
+                            .resolve(&crate::model::Payload::Blob(key.clone()))
+                            .await?;
                         blobs.insert(
                             key,
-                            Schema::compile(&target.structure.stages[position].output).and_then(|schema| schema.check(&output)),
+                            Schema::compile(&target.structure.stages[position].output)
+                                .and_then(|schema| schema.check(&output)),
                         );
                     }
                 }
@@ -131,11 +154,21 @@ impl Client {
     /// `progress` is told how many are gone so far.
     pub async fn purge(&self, purge: &Purge, progress: impl FnMut(u64) + Send) -> Result<u64> {
         if let Some(open) = purge.statuses.iter().find(|status| !status.is_finished()) {
-            return Err(Error::InvalidInput(format!("{open} runs are open and cannot be purged; cancel them first")));
+            return Err(Error::InvalidInput(format!(
+                "{open} runs are open and cannot be purged; cancel them first"
+            )));
         }
-        let statuses = if purge.statuses.is_empty() { &RunStatus::FINISHED } else { &purge.statuses[..] };
-        let definitions = self.store.find_definitions(purge.workflow.as_deref(), None).await?;
-        self.purge_definitions(&definitions, statuses, purge.older_than, 2000, progress).await
+        let statuses = if purge.statuses.is_empty() {
+            &RunStatus::FINISHED
+        } else {
+            &purge.statuses[..]
+        };
+        let definitions = self
+            .store
+            .find_definitions(purge.workflow.as_deref(), None)
+            .await?;
+        self.purge_definitions(&definitions, statuses, purge.older_than, 2000, progress)
+            .await
     }
 
     pub(crate) async fn purge_definitions(
@@ -168,8 +201,12 @@ impl Client {
 
     /// Makes `pool` (`namespace/name`) the owner of a workflow, or leaves it with none. Returns the owner that it had.
     pub async fn take_over(&self, workflow: &str, pool: Option<&str>) -> Result<Option<String>> {
-        if let Some(pool) = pool.filter(|pool| pool.split('/').filter(|part| !part.is_empty()).count() != 2) {
-            return Err(Error::InvalidInput(format!("the pool {pool:?} must be given as NAMESPACE/NAME")));
+        if let Some(pool) =
+            pool.filter(|pool| pool.split('/').filter(|part| !part.is_empty()).count() != 2)
+        {
+            return Err(Error::InvalidInput(format!(
+                "the pool {pool:?} must be given as NAMESPACE/NAME"
+            )));
         }
         self.store.set_owner(workflow, pool).await
     }

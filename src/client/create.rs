@@ -29,8 +29,14 @@ pub struct NewRun {
 impl NewRun {
     /// A run of `workflow` on `input`.
     pub fn new(workflow: impl Into<String>, input: impl Serialize) -> Self {
-        let input = Json::encode(&input).map(|input| vec![input]).map_err(|error| format!("the input: {error}"));
-        Self { inputs: input, is_batch: false, ..Self::batch(workflow, []) }
+        let input = Json::encode(&input)
+            .map(|input| vec![input])
+            .map_err(|error| format!("the input: {error}"));
+        Self {
+            inputs: input,
+            is_batch: false,
+            ..Self::batch(workflow, [])
+        }
     }
 
     /// A run for each of `inputs`, for [`Client::create_batch`].
@@ -50,17 +56,28 @@ impl NewRun {
 
     /// Makes a repeat of the call give the same run. In a batch, input `n` (from 1) has the key `<key>/<n>`.
     pub fn idempotency_key(self, key: impl Into<String>) -> Self {
-        Self { idempotency_key: Some(key.into()), ..self }
+        Self {
+            idempotency_key: Some(key.into()),
+            ..self
+        }
     }
 
     /// The stages' config, as an object keyed by stage id.
     pub fn config(self, config: impl Serialize) -> Self {
-        Self { config: Json::encode(&config).map(Some).map_err(|error| format!("the config: {error}")), ..self }
+        Self {
+            config: Json::encode(&config)
+                .map(Some)
+                .map_err(|error| format!("the config: {error}")),
+            ..self
+        }
     }
 
     /// Pins it to this version instead of the routed one.
     pub fn version(self, version: impl Into<String>) -> Self {
-        Self { version: Some(version.into()), ..self }
+        Self {
+            version: Some(version.into()),
+            ..self
+        }
     }
 
     /// Higher runs first. The default is 5.
@@ -70,13 +87,24 @@ impl NewRun {
 
     /// Holds it back until then.
     pub fn start_at(self, time: Timestamp) -> Self {
-        Self { start_at: Some(time), ..self }
+        Self {
+            start_at: Some(time),
+            ..self
+        }
     }
 
     /// The W3C trace context that its stages continue. One that is not well formed is ignored, as that standard asks.
     pub fn traceparent(self, traceparent: impl Into<String>) -> Self {
-        let well_formed = |text: &String| text.len() == 55 && text.bytes().all(|byte| byte == b'-' || byte.is_ascii_hexdigit());
-        Self { traceparent: Some(traceparent.into()).filter(well_formed), ..self }
+        let well_formed = |text: &String| {
+            text.len() == 55
+                && text
+                    .bytes()
+                    .all(|byte| byte == b'-' || byte.is_ascii_hexdigit())
+        };
+        Self {
+            traceparent: Some(traceparent.into()).filter(well_formed),
+            ..self
+        }
     }
 
     /// Applies one of the methods above, if there is a value for it.
@@ -89,27 +117,62 @@ impl NewRun {
     }
 
     fn items(&self) -> Result<Vec<(Json, Option<String>)>, String> {
-        if self.idempotency_key.as_ref().is_some_and(|key| key.is_empty() || key.len() > limits::KEY_BYTES) {
-            return Err(format!("an idempotency key is 1 to {} bytes long", limits::KEY_BYTES));
+        if self
+            .idempotency_key
+            .as_ref()
+            .is_some_and(|key| key.is_empty() || key.len() > limits::KEY_BYTES)
+        {
+            return Err(format!(
+                "an idempotency key is 1 to {} bytes long",
+                limits::KEY_BYTES
+            ));
         }
-        if self.config.as_ref()?.as_ref().is_some_and(|config| config.as_str().len() > limits::CONFIG_BYTES) {
+        if self
+            .config
+            .as_ref()?
+            .as_ref()
+            .is_some_and(|config| config.as_str().len() > limits::CONFIG_BYTES)
+        {
             return Err(limits::too_large("the config", limits::CONFIG_BYTES));
         }
-        if self.start_at.is_some_and(|at| !(1..=9999).contains(&at.0.year())) {
+        if self
+            .start_at
+            .is_some_and(|at| !(1..=9999).contains(&at.0.year()))
+        {
             return Err("a start time must be in the years 1 to 9999, in UTC".into());
         }
-        let key =
-            |n: usize| self.idempotency_key.as_ref().map(|key| if self.is_batch { format!("{key}/{n}") } else { key.clone() });
-        Ok(self.inputs.as_ref()?.iter().zip(1..).map(|(input, n)| (input.clone(), key(n))).collect())
+        let key = |n: usize| {
+            self.idempotency_key.as_ref().map(|key| {
+                if self.is_batch {
+                    format!("{key}/{n}")
+                } else {
+                    key.clone()
+                }
+            })
+        };
+        Ok(self
+            .inputs
+            .as_ref()?
+            .iter()
+            .zip(1..)
+            .map(|(input, n)| (input.clone(), key(n)))
+            .collect())
     }
 
     fn check(&self, definition: &Definition) -> Result<(), String> {
         for (input, n) in self.inputs.iter().flatten().zip(1..) {
-            definition
-                .check_input(input)
-                .map_err(|misfit| if self.is_batch { format!("input {n}: {misfit}") } else { misfit })?;
+            definition.check_input(input).map_err(|misfit| {
+                if self.is_batch {
+                    format!("input {n}: {misfit}")
+                } else {
+                    misfit
+                }
+            })?;
         }
-        self.config.iter().flatten().try_for_each(|config| definition.check_config(config))
+        self.config
+            .iter()
+            .flatten()
+            .try_for_each(|config| definition.check_config(config))
     }
 }
 
@@ -140,11 +203,18 @@ impl Client {
     /// Creates a run inside the caller's own transaction, so that it exists only if that commits.
     /// No notification is sent there: hosts find the run at their next poll.
     pub async fn create_in(&self, transaction: &mut PgConnection, run: NewRun) -> Result<Created> {
-        only(self.create_pages(&run, Some(transaction), &mut |_| ()).await?)
+        only(
+            self.create_pages(&run, Some(transaction), &mut |_| ())
+                .await?,
+        )
     }
 
     /// Creates a [batch](NewRun::batch) of runs, all or none. `progress` is told how many are written so far.
-    pub async fn create_batch(&self, runs: NewRun, mut progress: impl FnMut(usize) + Send) -> Result<Vec<Created>> {
+    pub async fn create_batch(
+        &self,
+        runs: NewRun,
+        mut progress: impl FnMut(usize) + Send,
+    ) -> Result<Vec<Created>> {
         self.create_pages(&runs, None, &mut progress).await
     }
 
@@ -156,11 +226,24 @@ impl Client {
     ) -> Result<Vec<Created>> {
         let items = run.items().map_err(Error::InvalidInput)?;
         let pages = paginate(&items);
-        let mut own = if pages.len() > 1 && caller.is_none() { Some(self.store.transaction().await?) } else { None };
+        let mut own = if pages.len() > 1 && caller.is_none() {
+            Some(self.store.transaction().await?)
+        } else {
+            None
+        };
         // The route is known only to the statement, so the guess is the versions that it gave before.
-        let guessed = self.shared.routed.lock().get(&run.workflow).cloned().unwrap_or_default();
-        let mut checked: Vec<_> =
-            guessed.iter().filter(|definition| run.check(definition).is_ok()).map(|definition| definition.id).collect();
+        let guessed = self
+            .shared
+            .routed
+            .lock()
+            .get(&run.workflow)
+            .cloned()
+            .unwrap_or_default();
+        let mut checked: Vec<_> = guessed
+            .iter()
+            .filter(|definition| run.check(definition).is_ok())
+            .map(|definition| definition.id)
+            .collect();
         let mut created = Vec::with_capacity(items.len());
         for items in pages {
             let rows = loop {
@@ -181,24 +264,39 @@ impl Client {
                     _ => self.store.create_runs(&runs).await,
                 };
                 let rows = match rows {
-                    Err(Error::UnknownWorkflow(_)) => return Err(self.store.unknown_workflow(&run.workflow).await),
+                    Err(Error::UnknownWorkflow(_)) => {
+                        return Err(self.store.unknown_workflow(&run.workflow).await);
+                    }
                     rows => rows?,
                 };
-                let Some(unchecked) = rows.iter().find(|row| row.run_id.is_none()) else { break rows };
+                let Some(unchecked) = rows.iter().find(|row| row.run_id.is_none()) else {
+                    break rows;
+                };
                 let definition = self.store.definition(unchecked.definition_id).await?;
                 self.remember_route(definition.clone());
                 run.check(&definition).map_err(Error::InvalidInput)?;
                 checked.push(definition.id);
             };
             for row in rows {
-                let version = self.store.definition(row.definition_id).await?.pair.version.clone();
-                created.extend(row.run_id.map(|run_id| Created { run_id, version, is_new: row.created }));
+                let version = self
+                    .store
+                    .definition(row.definition_id)
+                    .await?
+                    .pair
+                    .version
+                    .clone();
+                created.extend(row.run_id.map(|run_id| Created {
+                    run_id,
+                    version,
+                    is_new: row.created,
+                }));
             }
             progress(created.len());
         }
         if let Some(tx) = own {
             tx.commit().await?;
-            self.store.notify(crate::store::Notice::Work(run.workflow.clone()));
+            self.store
+                .notify(crate::store::Notice::Work(run.workflow.clone()));
         }
         Ok(created)
     }
@@ -214,7 +312,9 @@ impl Client {
 }
 
 fn only(created: Vec<Created>) -> Result<Created> {
-    let [created] = created.try_into().map_err(|_| Error::InvalidInput("a batch of runs needs `create_batch`".into()))?;
+    let [created] = created
+        .try_into()
+        .map_err(|_| Error::InvalidInput("a batch of runs needs `create_batch`".into()))?;
     Ok(created)
 }
 

@@ -2,8 +2,8 @@
 
 use super::{Client, EventFilter};
 use crate::model::{
-    DeadLetter, Entry, EventBacklog, HostInfo, JournalEntry, Json, Run, RunId, RunStatus, RunSummary, StageState, Step,
-    VersionInfo, WorkflowInfo,
+    DeadLetter, Entry, EventBacklog, HostInfo, JournalEntry, Json, Run, RunId, RunStatus,
+    RunSummary, StageState, Step, VersionInfo, WorkflowInfo,
 };
 use crate::store::runs::{Payloads, StoredRun};
 use crate::{Error, Result};
@@ -25,27 +25,45 @@ pub struct RunFilter {
 
 impl Default for RunFilter {
     fn default() -> Self {
-        Self { workflow: None, version: None, status: None, before: None, limit: 50 }
+        Self {
+            workflow: None,
+            version: None,
+            status: None,
+            before: None,
+            limit: 50,
+        }
     }
 }
 
 impl Client {
     /// A run in full.
     pub async fn get(&self, run_id: RunId) -> Result<Run> {
-        self.assemble(self.store.run(run_id, Payloads::Always).await?).await
+        self.assemble(self.store.run(run_id, Payloads::Always).await?)
+            .await
     }
 
     /// A run and its stages, without reading its payloads.
     pub(crate) async fn status(&self, run_id: RunId) -> Result<(RunSummary, Vec<StageState>)> {
-        self.store.run(run_id, Payloads::Never).await.map(|stored| (stored.summary, stored.stages))
+        self.store
+            .run(run_id, Payloads::Never)
+            .await
+            .map(|stored| (stored.summary, stored.stages))
     }
 
     pub(super) async fn assemble(&self, stored: StoredRun) -> Result<Run> {
         let (input, outputs) = stored.payloads.expect("read with its payloads");
         let structure = &stored.definition.structure;
-        let last = structure.groups.last().filter(|_| stored.summary.status == RunStatus::Completed);
+        let last = structure
+            .groups
+            .last()
+            .filter(|_| stored.summary.status == RunStatus::Completed);
         let outputs = self.blobs.resolve_all(&outputs).await?;
-        Ok(Run { summary: stored.summary, input, output: last.map(|last| structure.join(last, &outputs)), stages: stored.stages })
+        Ok(Run {
+            summary: stored.summary,
+            input,
+            output: last.map(|last| structure.join(last, &outputs)),
+            stages: stored.stages,
+        })
     }
 
     /// Runs, newest first.
@@ -55,47 +73,91 @@ impl Client {
 
     /// The ids of the runs that [`list`](Self::list) would give, for a bulk cancel or redrive.
     pub(crate) async fn select(&self, filter: &RunFilter) -> Result<Vec<RunId>> {
-        let definitions = self.store.find_definitions(filter.workflow.as_deref(), filter.version.as_deref()).await?;
-        self.store.run_ids(&definitions, filter.status, filter.before, filter.limit.min(i64::MAX as usize)).await
+        let definitions = self
+            .store
+            .find_definitions(filter.workflow.as_deref(), filter.version.as_deref())
+            .await?;
+        self.store
+            .run_ids(
+                &definitions,
+                filter.status,
+                filter.before,
+                filter.limit.min(i64::MAX as usize),
+            )
+            .await
     }
 
     /// The output of one stage of a run, if it has completed.
     pub async fn stage_output(&self, run_id: RunId, stage_id: &str) -> Result<Option<Json>> {
         let definition = self.store.run(run_id, Payloads::Never).await?.definition;
-        let position = definition.position_of(stage_id).ok_or_else(|| Error::NotFound(definition.no_such_stage(stage_id)))?;
-        Ok(self.blobs.resolve_all(&self.store.stage_outputs(run_id, position..position + 1).await?).await?.pop())
+        let position = definition
+            .position_of(stage_id)
+            .ok_or_else(|| Error::NotFound(definition.no_such_stage(stage_id)))?;
+        Ok(self
+            .blobs
+            .resolve_all(
+                &self
+                    .store
+                    .stage_outputs(run_id, position..position + 1)
+                    .await?,
+            )
+            .await?
+            .pop())
     }
 
     /// Up to `limit` of a run's log lines and progress reports, from the one after the id `after` (0 for the first).
     pub async fn logs(&self, run_id: RunId, after: i64, limit: usize) -> Result<Vec<JournalEntry>> {
-        self.journal(run_id, &["log", "progress"], after, limit).await
+        self.journal(run_id, &["log", "progress"], after, limit)
+            .await
     }
 
     /// A run's annotations, oldest first.
     pub async fn annotations(&self, run_id: RunId) -> Result<Vec<JournalEntry>> {
-        self.journal(run_id, &["annotation"], 0, i64::MAX as usize).await
+        self.journal(run_id, &["annotation"], 0, i64::MAX as usize)
+            .await
     }
 
     /// A run's attempts that were not their stage's last, oldest first.
     pub async fn attempts(&self, run_id: RunId) -> Result<Vec<JournalEntry>> {
-        self.journal(run_id, &["attempt"], 0, i64::MAX as usize).await
+        self.journal(run_id, &["attempt"], 0, i64::MAX as usize)
+            .await
     }
 
     /// A run's artifacts, oldest first.
     pub async fn artifacts(&self, run_id: RunId) -> Result<Vec<JournalEntry>> {
-        self.journal(run_id, &["artifact"], 0, i64::MAX as usize).await
+        self.journal(run_id, &["artifact"], 0, i64::MAX as usize)
+            .await
     }
 
     /// The content of a run's latest artifact of this name.
     pub async fn artifact(&self, run_id: RunId, name: &str) -> Result<Vec<u8>> {
-        let key = self.artifacts(run_id).await?.into_iter().rev().find_map(|artifact| match artifact.entry {
-            Entry::Artifact { name: found, key, .. } if found == name => Some(key),
-            _ => None,
-        });
-        self.blobs.get(&key.ok_or_else(|| Error::NotFound(format!("run {run_id} has no artifact {name}")))?).await
+        let key =
+            self.artifacts(run_id)
+                .await?
+                .into_iter()
+                .rev()
+                .find_map(|artifact| match artifact.entry {
+                    Entry::Artifact {
+                        name: found, key, ..
+                    } if found == name => Some(key),
+                    _ => None,
+                });
+        self.blobs
+            .get(
+                &key.ok_or_else(|| {
+                    Error::NotFound(format!("run {run_id} has no artifact {name}"))
+                })?,
+            )
+            .await
     }
 
-    async fn journal(&self, run_id: RunId, kinds: &[&str], after: i64, limit: usize) -> Result<Vec<JournalEntry>> {
+    async fn journal(
+        &self,
+        run_id: RunId,
+        kinds: &[&str],
+        after: i64,
+        limit: usize,
+    ) -> Result<Vec<JournalEntry>> {
         let entries = self.store.journal(run_id, kinds, after, limit).await?;
         if entries.is_empty() && self.store.run_summaries(&[run_id]).await?.is_empty() {
             return Err(run_id.not_found());
@@ -105,7 +167,12 @@ impl Client {
 
     /// A run's durable steps, in the order in which they began.
     pub async fn steps(&self, run_id: RunId) -> Result<Vec<Step>> {
-        self.store.steps(run_id, &self.store.run(run_id, Payloads::Never).await?.definition).await
+        self.store
+            .steps(
+                run_id,
+                &self.store.run(run_id, Payloads::Never).await?.definition,
+            )
+            .await
     }
 
     /// Every workflow, with its route.
@@ -115,7 +182,9 @@ impl Client {
 
     /// The versions of one workflow or of all, newest first.
     pub async fn versions(&self, workflow: Option<&str>) -> Result<Vec<VersionInfo>> {
-        self.store.versions(&self.store.find_definitions(workflow, None).await?).await
+        self.store
+            .versions(&self.store.find_definitions(workflow, None).await?)
+            .await
     }
 
     /// The live hosts, and with `with_gone` those of the last day that have stopped or fallen silent.
@@ -129,7 +198,11 @@ impl Client {
     }
 
     /// Up to `limit` dead letters, those of the oldest runs first.
-    pub async fn dead_letters(&self, filter: &EventFilter, limit: usize) -> Result<Vec<DeadLetter>> {
+    pub async fn dead_letters(
+        &self,
+        filter: &EventFilter,
+        limit: usize,
+    ) -> Result<Vec<DeadLetter>> {
         self.store.dead_letters(filter, limit).await
     }
 }

@@ -16,7 +16,8 @@ pub use inspect::RunFilter;
 use parking_lot::Mutex;
 
 pub use crate::model::{
-    DeadLetter, Entry, EventBacklog, HostInfo, JournalEntry, RedriveFrom, Step, StepKind, VersionInfo, WorkflowInfo,
+    DeadLetter, Entry, EventBacklog, HostInfo, JournalEntry, RedriveFrom, Step, StepKind,
+    VersionInfo, WorkflowInfo,
 };
 pub use crate::store::outbox::EventFilter;
 
@@ -46,7 +47,9 @@ struct Shared {
 impl Client {
     /// Connects to a database, given as a URL or a [`DatabaseConfig`].
     pub async fn connect(database: impl Into<DatabaseConfig>) -> Result<Self> {
-        Ok(Self::on(Store::connect(&database.into(), MAX_CONNECTIONS).await?))
+        Ok(Self::on(
+            Store::connect(&database.into(), MAX_CONNECTIONS).await?,
+        ))
     }
 
     /// Like [`connect`](Self::connect), but the first call makes the first connection.
@@ -55,7 +58,11 @@ impl Client {
     }
 
     fn on(store: Store) -> Self {
-        Self { blobs: Blobs::new(store.clone(), None), store, shared: Arc::default() }
+        Self {
+            blobs: Blobs::new(store.clone(), None),
+            store,
+            shared: Arc::default(),
+        }
     }
 
     /// Keeps large payloads and artifacts in `blobs` instead of PostgreSQL.
@@ -64,7 +71,10 @@ impl Client {
     }
 
     pub(crate) fn with_shared_blob_store(self, blobs: Arc<dyn BlobStore>) -> Self {
-        Self { blobs: Blobs::new(self.store.clone(), Some(blobs)), ..self }
+        Self {
+            blobs: Blobs::new(self.store.clone(), Some(blobs)),
+            ..self
+        }
     }
 
     /// Creates or updates the schema, and says how many migrations that took. Hosts do this when they start.

@@ -22,9 +22,17 @@ impl Client {
     /// Like [`list`](Self::list), with the `before` that gives the next page, if there is one.
     pub(crate) async fn page(&self, filter: RunFilter) -> Result<(Vec<RunSummary>, Option<RunId>)> {
         let limit = filter.limit;
-        let ids = self.select(&RunFilter { limit: limit.saturating_add(1), ..filter }).await?;
+        let ids = self
+            .select(&RunFilter {
+                limit: limit.saturating_add(1),
+                ..filter
+            })
+            .await?;
         let (page, rest) = ids.split_at(limit.min(ids.len()));
-        Ok((self.summaries(page).await?, page.last().copied().filter(|_| !rest.is_empty())))
+        Ok((
+            self.summaries(page).await?,
+            page.last().copied().filter(|_| !rest.is_empty()),
+        ))
     }
 
     /// Those of `run_ids` that exist, in that order.
@@ -38,21 +46,51 @@ impl Client {
     }
 
     /// What happened to one workflow or to all in each of the last `periods`, oldest first. A period is whole minutes long.
-    pub(crate) async fn activity(&self, workflow: Option<&str>, period: Duration, periods: u32) -> Result<Vec<Activity>> {
-        self.store.activity(&self.store.find_definitions(workflow, None).await?, period, periods).await
+    pub(crate) async fn activity(
+        &self,
+        workflow: Option<&str>,
+        period: Duration,
+        periods: u32,
+    ) -> Result<Vec<Activity>> {
+        self.store
+            .activity(
+                &self.store.find_definitions(workflow, None).await?,
+                period,
+                periods,
+            )
+            .await
     }
 
     /// What deploying `workflow` would do. It is an error if its label is registered with another structure.
     pub(crate) async fn impact(&self, workflow: &Workflow) -> Result<Impact> {
-        let registered = match self.store.registered_structure(workflow.id(), workflow.version()).await {
-            Err(Error::NotMigrated) => return Ok(Impact { is_new: true, left_behind: vec![] }),
+        let registered = match self
+            .store
+            .registered_structure(workflow.id(), workflow.version())
+            .await
+        {
+            Err(Error::NotMigrated) => {
+                return Ok(Impact {
+                    is_new: true,
+                    left_behind: vec![],
+                });
+            }
             registered => registered?,
         };
-        if registered.as_ref().is_some_and(|structure| structure.hash() != workflow.structure_hash()) {
+        if registered
+            .as_ref()
+            .is_some_and(|structure| structure.hash() != workflow.structure_hash())
+        {
             return Err(workflow.pair().label_taken());
         }
         let mut versions = self.versions(None).await?;
-        versions.retain(|other| other.workflow == workflow.id() && other.version != workflow.version() && other.open_runs > 0);
-        Ok(Impact { is_new: registered.is_none(), left_behind: versions })
+        versions.retain(|other| {
+            other.workflow == workflow.id()
+                && other.version != workflow.version()
+                && other.open_runs > 0
+        });
+        Ok(Impact {
+            is_new: registered.is_none(),
+            left_behind: versions,
+        })
     }
 }

@@ -47,7 +47,11 @@ impl Client {
     }
 
     /// Like [`wait`](Self::wait), and calls `on_change` whenever a stage's status, attempts or progress has changed.
-    pub async fn watch(&self, run_id: RunId, on_change: impl FnMut(&[StageState]) + Send) -> Result<Run> {
+    pub async fn watch(
+        &self,
+        run_id: RunId,
+        on_change: impl FnMut(&[StageState]) + Send,
+    ) -> Result<Run> {
         self.follow(run_id, WATCH_POLL, on_change).await
     }
 
@@ -67,7 +71,11 @@ impl Client {
                 }
                 stored => stored?,
             };
-            let now: Vec<_> = stored.stages.iter().map(|stage| (stage.status, stage.attempts, stage.progress)).collect();
+            let now: Vec<_> = stored
+                .stages
+                .iter()
+                .map(|stage| (stage.status, stage.attempts, stage.progress))
+                .collect();
             if std::mem::replace(&mut seen, now) != seen {
                 on_change(&stored.stages);
             }
@@ -79,7 +87,11 @@ impl Client {
     }
 
     /// Waits until all of `run_ids` have ended, through database outages too. `progress` is told how many have.
-    pub async fn wait_all(&self, run_ids: &[RunId], mut progress: impl FnMut(usize) + Send) -> Result<Vec<RunSummary>> {
+    pub async fn wait_all(
+        &self,
+        run_ids: &[RunId],
+        mut progress: impl FnMut(usize) + Send,
+    ) -> Result<Vec<RunSummary>> {
         let mut alarm = self.alarm();
         let mut ended = Vec::with_capacity(run_ids.len());
         // Runs end in roughly the order of their creation, so only one page is watched at a time.
@@ -103,7 +115,12 @@ impl Client {
     }
 
     fn alarm(&self) -> Alarm {
-        self.shared.listener.get_or_init(|| self.store.listen(Channel::Waiters));
-        Alarm { notices: self.store.subscribe(), pause: Duration::ZERO }
+        self.shared
+            .listener
+            .get_or_init(|| self.store.listen(Channel::Waiters));
+        Alarm {
+            notices: self.store.subscribe(),
+            pause: Duration::ZERO,
+        }
     }
 }

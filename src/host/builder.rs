@@ -7,7 +7,9 @@ use super::{Host, Inner, metrics::Metrics};
 use crate::model::job::LeaseTerms;
 use crate::model::{HostOptions, Pair, Timestamp};
 use crate::store::hosts::Identity;
-use crate::{BlobStore, Client, DatabaseConfig, Error, EventSink, Registry, Result, Workflow, sink};
+use crate::{
+    BlobStore, Client, DatabaseConfig, Error, EventSink, Registry, Result, Workflow, sink,
+};
 
 /// Which versions a host takes jobs of.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
@@ -30,10 +32,16 @@ impl FromStr for Serves {
         if text.trim() == "all" {
             return Ok(Self::All);
         }
-        let pairs: Vec<_> = text.split(',').filter(|pair| !pair.trim().is_empty()).map(str::parse).collect::<Result<_>>()?;
+        let pairs: Vec<_> = text
+            .split(',')
+            .filter(|pair| !pair.trim().is_empty())
+            .map(str::parse)
+            .collect::<Result<_>>()?;
         // More likely an unset shell variable than a wish for a worker that does nothing.
         if pairs.is_empty() {
-            return Err(Error::InvalidConfig("`serves` lists no version, so this worker would do nothing".into()));
+            return Err(Error::InvalidConfig(
+                "`serves` lists no version, so this worker would do nothing".into(),
+            ));
         }
         Ok(Self::Only(pairs))
     }
@@ -69,7 +77,17 @@ pub struct HostBuilder {
 impl HostBuilder {
     pub(super) fn new(database: DatabaseConfig, registry: Registry) -> Self {
         let (options, worker_id, serves, join, placement) = Default::default();
-        Self { database, registry, options, worker_id, serves, join, placement, sink: Ok(None), blobs: None }
+        Self {
+            database,
+            registry,
+            options,
+            worker_id,
+            serves,
+            join,
+            placement,
+            sink: Ok(None),
+            blobs: None,
+        }
     }
 
     /// Its tuning.
@@ -79,7 +97,10 @@ impl HostBuilder {
 
     /// Its label in stages and logs. The default is the machine's host name.
     pub fn worker_id(self, label: impl Into<String>) -> Self {
-        Self { worker_id: Some(label.into()), ..self }
+        Self {
+            worker_id: Some(label.into()),
+            ..self
+        }
     }
 
     /// Which versions it takes jobs of.
@@ -94,17 +115,26 @@ impl HostBuilder {
 
     /// Delivers events to a sink of your own.
     pub fn event_sink(self, sink: impl EventSink) -> Self {
-        Self { sink: Ok(Some(Arc::new(sink))), ..self }
+        Self {
+            sink: Ok(Some(Arc::new(sink))),
+            ..self
+        }
     }
 
     /// Delivers events to `http(s)://`, `nats://` or `log:`. A webhook is signed with `secret`.
     pub fn event_sink_url(self, url: &str, secret: Option<&str>) -> Self {
-        Self { sink: sink::from_url(url, secret).map(Some), ..self }
+        Self {
+            sink: sink::from_url(url, secret).map(Some),
+            ..self
+        }
     }
 
     /// Keeps large payloads and artifacts in `blobs` instead of PostgreSQL.
     pub fn blob_store(self, blobs: impl BlobStore) -> Self {
-        Self { blobs: Some(Arc::new(blobs)), ..self }
+        Self {
+            blobs: Some(Arc::new(blobs)),
+            ..self
+        }
     }
 
     pub(crate) fn placement(self, placement: Placement) -> Self {
@@ -113,13 +143,25 @@ impl HostBuilder {
 
     /// Checks the settings and the workflows. Nothing connects until [`Host::start`].
     pub fn build(self) -> Result<Host> {
-        let Self { database, registry, options, worker_id, serves, join, placement, sink, blobs } = self;
+        let Self {
+            database,
+            registry,
+            options,
+            worker_id,
+            serves,
+            join,
+            placement,
+            sink,
+            blobs,
+        } = self;
         options.validate()?;
         registry.check()?;
         let served = served(&registry, &serves)?;
         let cap = Some(options.job_absolute_timeout()).filter(|cap| !cap.is_zero());
         if let Some(cap) = cap {
-            served.iter().try_for_each(|workflow| workflow.check_timeouts(cap))?;
+            served
+                .iter()
+                .try_for_each(|workflow| workflow.check_timeouts(cap))?;
         }
         let sink = sink?;
         let mut client = Client::connect_lazy(database)?;
@@ -137,14 +179,23 @@ impl HostBuilder {
             sink: sink.as_deref().map(sink::fingerprint),
             retention: options.retention.clone(),
         };
-        let mut workflows: Vec<_> = served.iter().map(|workflow| workflow.id().to_owned()).collect();
+        let mut workflows: Vec<_> = served
+            .iter()
+            .map(|workflow| workflow.id().to_owned())
+            .collect();
         workflows.sort();
         workflows.dedup();
         let setup = Setup {
             worker_id: identity.worker_id.as_str().into(),
-            terms: LeaseTerms { lease: options.stale_lease_threshold(), cap },
+            terms: LeaseTerms {
+                lease: options.stale_lease_threshold(),
+                cap,
+            },
             serves_all: serves == Serves::All,
-            metrics: Metrics::new(&served, identity.revision.as_ref().map(|(pool, _)| pool.clone())),
+            metrics: Metrics::new(
+                &served,
+                identity.revision.as_ref().map(|(pool, _)| pool.clone()),
+            ),
             client: client.into(),
             identity,
             options,
@@ -152,7 +203,11 @@ impl HostBuilder {
             workflows,
             sink,
         };
-        Ok(Host(Arc::new(Inner { setup: Arc::new(setup), lifecycle: Default::default(), latest: Default::default() })))
+        Ok(Host(Arc::new(Inner {
+            setup: Arc::new(setup),
+            lifecycle: Default::default(),
+            latest: Default::default(),
+        })))
     }
 }
 
@@ -160,12 +215,29 @@ impl HostBuilder {
 fn served(registry: &Registry, serves: &Serves) -> Result<Vec<Workflow>> {
     let all = registry.workflows();
     if all.is_empty() {
-        return Err(Error::InvalidConfig("there is no workflow to serve: name a workflow file or folder with -w".into()));
+        return Err(Error::InvalidConfig(
+            "there is no workflow to serve: name a workflow file or folder with -w".into(),
+        ));
     }
-    let Serves::Only(listed) = serves else { return Ok(all.to_vec()) };
-    if let Some(missing) = listed.iter().find(|pair| !all.iter().any(|workflow| workflow.pair() == *pair)) {
-        let has: Vec<_> = all.iter().map(|workflow| workflow.pair().to_string()).collect();
-        return Err(Error::InvalidConfig(format!("`serves` lists {missing}, but this worker has only {}", has.join(", "))));
+    let Serves::Only(listed) = serves else {
+        return Ok(all.to_vec());
+    };
+    if let Some(missing) = listed
+        .iter()
+        .find(|pair| !all.iter().any(|workflow| workflow.pair() == *pair))
+    {
+        let has: Vec<_> = all
+            .iter()
+            .map(|workflow| workflow.pair().to_string())
+            .collect();
+        return Err(Error::InvalidConfig(format!(
+            "`serves` lists {missing}, but this worker has only {}",
+            has.join(", ")
+        )));
     }
-    Ok(all.iter().filter(|workflow| listed.contains(workflow.pair())).cloned().collect())
+    Ok(all
+        .iter()
+        .filter(|workflow| listed.contains(workflow.pair()))
+        .cloned()
+        .collect())
 }

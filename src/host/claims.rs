@@ -42,7 +42,9 @@ impl Claims {
 
     /// Says whether it was there.
     pub fn remove(&mut self, token: i64) -> bool {
-        let Some(claim) = self.held.remove(&token) else { return false };
+        let Some(claim) = self.held.remove(&token) else {
+            return false;
+        };
         self.slots_taken -= usize::from(claim.has_slot);
         self.suspects -= usize::from(claim.is_suspect);
         true
@@ -57,7 +59,9 @@ impl Claims {
 
     /// How many more jobs may be claimed. If commits fall behind, claiming stops at twice `slots`.
     pub fn room(&self, slots: usize) -> usize {
-        slots.saturating_sub(self.slots_taken).min((2 * slots).saturating_sub(self.held.len()))
+        slots
+            .saturating_sub(self.slots_taken)
+            .min((2 * slots).saturating_sub(self.held.len()))
     }
 
     pub fn has_suspect(&self) -> bool {

@@ -34,7 +34,11 @@ impl Committer {
     /// Waits out any outage. An error means that this report can never be written, or that the host has stopped.
     pub async fn commit(&self, report: Report) -> Result<Verdict> {
         let (reply, verdict) = oneshot::channel();
-        let queue = if report.needs_lock() { &self.locked } else { &self.fenced };
+        let queue = if report.needs_lock() {
+            &self.locked
+        } else {
+            &self.fenced
+        };
         let _ = queue.send(Pending { report, reply });
         verdict.await.unwrap_or(Ok(Verdict::Lost))
     }
@@ -52,7 +56,10 @@ pub(super) fn start(state: &Arc<HostState>, loops: &mut JoinSet<()>) -> Committe
     // With two or more, the host prepares one batch while the database writes another.
     let lanes = (state.options().concurrency() / 128).clamp(2, 4);
     // The stages of one run would only wait for each other's lock, so a second batch starts only if the first is held up.
-    Committer { fenced: queue(lanes, None), locked: queue(2, Some(Duration::from_millis(10))) }
+    Committer {
+        fenced: queue(lanes, None),
+        locked: queue(2, Some(Duration::from_millis(10))),
+    }
 }
 
 type Queue = mpsc::UnboundedReceiver<Pending>;
@@ -61,7 +68,9 @@ type Queue = mpsc::UnboundedReceiver<Pending>;
 async fn lane(state: Arc<HostState>, queue: Arc<Mutex<Queue>>, head_start: Option<Duration>) {
     loop {
         let mut turn = queue.lock().await;
-        let Some(batch) = next_batch(&state, &mut turn).await else { return };
+        let Some(batch) = next_batch(&state, &mut turn).await else {
+            return;
+        };
         let mut writing = pin!(answer(&state, batch));
         if let Some(head_start) = head_start
             && timeout(head_start, &mut writing).await.is_ok()
@@ -90,13 +99,21 @@ async fn next_batch(state: &HostState, queue: &mut Queue) -> Option<Vec<Pending>
 
 /// Writes `batch`, and gives each of its slots the verdict.
 async fn answer(state: &HostState, mut batch: Vec<Pending>) {
-    let mut batches: Vec<_> = batch.extract_if(.., |pending| pending.report.is_heavy()).map(|heavy| vec![heavy]).collect();
+    let mut batches: Vec<_> = batch
+        .extract_if(.., |pending| pending.report.is_heavy())
+        .map(|heavy| vec![heavy])
+        .collect();
     batches.push(batch);
     while let Some(mut batch) = batches.pop() {
         match write(state, &batch).await {
-            Ok(verdicts) => batch.into_iter().zip(verdicts).for_each(|(pending, verdict)| drop(pending.reply.send(Ok(verdict)))),
+            Ok(verdicts) => batch
+                .into_iter()
+                .zip(verdicts)
+                .for_each(|(pending, verdict)| drop(pending.reply.send(Ok(verdict)))),
             // One bad row must not fail its batch-mates.
-            Err(_) if batch.len() > 1 => batches.extend(batch.into_iter().map(|pending| vec![pending])),
+            Err(_) if batch.len() > 1 => {
+                batches.extend(batch.into_iter().map(|pending| vec![pending]))
+            }
             Err(error) => drop(batch.remove(0).reply.send(Err(error))),
         }
     }
@@ -119,7 +136,11 @@ async fn write(state: &HostState, batch: &[Pending]) -> Result<Vec<Verdict>, Err
     };
     let mut claims = state.claims.lock();
     let held = claims.len();
-    for (token, verdict) in reports.iter().filter_map(|report| report.job.token).zip(&committed.verdicts) {
+    for (token, verdict) in reports
+        .iter()
+        .filter_map(|report| report.job.token)
+        .zip(&committed.verdicts)
+    {
         // Freed here, all together, so that the job loop claims for all of them at once.
         if !matches!(verdict, Verdict::Holding(_)) {
             claims.remove(token);
@@ -152,11 +173,15 @@ fn follow_up(state: &HostState, runs: &[OpenRun]) {
         }
         for job in run.changed_jobs() {
             match (job.state, job.lease_until) {
-                (JobState::Ready, Some(yielded_until)) => state.peek_in(yielded_until.since(run.now) + Duration::from_millis(1)),
+                (JobState::Ready, Some(yielded_until)) => {
+                    state.peek_in(yielded_until.since(run.now) + Duration::from_millis(1))
+                }
                 (JobState::Ready, None) => has_jobs = true,
                 _ => next_timer = next_timer.into_iter().chain(job.wake_at).min(),
             }
-            if matches!(job.state, JobState::Ready | JobState::Suspect) && view.fleet.shared.contains(&job.definition_id) {
+            if matches!(job.state, JobState::Ready | JobState::Suspect)
+                && view.fleet.shared.contains(&job.definition_id)
+            {
                 for_peers.insert(workflow);
             }
         }
@@ -167,22 +192,40 @@ fn follow_up(state: &HostState, runs: &[OpenRun]) {
     if let Some(at) = next_timer {
         state.timer_at(at);
     }
-    if view.holding.iter().any(|workflow| finished.contains(workflow)) {
+    if view
+        .holding
+        .iter()
+        .any(|workflow| finished.contains(workflow))
+    {
         state.bells.admit.notify_one();
     }
-    for_peers.into_iter().for_each(|workflow| state.store().notify_others(Notice::Work(workflow.clone())));
-    finished.into_iter().for_each(|workflow| state.store().notify(Notice::Finished(workflow.clone())));
+    for_peers
+        .into_iter()
+        .for_each(|workflow| state.store().notify_others(Notice::Work(workflow.clone())));
+    finished
+        .into_iter()
+        .for_each(|workflow| state.store().notify(Notice::Finished(workflow.clone())));
     count_ends(state, runs);
 }
 
 /// Adds the runs that have ended to the host's tallies and metrics. Gate runs are no sample of real work.
 pub(super) fn count_ends(state: &HostState, runs: &[OpenRun]) {
     let mut tallies = state.tallies.lock();
-    for (run, (status, _)) in
-        runs.iter().filter(|run| run.cursor.queue > 0).filter_map(|run| Some((run, run.change.end.as_ref()?)))
+    for (run, (status, _)) in runs
+        .iter()
+        .filter(|run| run.cursor.queue > 0)
+        .filter_map(|run| Some((run, run.change.end.as_ref()?)))
     {
         let tally = tallies.entry(run.definition.id).or_default();
-        *(if *status == RunStatus::Completed { &mut tally.completed } else { &mut tally.failed }) += 1;
-        state.setup.metrics.run_ended(&run.definition.pair.workflow, *status, run.now.since(run.created_at));
+        *(if *status == RunStatus::Completed {
+            &mut tally.completed
+        } else {
+            &mut tally.failed
+        }) += 1;
+        state.setup.metrics.run_ended(
+            &run.definition.pair.workflow,
+            *status,
+            run.now.since(run.created_at),
+        );
     }
 }

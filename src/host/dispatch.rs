@@ -30,8 +30,14 @@ struct Dispatcher {
 pub(super) async fn run(state: Arc<HostState>, committer: Committer, slots: TaskTracker) {
     // Tokens count up from a random start, so no two hosts ever share one.
     let next_token = rand::random::<i64>() / 2;
-    let mut dispatcher =
-        Dispatcher { state: state.clone(), committer, slots, next_token, next_poll: Instant::now(), has_suspects: false };
+    let mut dispatcher = Dispatcher {
+        state: state.clone(),
+        committer,
+        slots,
+        next_token,
+        next_poll: Instant::now(),
+        has_suspects: false,
+    };
     while !state.stopping.is_cancelled() {
         *state.looped_at.lock() = Instant::now();
         if let Err(error) = dispatcher.step().await {
@@ -40,7 +46,10 @@ pub(super) async fn run(state: Arc<HostState>, committer: Committer, slots: Task
             state
                 .stopping
                 .run_until_cancelled(sleep(
-                    state.options().job_poll_interval().clamp(Duration::from_millis(100), Duration::from_secs(1)),
+                    state
+                        .options()
+                        .job_poll_interval()
+                        .clamp(Duration::from_millis(100), Duration::from_secs(1)),
                 ))
                 .await;
         }
@@ -51,10 +60,17 @@ impl Dispatcher {
     /// Does the one most pressing thing, or waits for one.
     async fn step(&mut self) -> Result<()> {
         let state = self.state.clone();
-        let next_peek = state.peeks.lock().first().map_or(self.next_poll, |at| self.next_poll.min(*at));
+        let next_peek = state
+            .peeks
+            .lock()
+            .first()
+            .map_or(self.next_poll, |at| self.next_poll.min(*at));
         let (free, runs_a_suspect) = {
             let claims = state.claims.lock();
-            (claims.room(state.options().concurrency() as usize), claims.has_suspect())
+            (
+                claims.room(state.options().concurrency() as usize),
+                claims.has_suspect(),
+            )
         };
         if next_peek <= Instant::now() {
             self.peek().await?;
@@ -87,15 +103,32 @@ impl Dispatcher {
         self.next_poll = now + state.options().job_poll_interval();
         state.peeks.lock().retain(|at| *at > now);
         let scope = state.scope();
-        let doubtful: Vec<_> = state.doubtful.lock().iter().map(|(tokens, _)| tokens.clone()).collect();
+        let doubtful: Vec<_> = state
+            .doubtful
+            .lock()
+            .iter()
+            .map(|(tokens, _)| tokens.clone())
+            .collect();
         if !doubtful.is_empty() {
             state.store().hand_back(&scope, &doubtful).await?;
             // A doubt is dropped only after a look that was made well after it arose.
-            state.doubtful.lock().retain(|(_, since)| now.saturating_duration_since(*since) < DOUBT);
+            state
+                .doubtful
+                .lock()
+                .retain(|(_, since)| now.saturating_duration_since(*since) < DOUBT);
         }
-        let peek = state.store().peek(&scope, &state.setup.workflows, state.identity.sink.as_deref()).await?;
+        let peek = state
+            .store()
+            .peek(
+                &scope,
+                &state.setup.workflows,
+                state.identity.sink.as_deref(),
+            )
+            .await?;
         self.has_suspects = peek.has_suspects;
-        state.may_have_jobs.fetch_or(peek.top_priority.is_some(), Relaxed);
+        state
+            .may_have_jobs
+            .fetch_or(peek.top_priority.is_some(), Relaxed);
         if let Some(at) = peek.next_timer {
             state.timer_at(at);
         }
@@ -103,7 +136,8 @@ impl Dispatcher {
             state.bells.flush.notify_one();
         }
         let mut view = state.view.write();
-        (view.queues, view.top_priority, view.holding) = (peek.queues, peek.top_priority, peek.holding);
+        (view.queues, view.top_priority, view.holding) =
+            (peek.queues, peek.top_priority, peek.holding);
         if !view.holding.is_empty() {
             state.bells.admit.notify_one();
         }
@@ -116,8 +150,11 @@ impl Dispatcher {
         let tokens = self.next_token..self.next_token + wanted as i64;
         self.next_token = tokens.end;
         let asked_at = Instant::now();
-        let claimed =
-            state.store().claim(&state.scope(), from, tokens.clone(), state.setup.terms).await.inspect_err(|error| {
+        let claimed = state
+            .store()
+            .claim(&state.scope(), from, tokens.clone(), state.setup.terms)
+            .await
+            .inspect_err(|error| {
                 if !matches!(error, crate::Error::Unreachable { .. }) {
                     state.doubt(tokens);
                 }
@@ -126,12 +163,27 @@ impl Dispatcher {
         let priorities = claimed.iter().map(|claimed| claimed.job.priority).collect();
         let mut claims = state.claims.lock();
         for claimed in claimed {
-            let key =
-                ClaimKey { run_id: claimed.job.run_id, branch: claimed.job.branch, token: claimed.job.token.unwrap_or_default() };
+            let key = ClaimKey {
+                run_id: claimed.job.run_id,
+                branch: claimed.job.branch,
+                token: claimed.job.token.unwrap_or_default(),
+            };
             let abort = CancellationToken::new();
             let is_suspect = from == JobState::Suspect;
-            claims.insert(Claim { key, is_suspect, renewed_at: asked_at, abort: abort.clone(), has_slot: true });
-            self.slots.spawn(slot::run(state.clone(), self.committer.clone(), key, abort, claimed));
+            claims.insert(Claim {
+                key,
+                is_suspect,
+                renewed_at: asked_at,
+                abort: abort.clone(),
+                has_slot: true,
+            });
+            self.slots.spawn(slot::run(
+                state.clone(),
+                self.committer.clone(),
+                key,
+                abort,
+                claimed,
+            ));
         }
         Ok(priorities)
     }

@@ -21,7 +21,13 @@ pub(super) async fn run(state: Arc<HostState>) {
             (_, true) => options.job_heartbeat_interval(),
             (_, false) => options.job_poll_interval(),
         };
-        wait_for(&state.bells.heartbeat, interval.min(options.job_heartbeat_interval()).saturating_sub(beat_at.elapsed())).await;
+        wait_for(
+            &state.bells.heartbeat,
+            interval
+                .min(options.job_heartbeat_interval())
+                .saturating_sub(beat_at.elapsed()),
+        )
+        .await;
         beat_at = Instant::now();
         is_behind = !beat(&state, beat_at).await;
     }
@@ -29,7 +35,11 @@ pub(super) async fn run(state: Arc<HostState>) {
 
 /// Whether a claim is overdue, or a write has found it lost.
 pub(super) fn is_overdue(state: &HostState, key: ClaimKey) -> bool {
-    state.claims.lock().get_mut(key.token).is_none_or(|claim| claim.is_overdue(state.setup.terms.lease))
+    state
+        .claims
+        .lock()
+        .get_mut(key.token)
+        .is_none_or(|claim| claim.is_overdue(state.setup.terms.lease))
 }
 
 /// Waits until an overdue lease is renewed. If it is lost instead, the slot that waits here is aborted.
@@ -42,7 +52,12 @@ pub(super) async fn renewal(state: &HostState, key: ClaimKey) {
 
 /// Says whether every lease that still holds was renewed.
 async fn beat(state: &HostState, now: Instant) -> bool {
-    let keys: Vec<_> = state.claims.lock().values().map(|claim| claim.key).collect();
+    let keys: Vec<_> = state
+        .claims
+        .lock()
+        .values()
+        .map(|claim| claim.key)
+        .collect();
     if keys.is_empty() {
         return true;
     }
@@ -52,7 +67,12 @@ async fn beat(state: &HostState, now: Instant) -> bool {
             state.complain("renew leases", &error);
             // Another host may be executing these by now.
             let lease = state.setup.terms.lease;
-            state.claims.lock().values().filter(|claim| claim.is_overdue(lease)).for_each(|claim| claim.abort.cancel());
+            state
+                .claims
+                .lock()
+                .values()
+                .filter(|claim| claim.is_overdue(lease))
+                .for_each(|claim| claim.abort.cancel());
             return false;
         }
     };

@@ -35,7 +35,8 @@ impl Running {
         presence::register(&state).await?;
         *state.listener.lock() = Some(state.store().listen(Channel::Hosts));
 
-        let (work, mut loops, last_flush) = (TaskTracker::new(), JoinSet::new(), CancellationToken::new());
+        let (work, mut loops, last_flush) =
+            (TaskTracker::new(), JoinSet::new(), CancellationToken::new());
         let committer = commit::start(&state, &mut loops);
         loops.spawn(work.track_future(dispatch::run(state.clone(), committer, work.clone())));
         loops.spawn(work.track_future(tick::run(state.clone())));
@@ -45,30 +46,49 @@ impl Running {
         loops.spawn(heartbeat::run(state.clone()));
         loops.spawn(presence::run(state.clone()));
         loops.spawn(route_notices(state.clone(), notices));
-        let flusher = state
-            .setup
-            .sink
-            .clone()
-            .map(|sink| AbortOnDropHandle::new(tokio::spawn(flush::run(state.clone(), sink, last_flush.clone()))));
+        let flusher = state.setup.sink.clone().map(|sink| {
+            AbortOnDropHandle::new(tokio::spawn(flush::run(
+                state.clone(),
+                sink,
+                last_flush.clone(),
+            )))
+        });
 
-        let serves: Vec<_> = state.setup.served.iter().map(|workflow| workflow.pair().to_string()).collect();
+        let serves: Vec<_> = state
+            .setup
+            .served
+            .iter()
+            .map(|workflow| workflow.pair().to_string())
+            .collect();
         tracing::info!(
             worker = &*state.setup.worker_id,
             slots = state.options().concurrency(),
             serves = serves.join(","),
             "started"
         );
-        Ok(Self { state, work, loops, flusher, last_flush })
+        Ok(Self {
+            state,
+            work,
+            loops,
+            flusher,
+            last_flush,
+        })
     }
 
     pub async fn stop(mut self) {
         let state = self.state.clone();
         let patience = state.options().shutdown_timeout();
-        tracing::info!(worker = &*state.setup.worker_id, running = state.claims.lock().len(), "stopping");
+        tracing::info!(
+            worker = &*state.setup.worker_id,
+            running = state.claims.lock().len(),
+            "stopping"
+        );
         state.stopping.cancel();
         state.bells.presence.notify_one();
         self.work.close();
-        let is_drained = timeout_at(Instant::now() + patience, self.work.wait()).await.is_ok();
+        let is_drained = timeout_at(Instant::now() + patience, self.work.wait())
+            .await
+            .is_ok();
 
         let window = patience.max(LAST_WORDS);
         let deadline = Instant::now() + window;
@@ -90,8 +110,15 @@ impl Running {
         };
         // Stages that block their thread cannot hand themselves back.
         let (scope, every_token) = (state.scope(), i64::MIN..i64::MAX);
-        let (_, freed) =
-            tokio::join!(flushed, timeout_at(deadline, state.store().hand_back(&scope, std::slice::from_ref(&every_token))));
+        let (_, freed) = tokio::join!(
+            flushed,
+            timeout_at(
+                deadline,
+                state
+                    .store()
+                    .hand_back(&scope, std::slice::from_ref(&every_token))
+            )
+        );
         let goodbye = async {
             if matches!(freed, Ok(Ok(_))) {
                 state.store().release_host(state.identity.id).await?;
@@ -108,7 +135,11 @@ impl Running {
     }
 
     fn abort_stages(&self) {
-        self.state.claims.lock().values().for_each(|claim| claim.abort.cancel());
+        self.state
+            .claims
+            .lock()
+            .values()
+            .for_each(|claim| claim.abort.cancel());
     }
 }
 
@@ -124,7 +155,11 @@ impl Drop for Running {
 /// Wakes the loops that each notice concerns.
 async fn route_notices(state: Arc<HostState>, mut notices: Subscription) {
     let is_mine = |workflow: &String| state.setup.workflows.binary_search(workflow).is_ok();
-    let has_limits = state.setup.served.iter().any(|workflow| workflow.max_concurrent_runs().is_some());
+    let has_limits = state
+        .setup
+        .served
+        .iter()
+        .any(|workflow| workflow.max_concurrent_runs().is_some());
     loop {
         match notices.next().await {
             Notice::Work(workflow) if is_mine(&workflow) => {

@@ -13,7 +13,14 @@ use crate::model::{HostStats, RunStatus, SinkStatus};
 
 /// Each has a histogram of its own. A workflow's later stages share one.
 const NAMED_STAGES: usize = 50;
-const OUTCOMES: [&str; 6] = ["completed", "failed", "retrying", "suspended", "aborted", "deferred"];
+const OUTCOMES: [&str; 6] = [
+    "completed",
+    "failed",
+    "retrying",
+    "suspended",
+    "aborted",
+    "deferred",
+];
 
 type ByWorkflow = [(&'static str, String); 1];
 type ByWorkflowAnd = [(&'static str, String); 2];
@@ -49,9 +56,13 @@ impl Metrics {
             pool,
             series: vec![],
             stages: Family::default(),
-            stage_seconds: Family::new_with_constructor(|| Histogram::new(exponential_buckets(0.001, 4.0, 12))),
+            stage_seconds: Family::new_with_constructor(|| {
+                Histogram::new(exponential_buckets(0.001, 4.0, 12))
+            }),
             runs: Family::default(),
-            run_seconds: Family::new_with_constructor(|| Histogram::new(exponential_buckets(0.004, 4.0, 15))),
+            run_seconds: Family::new_with_constructor(|| {
+                Histogram::new(exponential_buckets(0.004, 4.0, 15))
+            }),
             events_delivered: Counter::default(),
             database_errors: Counter::default(),
             dead_job_rows: Gauge::default(),
@@ -59,22 +70,42 @@ impl Metrics {
         };
         for workflow in served {
             let id = workflow.id();
-            drop(metrics.run_seconds.get_or_create(&[("workflow", id.into())]));
+            drop(
+                metrics
+                    .run_seconds
+                    .get_or_create(&[("workflow", id.into())]),
+            );
             for status in ["completed", "failed"] {
                 drop(metrics.runs.get_or_create(&labels(id, "status", status)));
             }
-            let names = workflow.structure().stages.iter().take(NAMED_STAGES).map(|stage| stage.id.as_str());
+            let names = workflow
+                .structure()
+                .stages
+                .iter()
+                .take(NAMED_STAGES)
+                .map(|stage| stage.id.as_str());
             let names = names.chain((workflow.stage_count() > NAMED_STAGES).then_some("@later"));
             metrics.series.push(Series {
-                by_outcome: OUTCOMES.map(|outcome| metrics.stages.get_or_create_owned(&labels(id, "outcome", outcome))),
-                by_stage: names.map(|stage| metrics.stage_seconds.get_or_create_owned(&labels(id, "stage", stage))).collect(),
+                by_outcome: OUTCOMES.map(|outcome| {
+                    metrics
+                        .stages
+                        .get_or_create_owned(&labels(id, "outcome", outcome))
+                }),
+                by_stage: names
+                    .map(|stage| {
+                        metrics
+                            .stage_seconds
+                            .get_or_create_owned(&labels(id, "stage", stage))
+                    })
+                    .collect(),
             });
         }
         metrics
     }
 
     pub fn stage_ended(&self, code: usize, position: usize, outcome: &Outcome, took: Duration) {
-        let [completed, failed, retrying, suspended, aborted, deferred] = &self.series[code].by_outcome;
+        let [completed, failed, retrying, suspended, aborted, deferred] =
+            &self.series[code].by_outcome;
         let counter = match outcome {
             Outcome::Completed(_) => completed,
             Outcome::Failed { retry_in: None, .. } => failed,
@@ -88,9 +119,17 @@ impl Metrics {
     }
 
     pub fn run_ended(&self, workflow: &str, status: RunStatus, took: Duration) {
-        let status = if status == RunStatus::Completed { "completed" } else { "failed" };
-        self.runs.get_or_create(&labels(workflow, "status", status)).inc();
-        self.run_seconds.get_or_create(&[("workflow", workflow.into())]).observe(took.as_secs_f64());
+        let status = if status == RunStatus::Completed {
+            "completed"
+        } else {
+            "failed"
+        };
+        self.runs
+            .get_or_create(&labels(workflow, "status", status))
+            .inc();
+        self.run_seconds
+            .get_or_create(&[("workflow", workflow.into())])
+            .observe(took.as_secs_f64());
     }
 
     pub fn events_delivered(&self, count: usize) {
@@ -107,27 +146,73 @@ impl Metrics {
     }
 
     pub fn registry(&self, stats: &HostStats) -> Registry {
-        let mut registry =
-            Registry::with_prefix_and_labels("hostpool", self.pool.iter().map(|pool| ("pool".into(), pool.clone().into())));
-        registry.register("stages", "Executions of a stage, by how they ended", self.stages.clone());
-        registry.register("stage_duration_seconds", "How long executions took", self.stage_seconds.clone());
+        let mut registry = Registry::with_prefix_and_labels(
+            "hostpool",
+            self.pool
+                .iter()
+                .map(|pool| ("pool".into(), pool.clone().into())),
+        );
+        registry.register(
+            "stages",
+            "Executions of a stage, by how they ended",
+            self.stages.clone(),
+        );
+        registry.register(
+            "stage_duration_seconds",
+            "How long executions took",
+            self.stage_seconds.clone(),
+        );
         registry.register("runs", "Runs that this worker ended", self.runs.clone());
-        registry.register("run_duration_seconds", "How long those took from their creation", self.run_seconds.clone());
-        registry.register("events_delivered", "Events that the sink took", self.events_delivered.clone());
-        registry.register("database_errors", "Calls to the database that failed", self.database_errors.clone());
-        registry.register("dead_job_rows", "Dead rows that claims walk past", self.dead_job_rows.clone());
+        registry.register(
+            "run_duration_seconds",
+            "How long those took from their creation",
+            self.run_seconds.clone(),
+        );
+        registry.register(
+            "events_delivered",
+            "Events that the sink took",
+            self.events_delivered.clone(),
+        );
+        registry.register(
+            "database_errors",
+            "Calls to the database that failed",
+            self.database_errors.clone(),
+        );
+        registry.register(
+            "dead_job_rows",
+            "Dead rows that claims walk past",
+            self.dead_job_rows.clone(),
+        );
         registry.register(
             "oldest_transaction_seconds",
             "Age of the oldest transaction in sight",
             self.oldest_transaction.clone(),
         );
         let dead_lettered = Counter::<u64>::default();
-        dead_lettered.inner().store(stats.event_sink.dead_lettered, Relaxed);
-        registry.register("events_dead_lettered", "Events that this worker gave up on", dead_lettered);
+        dead_lettered
+            .inner()
+            .store(stats.event_sink.dead_lettered, Relaxed);
+        registry.register(
+            "events_dead_lettered",
+            "Events that this worker gave up on",
+            dead_lettered,
+        );
         let gauges = [
-            ("slots", "Stages that this worker can execute at once", stats.slots),
-            ("running_jobs", "Stages that it is executing", stats.running_jobs),
-            ("listening", "Whether notifications reach it", stats.listening.into()),
+            (
+                "slots",
+                "Stages that this worker can execute at once",
+                stats.slots,
+            ),
+            (
+                "running_jobs",
+                "Stages that it is executing",
+                stats.running_jobs,
+            ),
+            (
+                "listening",
+                "Whether notifications reach it",
+                stats.listening.into(),
+            ),
             (
                 "event_sink_degraded",
                 "Whether its event sink is degraded",

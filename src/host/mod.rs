@@ -65,17 +65,26 @@ pub struct WaitOptions<'a> {
 impl<'a> WaitOptions<'a> {
     /// How often it looks without being told to. The default is 3 s, or 100 ms with [`on_stage_change`](Self::on_stage_change).
     pub fn poll_interval(self, interval: Duration) -> Self {
-        Self { poll_interval: Some(interval), ..self }
+        Self {
+            poll_interval: Some(interval),
+            ..self
+        }
     }
 
     /// Calls `callback` whenever it sees that a stage's status, attempts or progress has changed.
     pub fn on_stage_change(self, callback: impl FnMut(&[StageState]) + Send + 'a) -> Self {
-        Self { on_stage_change: Some(Box::new(callback)), ..self }
+        Self {
+            on_stage_change: Some(Box::new(callback)),
+            ..self
+        }
     }
 
     /// Ends the wait with [`Error::Aborted`] once `signal` resolves. The run goes on.
     pub fn cancel_on(self, signal: impl Future<Output = ()> + Send + 'a) -> Self {
-        Self { cancel: Some(Box::pin(signal)), ..self }
+        Self {
+            cancel: Some(Box::pin(signal)),
+            ..self
+        }
     }
 }
 
@@ -112,7 +121,11 @@ impl Host {
 
     /// Its counters, and the health of its event sink.
     pub fn stats(&self) -> HostStats {
-        self.0.latest.lock().as_ref().map_or_else(|| self.0.setup.initial_stats(), |state| state.stats())
+        self.0
+            .latest
+            .lock()
+            .as_ref()
+            .map_or_else(|| self.0.setup.initial_stats(), |state| state.stats())
     }
 
     /// A client on the host's own connections and blob store.
@@ -123,11 +136,25 @@ impl Host {
     /// Creates a run and returns it as soon as it has ended. A host that is not running is started for that, and stopped again.
     pub async fn run_and_wait(&self, run: NewRun, options: WaitOptions<'_>) -> Result<Run> {
         let mut loan = self.borrow().await?;
-        let WaitOptions { poll_interval, mut on_stage_change, cancel } = options;
-        let poll = poll_interval.unwrap_or(Duration::from_millis(if on_stage_change.is_some() { 100 } else { 3000 }));
+        let WaitOptions {
+            poll_interval,
+            mut on_stage_change,
+            cancel,
+        } = options;
+        let poll = poll_interval.unwrap_or(Duration::from_millis(if on_stage_change.is_some() {
+            100
+        } else {
+            3000
+        }));
         let wait = async {
             let run_id = self.client().create(run).await?.run_id;
-            self.client().follow(run_id, poll, |stages| on_stage_change.iter_mut().for_each(|callback| callback(stages))).await
+            self.client()
+                .follow(run_id, poll, |stages| {
+                    on_stage_change
+                        .iter_mut()
+                        .for_each(|callback| callback(stages))
+                })
+                .await
         };
         let ended = tokio::select! {
             ended = wait => ended,
@@ -160,7 +187,11 @@ impl Host {
 
     /// Whether the job loop has stopped going round. A database outage does not stop it.
     pub(crate) fn is_wedged(&self) -> bool {
-        self.0.latest.lock().as_ref().is_some_and(|state| state.is_wedged())
+        self.0
+            .latest
+            .lock()
+            .as_ref()
+            .is_some_and(|state| state.is_wedged())
     }
 
     pub(crate) fn metrics(&self) -> prometheus_client::registry::Registry {

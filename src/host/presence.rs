@@ -21,7 +21,10 @@ pub(super) async fn register(state: &HostState) -> Result<()> {
         structure_hash: workflow.structure_hash(),
         max_concurrent_runs: workflow.max_concurrent_runs(),
     });
-    let registration = state.store().register(&state.identity, &served.collect::<Vec<_>>(), &state.stats()).await?;
+    let registration = state
+        .store()
+        .register(&state.identity, &served.collect::<Vec<_>>(), &state.stats())
+        .await?;
     {
         let mut view = state.view.write();
         view.code = registration.definitions.iter().copied().zip(0..).collect();
@@ -37,7 +40,9 @@ pub(super) async fn register(state: &HostState) -> Result<()> {
 pub(super) async fn run(state: Arc<HostState>) {
     let (mut reported_at, mut said_stopping) = (Instant::now(), false);
     loop {
-        let was_rung = timeout(TALLY_INTERVAL, state.bells.presence.notified()).await.is_ok();
+        let was_rung = timeout(TALLY_INTERVAL, state.bells.presence.notified())
+            .await
+            .is_ok();
         if !was_rung && reported_at.elapsed() < INTERVAL && state.tallies.lock().is_empty() {
             continue;
         }
@@ -61,24 +66,46 @@ pub(super) async fn run(state: Arc<HostState>) {
 /// Writes the row, and says whether it was still there.
 pub(super) async fn report(state: &HostState) -> Result<bool> {
     let tallies = std::mem::take(&mut *state.tallies.lock());
-    let limits: Vec<_> = state.setup.served.iter().map(Workflow::max_concurrent_runs).collect();
-    let Some(fleet) =
-        state.store().report(state.identity.id, &state.stats(), state.stopping.is_cancelled(), &tallies, &limits).await?
+    let limits: Vec<_> = state
+        .setup
+        .served
+        .iter()
+        .map(Workflow::max_concurrent_runs)
+        .collect();
+    let Some(fleet) = state
+        .store()
+        .report(
+            state.identity.id,
+            &state.stats(),
+            state.stopping.is_cancelled(),
+            &tallies,
+            &limits,
+        )
+        .await?
     else {
         return Ok(false);
     };
     let mut view = state.view.write();
-    let mut definitions = if state.setup.serves_all { fleet.related.clone() } else { view.code.keys().copied().collect() };
+    let mut definitions = if state.setup.serves_all {
+        fleet.related.clone()
+    } else {
+        view.code.keys().copied().collect()
+    };
     // A pool may have taken a workflow over since this host was let in.
     if state.identity.revision.is_none() && !state.identity.join {
         definitions.retain(|id| !fleet.owned.contains(id));
         if fleet.owned.len() > view.fleet.owned.len() {
-            tracing::warn!("a pool now owns one of this worker's workflows; pass --join to go on taking its jobs");
+            tracing::warn!(
+                "a pool now owns one of this worker's workflows; pass --join to go on taking its jobs"
+            );
         }
     }
     definitions.sort_unstable();
     if view.scope.definitions != definitions {
-        view.scope = Arc::new(Scope { definitions, ..(*view.scope).clone() });
+        view.scope = Arc::new(Scope {
+            definitions,
+            ..(*view.scope).clone()
+        });
         state.peek_in(Duration::ZERO);
     }
     view.fleet = fleet;

@@ -33,8 +33,22 @@ struct Slot {
     is_held: bool,
 }
 
-pub(super) async fn run(state: Arc<HostState>, committer: Committer, key: ClaimKey, abort: CancellationToken, claimed: Claimed) {
-    let mut slot = Slot { began_at: state.store().now(), state, committer, key, abort, claimed, is_held: true };
+pub(super) async fn run(
+    state: Arc<HostState>,
+    committer: Committer,
+    key: ClaimKey,
+    abort: CancellationToken,
+    claimed: Claimed,
+) {
+    let mut slot = Slot {
+        began_at: state.store().now(),
+        state,
+        committer,
+        key,
+        abort,
+        claimed,
+        is_held: true,
+    };
     if let Err(error) = slot.work().await {
         slot.state.complain("record a stage", &error);
         // A job that cannot even be failed is left to its lease, whose budget ends it in time.
@@ -50,10 +64,19 @@ pub(super) async fn run(state: Arc<HostState>, committer: Committer, key: ClaimK
 impl Slot {
     async fn work(&mut self) -> Result<()> {
         let state = self.state.clone();
-        let definition = state.store().definition(self.claimed.job.definition_id).await?;
+        let definition = state
+            .store()
+            .definition(self.claimed.job.definition_id)
+            .await?;
         let Some(code) = self.code_for(&definition) else {
             tracing::debug!(run = %self.key.run_id, version = %definition.pair, "deferred a job of a version that this host cannot run");
-            return self.write(Notes::default(), Some(Outcome::Deferred(state.options().version_defer()))).await.map(drop);
+            return self
+                .write(
+                    Notes::default(),
+                    Some(Outcome::Deferred(state.options().version_defer())),
+                )
+                .await
+                .map(drop);
         };
         let assignment = Arc::new(Assignment {
             client: state.setup.client.clone(),
@@ -63,30 +86,65 @@ impl Slot {
             run_config: self.claimed.config.take(),
             suspend_fallback: state.options().suspend_fallback(),
         });
-        let mut previous = self.claimed.previous.take().and_then(|stored| stored.inline().cloned());
+        let mut previous = self
+            .claimed
+            .previous
+            .take()
+            .and_then(|stored| stored.inline().cloned());
         while !state.stopping.is_cancelled() {
-            let (execution, started) = (Execution::new(assignment.clone(), &self.claimed.job), Instant::now());
-            let Job { run_id, attempt, .. } = self.claimed.job;
-            let (pair, traceparent) = (&assignment.definition.pair, self.claimed.traceparent.as_deref());
-            let span = telemetry::stage_span(run_id, pair, execution.stage_id(), attempt, &state.setup.worker_id, traceparent);
-            let (outcome, output) = self.execute(&state, &execution, previous).instrument(span).await;
+            let (execution, started) = (
+                Execution::new(assignment.clone(), &self.claimed.job),
+                Instant::now(),
+            );
+            let Job {
+                run_id, attempt, ..
+            } = self.claimed.job;
+            let (pair, traceparent) = (
+                &assignment.definition.pair,
+                self.claimed.traceparent.as_deref(),
+            );
+            let span = telemetry::stage_span(
+                run_id,
+                pair,
+                execution.stage_id(),
+                attempt,
+                &state.setup.worker_id,
+                traceparent,
+            );
+            let (outcome, output) = self
+                .execute(&state, &execution, previous)
+                .instrument(span)
+                .await;
             if !self.is_held {
                 return Ok(());
             }
-            state.setup.metrics.stage_ended(code, execution.position, &outcome, started.elapsed());
+            state
+                .setup
+                .metrics
+                .stage_ended(code, execution.position, &outcome, started.elapsed());
             if !self.report(&execution, outcome).await? {
                 return Ok(());
             }
             previous = output;
         }
-        self.write(Notes::default(), Some(Outcome::Deferred(Duration::ZERO))).await.map(drop)
+        self.write(Notes::default(), Some(Outcome::Deferred(Duration::ZERO)))
+            .await
+            .map(drop)
     }
 
     /// Which of the host's workflows is that very version; or, for a host that serves all, the last with the same stages and groups.
     fn code_for(&self, definition: &Definition) -> Option<usize> {
-        let fits =
-            |code: &Workflow| code.id() == definition.pair.workflow && code.structure().has_layout_of(&definition.structure);
-        self.state.view.read().code.get(&definition.id).copied().or_else(|| self.state.setup.served.iter().rposition(fits))
+        let fits = |code: &Workflow| {
+            code.id() == definition.pair.workflow
+                && code.structure().has_layout_of(&definition.structure)
+        };
+        self.state
+            .view
+            .read()
+            .code
+            .get(&definition.id)
+            .copied()
+            .or_else(|| self.state.setup.served.iter().rposition(fits))
     }
 
     /// Executes one stage. Returns its outcome, and its output if it has one.
@@ -98,11 +156,24 @@ impl Slot {
     ) -> (Outcome, Option<Json>) {
         self.began_at = state.store().now();
         let is_own = |step: &mut StepRecord| step.position as usize == execution.position;
-        let steps = self.claimed.steps.as_mut().map(|steps| steps.extract_if(.., is_own).collect());
-        let body = call(state, execution, previous, self.claimed.input_checked, steps);
+        let steps = self
+            .claimed
+            .steps
+            .as_mut()
+            .map(|steps| steps.extract_if(.., is_own).collect());
+        let body = call(
+            state,
+            execution,
+            previous,
+            self.claimed.input_checked,
+            steps,
+        );
         let ended = {
-            let mut body =
-                pin!(AssertUnwindSafe(body).catch_unwind().map(|ended| ended.unwrap_or_else(|panic| Err(panicked(panic)))));
+            let mut body = pin!(
+                AssertUnwindSafe(body)
+                    .catch_unwind()
+                    .map(|ended| ended.unwrap_or_else(|panic| Err(panicked(panic))))
+            );
             match futures::poll!(&mut body) {
                 std::task::Poll::Ready(result) => Ok(result),
                 // Boxed, so that the many stages that never wait do not carry its size.
@@ -121,8 +192,12 @@ impl Slot {
     async fn report(&mut self, execution: &Execution, outcome: Outcome) -> Result<bool> {
         let notes = std::mem::take(&mut execution.state.lock().notes);
         // In an earlier group the slot is kept, or newer runs would overtake this one's next stages.
-        let is_last_group =
-            execution.definition.structure.groups.last().is_some_and(|last| last.stages.contains(&execution.position));
+        let is_last_group = execution
+            .definition
+            .structure
+            .groups
+            .last()
+            .is_some_and(|last| last.stages.contains(&execution.position));
         if is_last_group || matches!(outcome, Outcome::Suspended { .. }) {
             self.state.claims.lock().free_slot(self.key.token);
             self.state.bells.dispatch.notify_one();
@@ -131,13 +206,24 @@ impl Slot {
             Err(error) if !error.is_transient() => {
                 let failure = Failure::new(
                     Failure::INVALID_OUTPUT,
-                    format!("its outcome cannot be stored: {error}").escape_default().to_string(),
+                    format!("its outcome cannot be stored: {error}")
+                        .escape_default()
+                        .to_string(),
                 );
-                self.write(Notes::default(), Some(Outcome::Failed { failure, retry_in: None })).await?
+                self.write(
+                    Notes::default(),
+                    Some(Outcome::Failed {
+                        failure,
+                        retry_in: None,
+                    }),
+                )
+                .await?
             }
             written => written?,
         };
-        self.state.jobs_processed.fetch_add(self.is_held.into(), Relaxed);
+        self.state
+            .jobs_processed
+            .fetch_add(self.is_held.into(), Relaxed);
         Ok(goes_on)
     }
 
@@ -185,7 +271,10 @@ impl Slot {
             }
             let (notes, on_written) = {
                 let mut state = execution.state.lock();
-                (std::mem::take(&mut state.notes), std::mem::take(&mut state.on_written))
+                (
+                    std::mem::take(&mut state.notes),
+                    std::mem::take(&mut state.on_written),
+                )
             };
             match self.write(notes, None).await {
                 Ok(true) => on_written.into_iter().for_each(|step| {
@@ -197,14 +286,24 @@ impl Slot {
         }
     }
 
-    fn failed(&self, execution: &Execution, StageError { failure, is_permanent }: StageError) -> Outcome {
+    fn failed(
+        &self,
+        execution: &Execution,
+        StageError {
+            failure,
+            is_permanent,
+        }: StageError,
+    ) -> Outcome {
         let options = self.state.options();
-        if failure.code == Failure::INVALID_INPUT && execution.workflow.structure_hash() != execution.definition.structure.hash()
+        if failure.code == Failure::INVALID_INPUT
+            && execution.workflow.structure_hash() != execution.definition.structure.hash()
         {
             return Outcome::Deferred(options.version_defer());
         }
         let retry = &execution.workflow.code(execution.position).retry;
-        let retry_in = retry.after(execution.attempt, options.max_attempts()).filter(|_| !is_permanent);
+        let retry_in = retry
+            .after(execution.attempt, options.max_attempts())
+            .filter(|_| !is_permanent);
         telemetry::stage_failed(&failure, retry_in.is_some());
         Outcome::Failed { failure, retry_in }
     }
@@ -239,7 +338,10 @@ impl Slot {
     fn handoff(&self) -> Handoff {
         let (job, view) = (&self.claimed.job, self.state.view.read());
         let longest = self.state.options().post_job_yield();
-        if self.state.stopping.is_cancelled() || !view.queues.contains(&job.queue) || view.top_priority > Some(job.priority) {
+        if self.state.stopping.is_cancelled()
+            || !view.queues.contains(&job.queue)
+            || view.top_priority > Some(job.priority)
+        {
             Handoff::Yield(Duration::ZERO)
         } else if job.branch == CURSOR
             && view.top_priority.is_none()
@@ -270,19 +372,33 @@ async fn call(
         _ => Box::pin(read_input(execution, group)).await?,
     };
     if group == 0 && !input_checked {
-        execution.definition.check_input(&input).map_err(|misfit| StageError::permanent(misfit).code(Failure::INVALID_INPUT))?;
+        execution
+            .definition
+            .check_input(&input)
+            .map_err(|misfit| StageError::permanent(misfit).code(Failure::INVALID_INPUT))?;
     }
-    let read_steps = || execution.client.store.step_records(execution.claim.run_id, execution.position as i32);
+    let read_steps = || {
+        execution
+            .client
+            .store
+            .step_records(execution.claim.run_id, execution.position as i32)
+    };
     let steps = match steps {
         Some(steps) => steps,
         None => Box::pin(execution.persist(read_steps)).await?,
     };
-    execution.state.lock().recorded.extend(steps.into_iter().map(|record| (record.name.clone(), record)));
+    execution.state.lock().recorded.extend(
+        steps
+            .into_iter()
+            .map(|record| (record.name.clone(), record)),
+    );
     // Those reads may have outlasted the lease, and by now another host may have finished the stage.
     if heartbeat::is_overdue(state, execution.claim) {
         Box::pin(heartbeat::renewal(state, execution.claim)).await;
     }
-    let output = (execution.workflow.code(execution.position).body)(input, Context(execution.clone())).await?;
+    let output =
+        (execution.workflow.code(execution.position).body)(input, Context(execution.clone()))
+            .await?;
     let stored = execution.spill(&output).await?;
     Ok((output, stored))
 }
@@ -290,12 +406,25 @@ async fn call(
 async fn read_input(execution: &Execution, group: usize) -> StageResult<Json> {
     let structure = &execution.definition.structure;
     match group.checked_sub(1).map(|before| &structure.groups[before]) {
-        Some(before) => Ok(structure.join(before, &execution.outputs(before.stages.clone()).await?)),
-        None => execution.persist(|| execution.client.store.run_input(execution.claim.run_id)).await,
+        Some(before) => {
+            Ok(structure.join(before, &execution.outputs(before.stages.clone()).await?))
+        }
+        None => {
+            execution
+                .persist(|| execution.client.store.run_input(execution.claim.run_id))
+                .await
+        }
     }
 }
 
 fn panicked(panic: Box<dyn Any + Send>) -> StageError {
-    let message = panic.downcast_ref::<String>().map(String::as_str).or(panic.downcast_ref::<&str>().copied());
-    StageError::new(format_args!("it panicked: {}", message.unwrap_or("no message"))).code(Failure::PANIC)
+    let message = panic
+        .downcast_ref::<String>()
+        .map(String::as_str)
+        .or(panic.downcast_ref::<&str>().copied());
+    StageError::new(format_args!(
+        "it panicked: {}",
+        message.unwrap_or("no message")
+    ))
+    .code(Failure::PANIC)
 }

@@ -36,7 +36,10 @@ pub(super) struct Setup {
 
 impl Setup {
     pub fn initial_stats(&self) -> HostStats {
-        let event_sink = SinkHealth { since: self.identity.process_started_at.micros() / 1000, ..SinkHealth::default() };
+        let event_sink = SinkHealth {
+            since: self.identity.process_started_at.micros() / 1000,
+            ..SinkHealth::default()
+        };
         HostStats {
             worker_id: self.identity.worker_id.clone(),
             slots: self.options.concurrency(),
@@ -109,8 +112,15 @@ const CHURN_PER_VACUUM: u64 = 4000;
 
 impl HostState {
     pub fn new(setup: Arc<Setup>) -> Self {
-        let identity = Identity { id: uuid::Uuid::now_v7(), ..setup.identity.clone() };
-        let scope = Arc::new(Scope { host_id: identity.id, definitions: vec![], revision_id: None });
+        let identity = Identity {
+            id: uuid::Uuid::now_v7(),
+            ..setup.identity.clone()
+        };
+        let scope = Arc::new(Scope {
+            host_id: identity.id,
+            definitions: vec![],
+            revision_id: None,
+        });
         Self {
             view: RwLock::new(View {
                 scope,
@@ -155,7 +165,10 @@ impl HostState {
     }
 
     pub fn is_listening(&self) -> bool {
-        self.listener.lock().as_ref().is_some_and(Listener::is_connected)
+        self.listener
+            .lock()
+            .as_ref()
+            .is_some_and(Listener::is_connected)
     }
 
     pub fn stats(&self) -> HostStats {
@@ -163,8 +176,15 @@ impl HostState {
             jobs_processed: self.jobs_processed.load(Relaxed),
             orchestration_ticks: self.ticks.load(Relaxed),
             is_running: !self.stopped.load(Relaxed),
-            uptime_ms: if self.stopped.load(Relaxed) { 0 } else { self.started.elapsed().as_millis() as u64 },
-            running_jobs: self.options().concurrency().min(self.claims.lock().len() as u32),
+            uptime_ms: if self.stopped.load(Relaxed) {
+                0
+            } else {
+                self.started.elapsed().as_millis() as u64
+            },
+            running_jobs: self
+                .options()
+                .concurrency()
+                .min(self.claims.lock().len() as u32),
             listening: self.is_listening(),
             event_sink: self.sink_health.lock().clone(),
             ..self.setup.initial_stats()
@@ -174,7 +194,8 @@ impl HostState {
     /// Every call in the job loop has a deadline, and all of them together come to less than this allows.
     pub fn is_wedged(&self) -> bool {
         !self.stopping.is_cancelled()
-            && self.looped_at.lock().elapsed() > self.options().job_poll_interval() + Duration::from_secs(120)
+            && self.looped_at.lock().elapsed()
+                > self.options().job_poll_interval() + Duration::from_secs(120)
     }
 
     /// Has the job loop claim at once.
@@ -187,8 +208,11 @@ impl HostState {
     pub fn peek_in(&self, delay: Duration) {
         const GRAIN_MS: u64 = 20;
         let due = (self.started.elapsed() + delay).as_millis() as u64;
-        let at =
-            if delay.is_zero() { self.started } else { self.started + Duration::from_millis(due.next_multiple_of(GRAIN_MS)) };
+        let at = if delay.is_zero() {
+            self.started
+        } else {
+            self.started + Duration::from_millis(due.next_multiple_of(GRAIN_MS))
+        };
         if self.peeks.lock().insert(at) {
             self.bells.dispatch.notify_one();
         }
@@ -216,7 +240,9 @@ impl HostState {
     pub fn complain(&self, do_what: &str, error: &Error) {
         self.setup.metrics.database_error();
         let mut complained_at = self.complained_at.lock();
-        if error.is_transient() && complained_at.is_some_and(|at| at.elapsed() < Duration::from_secs(10)) {
+        if error.is_transient()
+            && complained_at.is_some_and(|at| at.elapsed() < Duration::from_secs(10))
+        {
             tracing::debug!(%error, "could not {do_what}");
         } else {
             *complained_at = Some(Instant::now());

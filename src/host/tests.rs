@@ -8,8 +8,15 @@ use crate::{Context, Stage, Workflow, http::probes};
 
 #[tokio::test]
 async fn liveness_fails_for_a_job_loop_that_stands_still_and_not_for_one_without_a_database() {
-    let workflow = Workflow::builder("w").pipe(Stage::new("a", async |_: (), _: Context| Ok(()))).build();
-    let host = Host::builder("postgres://127.0.0.1:1/none", Registry::new().with(workflow)).build().unwrap();
+    let workflow = Workflow::builder("w")
+        .pipe(Stage::new("a", async |_: (), _: Context| Ok(())))
+        .build();
+    let host = Host::builder(
+        "postgres://127.0.0.1:1/none",
+        Registry::new().with(workflow),
+    )
+    .build()
+    .unwrap();
     let state = Arc::new(HostState::new(host.0.setup.clone()));
     *host.0.latest.lock() = Some(state.clone());
     let listener = tokio::net::TcpListener::bind("127.0.0.1:0").await.unwrap();

@@ -19,7 +19,10 @@ pub(super) async fn run(state: Arc<HostState>) {
             state.complain("update routes", &error);
         }
         match state.store().queue_drag().await {
-            Ok((dead_rows, oldest_transaction)) => state.setup.metrics.queue_drag(dead_rows, oldest_transaction),
+            Ok((dead_rows, oldest_transaction)) => state
+                .setup
+                .metrics
+                .queue_drag(dead_rows, oldest_transaction),
             Err(error) => state.complain("measure the queue", &error),
         }
         state.store().close_idle_connections();
@@ -36,23 +39,42 @@ pub(super) async fn run(state: Arc<HostState>) {
 async fn every_tick<F: Future<Output = ()>>(state: &HostState, duty: impl Fn() -> F) {
     let mut ticks = interval(state.options().orchestration_interval());
     ticks.set_missed_tick_behavior(MissedTickBehavior::Delay);
-    while state.stopping.run_until_cancelled(ticks.tick()).await.is_some() {
+    while state
+        .stopping
+        .run_until_cancelled(ticks.tick())
+        .await
+        .is_some()
+    {
         duty().await;
     }
 }
 
 async fn reap(state: &HostState) -> Result<()> {
     loop {
-        let overdue = state.store().find_overdue(&state.scope(), state.options().stuck_run_threshold()).await?;
-        let (stuck, expired): (Vec<_>, Vec<_>) = overdue.into_iter().partition(|(_, _, is_stuck)| *is_stuck);
+        let overdue = state
+            .store()
+            .find_overdue(&state.scope(), state.options().stuck_run_threshold())
+            .await?;
+        let (stuck, expired): (Vec<_>, Vec<_>) =
+            overdue.into_iter().partition(|(_, _, is_stuck)| *is_stuck);
         let mut changed = vec![];
         if !expired.is_empty() {
-            changed =
-                state.store().reap(&expired.iter().map(|(run_id, branch, _)| (*run_id, *branch)).collect::<Vec<_>>()).await?;
+            changed = state
+                .store()
+                .reap(
+                    &expired
+                        .iter()
+                        .map(|(run_id, branch, _)| (*run_id, *branch))
+                        .collect::<Vec<_>>(),
+                )
+                .await?;
             changed.iter().for_each(|run| tracing::warn!(run = %run.cursor.run_id, "ended a claim that was past its deadline"));
         }
         if !stuck.is_empty() {
-            let failed = state.store().fail_stuck(stuck.into_iter().map(|(run_id, ..)| run_id).collect()).await?;
+            let failed = state
+                .store()
+                .fail_stuck(stuck.into_iter().map(|(run_id, ..)| run_id).collect())
+                .await?;
             failed.iter().for_each(|run| tracing::error!(run = %run.cursor.run_id, "failed a run that nothing could move on"));
             changed.extend(failed);
         }
@@ -64,12 +86,20 @@ async fn reap(state: &HostState) -> Result<()> {
 }
 
 async fn purge(state: &HostState) -> Result<()> {
-    let Some(retention) = &state.options().retention else { return Ok(()) };
+    let Some(retention) = &state.options().retention else {
+        return Ok(());
+    };
     let definitions = state.view.read().fleet.purgeable.clone();
     let purged = state
         .setup
         .client
-        .purge_definitions(&definitions, retention.statuses(), retention.older_than.0, retention.limit(), |_| ())
+        .purge_definitions(
+            &definitions,
+            retention.statuses(),
+            retention.older_than.0,
+            retention.limit(),
+            |_| (),
+        )
         .await?;
     tracing::debug!(runs = purged, "applied retention");
     Ok(())

@@ -8,13 +8,33 @@ use crate::{Host, telemetry};
 
 pub(crate) fn router(host: Host) -> Router {
     let verdict = |passes: bool, otherwise: &'static str| {
-        if passes { (StatusCode::OK, "ok\n") } else { (StatusCode::SERVICE_UNAVAILABLE, otherwise) }
+        if passes {
+            (StatusCode::OK, "ok\n")
+        } else {
+            (StatusCode::SERVICE_UNAVAILABLE, otherwise)
+        }
     };
     Router::new()
         // Neither probe depends on the database or the sink: restarting a pod would cure neither.
-        .route("/healthz", get(async move |State(host): State<Host>| verdict(!host.is_wedged(), "the job loop is wedged\n")))
-        .route("/readyz", get(async move |State(host): State<Host>| verdict(host.stats().is_running, "not registered yet\n")))
-        .route("/metrics", get(async move |State(host): State<Host>| telemetry::scrape(&host.metrics())))
-        .route("/stats", get(async |State(host): State<Host>| Json(host.stats())))
+        .route(
+            "/healthz",
+            get(async move |State(host): State<Host>| {
+                verdict(!host.is_wedged(), "the job loop is wedged\n")
+            }),
+        )
+        .route(
+            "/readyz",
+            get(async move |State(host): State<Host>| {
+                verdict(host.stats().is_running, "not registered yet\n")
+            }),
+        )
+        .route(
+            "/metrics",
+            get(async move |State(host): State<Host>| telemetry::scrape(&host.metrics())),
+        )
+        .route(
+            "/stats",
+            get(async |State(host): State<Host>| Json(host.stats())),
+        )
         .with_state(host)
 }

@@ -22,7 +22,9 @@ use crate::{Error, Result, error::did_you_mean};
 pub(crate) type DefinitionId = i32;
 
 /// One version of one workflow, written `workflow@version`.
-#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize, schemars::JsonSchema)]
+#[derive(
+    Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize, schemars::JsonSchema,
+)]
 #[cfg_attr(feature = "cli", derive(utoipa::ToSchema))]
 pub struct Pair {
     /// The workflow's id.
@@ -50,11 +52,13 @@ impl FromStr for Pair {
     type Err = Error;
 
     fn from_str(text: &str) -> Result<Self> {
-        let (workflow, version) = text
-            .trim()
-            .split_once('@')
-            .ok_or_else(|| Error::InvalidConfig(format!("{text:?} is not of the form workflow@version")))?;
-        Ok(Self { workflow: workflow.into(), version: version.into() })
+        let (workflow, version) = text.trim().split_once('@').ok_or_else(|| {
+            Error::InvalidConfig(format!("{text:?} is not of the form workflow@version"))
+        })?;
+        Ok(Self {
+            workflow: workflow.into(),
+            version: version.into(),
+        })
     }
 }
 
@@ -62,9 +66,14 @@ impl FromStr for Pair {
 pub(crate) fn check_name(what: &str, name: &str) -> Result<(), String> {
     let reserved = |c: char| c.is_control() || c.is_whitespace() || "@,/\\".contains(c);
     if name.is_empty() || name.len() > limits::NAME_BYTES {
-        Err(format!("{what} must be 1 to {} bytes long", limits::NAME_BYTES))
+        Err(format!(
+            "{what} must be 1 to {} bytes long",
+            limits::NAME_BYTES
+        ))
     } else if name.contains(reserved) || name.starts_with('.') {
-        Err(format!("{what} {name:?} must not start with a dot, or hold a space or any of @ , / \\"))
+        Err(format!(
+            "{what} {name:?} must not start with a dot, or hold a space or any of @ , / \\"
+        ))
     } else {
         Ok(())
     }
@@ -113,27 +122,57 @@ pub(crate) struct Structure {
 impl Structure {
     /// Changes only with the stages' ids, order, groups, kinds and schemas.
     pub fn hash(&self) -> String {
-        let stage = |s: &StageSpec| json!([s.id, s.kind, meaning(&s.input), meaning(&s.output), meaning(&s.config)]);
-        let group = |g: &Group| json!([g.parallel, self.stages[g.stages.clone()].iter().map(stage).collect::<Value>()]);
-        let canonical = json!([meaning(&self.input), self.groups.iter().map(group).collect::<Value>()]);
+        let stage = |s: &StageSpec| {
+            json!([
+                s.id,
+                s.kind,
+                meaning(&s.input),
+                meaning(&s.output),
+                meaning(&s.config)
+            ])
+        };
+        let group = |g: &Group| {
+            json!([
+                g.parallel,
+                self.stages[g.stages.clone()]
+                    .iter()
+                    .map(stage)
+                    .collect::<Value>()
+            ])
+        };
+        let canonical = json!([
+            meaning(&self.input),
+            self.groups.iter().map(group).collect::<Value>()
+        ]);
         hex::encode(Sha256::digest(canonical.to_string()))
     }
 
     /// Whether code written for `other` can run these stages: the same ids, groups and kinds.
     pub fn has_layout_of(&self, other: &Self) -> bool {
-        self.groups == other.groups && self.stages.iter().zip(&other.stages).all(|(a, b)| a.id == b.id && a.kind == b.kind)
+        self.groups == other.groups
+            && self
+                .stages
+                .iter()
+                .zip(&other.stages)
+                .all(|(a, b)| a.id == b.id && a.kind == b.kind)
     }
 
     /// The index of the group that holds the stage at `position`.
     pub fn group_of(&self, position: usize) -> usize {
-        self.groups.partition_point(|group| group.stages.end <= position)
+        self.groups
+            .partition_point(|group| group.stages.end <= position)
     }
 
     /// A group's output from those of its stages: the one value, or an object keyed by stage id.
     pub fn join(&self, group: &Group, outputs: &[Json]) -> Json {
         match outputs {
             [only] if !group.parallel => only.clone(),
-            _ => Json::object(self.stages[group.stages.clone()].iter().map(|stage| stage.id.as_str()).zip(outputs)),
+            _ => Json::object(
+                self.stages[group.stages.clone()]
+                    .iter()
+                    .map(|stage| stage.id.as_str())
+                    .zip(outputs),
+            ),
         }
     }
 }
@@ -150,46 +189,85 @@ pub(crate) struct Definition {
 
 impl Definition {
     pub fn new(id: DefinitionId, pair: Pair, structure: Structure) -> Self {
-        Self { id, pair, structure, positions: OnceLock::new(), input_schema: OnceLock::new() }
+        Self {
+            id,
+            pair,
+            structure,
+            positions: OnceLock::new(),
+            input_schema: OnceLock::new(),
+        }
     }
 
     pub fn position_of(&self, stage_id: &str) -> Option<usize> {
-        let index = || self.structure.stages.iter().enumerate().map(|(position, stage)| (stage.id.clone(), position)).collect();
+        let index = || {
+            self.structure
+                .stages
+                .iter()
+                .enumerate()
+                .map(|(position, stage)| (stage.id.clone(), position))
+                .collect()
+        };
         self.positions.get_or_init(index).get(stage_id).copied()
     }
 
     /// The message for a stage id that this version lacks.
     pub fn no_such_stage(&self, stage_id: &str) -> String {
         let ids = self.structure.stages.iter().map(|stage| stage.id.as_str());
-        format!("{} has no stage {stage_id}{}", self.pair, did_you_mean(stage_id, ids))
+        format!(
+            "{} has no stage {stage_id}{}",
+            self.pair,
+            did_you_mean(stage_id, ids)
+        )
     }
 
     /// Refuses a signal that no stage could ever await. A stage of code may await any.
     pub fn check_signal(&self, name: &str) -> Result<(), String> {
         let stages = &self.structure.stages;
-        let signals = stages.iter().filter(|stage| stage.kind == StageKind::Signal).map(|stage| stage.id.as_str());
+        let signals = stages
+            .iter()
+            .filter(|stage| stage.kind == StageKind::Signal)
+            .map(|stage| stage.id.as_str());
         if signals.clone().any(|id| id == name)
-            || stages.iter().any(|stage| matches!(stage.kind, StageKind::Code | StageKind::Other))
+            || stages
+                .iter()
+                .any(|stage| matches!(stage.kind, StageKind::Code | StageKind::Other))
         {
             return Ok(());
         }
-        Err(format!("{} awaits no signal {name}{}", self.pair, did_you_mean(name, signals)))
+        Err(format!(
+            "{} awaits no signal {name}{}",
+            self.pair,
+            did_you_mean(name, signals)
+        ))
     }
 
     pub fn check_input(&self, input: &Json) -> Result<(), String> {
-        let schema = self.input_schema.get_or_init(|| Schema::compile(&self.structure.input)).as_ref()?;
-        schema.check(input).map_err(|misfit| format!("the input does not fit {}: {misfit}", self.pair))
+        let schema = self
+            .input_schema
+            .get_or_init(|| Schema::compile(&self.structure.input))
+            .as_ref()?;
+        schema
+            .check(input)
+            .map_err(|misfit| format!("the input does not fit {}: {misfit}", self.pair))
     }
 
     /// Checks a run's config: an object that gives some of the stages their own.
     pub fn check_config(&self, config: &Json) -> Result<(), String> {
-        let by_stage: BTreeMap<String, Json> = config.decode().map_err(|_| "the config must be an object keyed by stage id")?;
+        let by_stage: BTreeMap<String, Json> = config
+            .decode()
+            .map_err(|_| "the config must be an object keyed by stage id")?;
         for (stage_id, config) in &by_stage {
-            let position =
-                self.position_of(stage_id).ok_or_else(|| format!("in the config: {}", self.no_such_stage(stage_id)))?;
+            let position = self
+                .position_of(stage_id)
+                .ok_or_else(|| format!("in the config: {}", self.no_such_stage(stage_id)))?;
             Schema::compile(&self.structure.stages[position].config)?
                 .check(config)
-                .map_err(|misfit| format!("the config of stage {stage_id} does not fit {}: {misfit}", self.pair))?;
+                .map_err(|misfit| {
+                    format!(
+                        "the config of stage {stage_id} does not fit {}: {misfit}",
+                        self.pair
+                    )
+                })?;
         }
         Ok(())
     }
@@ -199,20 +277,36 @@ impl Definition {
 impl Definition {
     /// A definition from a sketch such as `a b|c d`, where `|` joins the stages of a parallel group.
     pub fn sketch(id: DefinitionId, sketch: &str) -> Self {
-        let mut structure = Structure { input: true.into(), stages: vec![], groups: vec![] };
+        let mut structure = Structure {
+            input: true.into(),
+            stages: vec![],
+            groups: vec![],
+        };
         for group in sketch.split(' ') {
             let start = structure.stages.len();
-            structure.stages.extend(group.split('|').map(|id| StageSpec {
-                id: id.into(),
-                name: id.into(),
-                kind: StageKind::Code,
-                input: true.into(),
-                output: true.into(),
-                config: true.into(),
-            }));
-            structure.groups.push(Group { stages: start..structure.stages.len(), parallel: group.contains('|') });
+            structure
+                .stages
+                .extend(group.split('|').map(|id| StageSpec {
+                    id: id.into(),
+                    name: id.into(),
+                    kind: StageKind::Code,
+                    input: true.into(),
+                    output: true.into(),
+                    config: true.into(),
+                }));
+            structure.groups.push(Group {
+                stages: start..structure.stages.len(),
+                parallel: group.contains('|'),
+            });
         }
-        Self::new(id, Pair { workflow: "w".into(), version: id.to_string() }, structure)
+        Self::new(
+            id,
+            Pair {
+                workflow: "w".into(),
+                version: id.to_string(),
+            },
+            structure,
+        )
     }
 }
 

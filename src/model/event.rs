@@ -67,7 +67,13 @@ pub(crate) struct EventLines {
 }
 
 impl EventLines {
-    pub fn push(&mut self, kind: EventKind, at: Timestamp, definition: DefinitionId, data: &impl Serialize) {
+    pub fn push(
+        &mut self,
+        kind: EventKind,
+        at: Timestamp,
+        definition: DefinitionId,
+        data: &impl Serialize,
+    ) {
         // Room for the lines of an ordinary commit.
         if self.count == 0 {
             self.bytes.reserve(384)
@@ -79,7 +85,10 @@ impl EventLines {
         serde_json::to_writer(&mut self.bytes, data).expect("event data has string keys only");
         // A line break in JSON text can only be white space.
         if self.bytes[start..].contains(&b'\n') {
-            self.bytes[start..].iter_mut().filter(|byte| **byte == b'\n').for_each(|byte| *byte = b' ');
+            self.bytes[start..]
+                .iter_mut()
+                .filter(|byte| **byte == b'\n')
+                .for_each(|byte| *byte = b' ');
         }
         self.count += 1;
     }
@@ -106,11 +115,23 @@ impl Event {
         line.split(' ').nth(2)?.parse().ok()
     }
 
-    pub(crate) fn from_line(run_id: RunId, sequence: i32, line: &str, definition: Arc<Definition>) -> Option<Self> {
+    pub(crate) fn from_line(
+        run_id: RunId,
+        sequence: i32,
+        line: &str,
+        definition: Arc<Definition>,
+    ) -> Option<Self> {
         let mut fields = line.splitn(4, ' ');
         let time = Timestamp::from_micros(fields.nth(1)?.parse().ok()?);
         let data_start = line.len() - fields.nth(1)?.len();
-        Some(Self { run_id, sequence, time, definition, line: line.into(), data_start })
+        Some(Self {
+            run_id,
+            sequence,
+            time,
+            definition,
+            line: line.into(),
+            data_start,
+        })
     }
 
     pub(crate) fn line(&self) -> &str {
@@ -167,11 +188,15 @@ impl Serialize for Event {
     fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
         // `source` is a URI reference, and a workflow's id may be in any script.
         // It names the run, because `sequence` orders the events of one source.
-        let workflow: String = url::form_urlencoded::byte_serialize(self.workflow().as_bytes()).collect();
+        let workflow: String =
+            url::form_urlencoded::byte_serialize(self.workflow().as_bytes()).collect();
         let mut event = serializer.serialize_struct("Event", 11)?;
         event.serialize_field("specversion", "1.0")?;
         event.serialize_field("id", &self.id())?;
-        event.serialize_field("source", &format_args!("/hostpool/workflows/{workflow}/runs/{}", self.run_id))?;
+        event.serialize_field(
+            "source",
+            &format_args!("/hostpool/workflows/{workflow}/runs/{}", self.run_id),
+        )?;
         event.serialize_field("type", &format_args!("dev.hostpool.{}", self.name()))?;
         event.serialize_field("subject", &self.run_id)?;
         event.serialize_field("time", &self.time)?;

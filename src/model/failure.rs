@@ -42,7 +42,10 @@ impl Failure {
     pub const CANCELLED: &str = "CANCELLED";
 
     pub(crate) fn new(code: &str, message: impl Into<String>) -> Self {
-        Self { code: limits::clip(code.into()), message: limits::clip(message.into()) }
+        Self {
+            code: limits::clip(code.into()),
+            message: limits::clip(message.into()),
+        }
     }
 }
 

@@ -8,7 +8,9 @@ use uuid::Uuid;
 use crate::Error;
 
 /// A run's id: a UUID that sorts by the time of creation.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize, sqlx::Type)]
+#[derive(
+    Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize, sqlx::Type,
+)]
 #[cfg_attr(feature = "cli", derive(utoipa::ToSchema))]
 #[serde(transparent)]
 #[sqlx(transparent)]
@@ -24,7 +26,10 @@ impl FromStr for RunId {
     type Err = Error;
 
     fn from_str(text: &str) -> Result<Self, Error> {
-        text.trim().parse().map(Self).map_err(|_| Error::InvalidInput(format!("{text:?} is not a run id, which is a UUID")))
+        text.trim()
+            .parse()
+            .map(Self)
+            .map_err(|_| Error::InvalidInput(format!("{text:?} is not a run id, which is a UUID")))
     }
 }
 

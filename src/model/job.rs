@@ -68,11 +68,17 @@ impl Job {
     pub const MAX_LOSSES: i32 = Self::SUSPECT_LOSSES + 3;
 
     pub fn fence(&self) -> Option<Fence> {
-        self.token.map(|token| Fence { token, writes: self.writes })
+        self.token.map(|token| Fence {
+            token,
+            writes: self.writes,
+        })
     }
 
     pub fn usage(&self) -> Usage {
-        Usage { cost: self.cost, tokens: self.tokens }
+        Usage {
+            cost: self.cost,
+            tokens: self.tokens,
+        }
     }
 
     /// How many attempts have begun.
@@ -82,8 +88,18 @@ impl Job {
 
     /// Ends any claim or wait, and puts the job in `state`.
     pub fn release(&mut self, state: JobState) {
-        self.state = if state == JobState::Ready && self.losses >= Self::SUSPECT_LOSSES { JobState::Suspect } else { state };
-        (self.token, self.host_id, self.lease_until, self.cap_at, self.wake_at) = (None, None, None, None, None);
+        self.state = if state == JobState::Ready && self.losses >= Self::SUSPECT_LOSSES {
+            JobState::Suspect
+        } else {
+            state
+        };
+        (
+            self.token,
+            self.host_id,
+            self.lease_until,
+            self.cap_at,
+            self.wake_at,
+        ) = (None, None, None, None, None);
         self.awaits.clear();
     }
 
@@ -170,13 +186,18 @@ impl Report {
     /// Whether it has so many notes that a batch of its like could be too much for one statement.
     pub fn is_heavy(&self) -> bool {
         let entries = self.notes.entries.iter().map(|(_, entry)| entry.bytes());
-        let results = self.notes.steps.iter().filter_map(|step| Some(step.result.as_ref()?.inline()?.as_str().len()));
+        let results = self
+            .notes
+            .steps
+            .iter()
+            .filter_map(|step| Some(step.result.as_ref()?.inline()?.as_str().len()));
         entries.chain(results).sum::<usize>() > 2 * limits::INLINE_BYTES
     }
 
     /// Whether the rule needs more than the job itself: a parallel group's other stages, or the signals sent so far.
     pub fn needs_lock(&self) -> bool {
-        self.job.branch != CURSOR || matches!(&self.outcome, Some(Outcome::Suspended { awaits, .. }) if !awaits.is_empty())
+        self.job.branch != CURSOR
+            || matches!(&self.outcome, Some(Outcome::Suspended { awaits, .. }) if !awaits.is_empty())
     }
 }
 

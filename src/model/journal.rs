@@ -105,14 +105,35 @@ impl Entry {
             worker_id: Option<String>,
             error: Option<Failure>,
         }
-        let Fields { kind, level, message, fraction, key, value, name, size, started_at, worker_id, error } =
-            serde_json::from_str(text)?;
+        let Fields {
+            kind,
+            level,
+            message,
+            fraction,
+            key,
+            value,
+            name,
+            size,
+            started_at,
+            worker_id,
+            error,
+        } = serde_json::from_str(text)?;
         Ok(match kind.as_str() {
             "progress" => Self::Progress { fraction, message },
-            "annotation" => Self::Annotation { key, value: value.unwrap_or_else(Json::null) },
+            "annotation" => Self::Annotation {
+                key,
+                value: value.unwrap_or_else(Json::null),
+            },
             "artifact" => Self::Artifact { name, size, key },
-            "attempt" => Self::Attempt { started_at, worker_id, error },
-            _ => Self::Log { level: level.unwrap_or(Level::Info), message },
+            "attempt" => Self::Attempt {
+                started_at,
+                worker_id,
+                error,
+            },
+            _ => Self::Log {
+                level: level.unwrap_or(Level::Info),
+                message,
+            },
         })
     }
 

@@ -2,7 +2,10 @@
 
 use std::{borrow::Cow, fmt, sync::Arc};
 
-use serde::{Deserialize, Deserializer, Serialize, Serializer, de::DeserializeOwned, de::Error as _, ser::Error as _};
+use serde::{
+    Deserialize, Deserializer, Serialize, Serializer, de::DeserializeOwned, de::Error as _,
+    ser::Error as _,
+};
 use serde_json::value::RawValue;
 
 use super::limits;
@@ -21,15 +24,15 @@ impl Json {
     /// Reads JSON text.
     pub fn parse(text: &str) -> Result<Self> {
         check_limits(text.trim_ascii_end())?;
-        let raw: &RawValue =
-            serde_json::from_str(text).map_err(|error| Error::InvalidInput(format!("not valid JSON: {error}")))?;
+        let raw: &RawValue = serde_json::from_str(text)
+            .map_err(|error| Error::InvalidInput(format!("not valid JSON: {error}")))?;
         Ok(Self(raw.get().into()))
     }
 
     /// Writes `value` as JSON.
     pub fn encode(value: &(impl Serialize + ?Sized)) -> Result<Self> {
-        let text =
-            serde_json::to_string(value).map_err(|error| Error::InvalidInput(format!("cannot be written as JSON: {error}")))?;
+        let text = serde_json::to_string(value)
+            .map_err(|error| Error::InvalidInput(format!("cannot be written as JSON: {error}")))?;
         check_limits(&text)?;
         Ok(Self(text.into()))
     }
@@ -38,8 +41,13 @@ impl Json {
     pub fn decode<T: DeserializeOwned>(&self) -> Result<T> {
         // Tracking the path costs time, so only a failure pays for it.
         serde_json::from_str(&self.0).map_err(|error| {
-            let located = serde_path_to_error::deserialize::<_, T>(&mut serde_json::Deserializer::from_str(&self.0)).err();
-            Error::InvalidInput(limits::clip(located.map_or_else(|| error.to_string(), |error| error.to_string())))
+            let located = serde_path_to_error::deserialize::<_, T>(
+                &mut serde_json::Deserializer::from_str(&self.0),
+            )
+            .err();
+            Error::InvalidInput(limits::clip(
+                located.map_or_else(|| error.to_string(), |error| error.to_string()),
+            ))
         })
     }
 
@@ -55,8 +63,10 @@ impl Json {
 
     /// An object of `members`, in their order.
     pub(crate) fn object<'a>(members: impl IntoIterator<Item = (&'a str, &'a Json)>) -> Self {
-        let members: Vec<_> =
-            members.into_iter().map(|(key, value)| format!("{}:{value}", serde_json::Value::from(key))).collect();
+        let members: Vec<_> = members
+            .into_iter()
+            .map(|(key, value)| format!("{}:{value}", serde_json::Value::from(key)))
+            .collect();
         Self::trusted(format!("{{{}}}", members.join(",")))
     }
 }
@@ -64,7 +74,10 @@ impl Json {
 /// Checks size and nesting in one pass over the text, before anything recurses into it.
 pub(crate) fn check_limits(text: &str) -> Result<()> {
     if text.len() > limits::PAYLOAD_BYTES {
-        return Err(Error::InvalidInput(limits::too_large("the value", limits::PAYLOAD_BYTES)));
+        return Err(Error::InvalidInput(limits::too_large(
+            "the value",
+            limits::PAYLOAD_BYTES,
+        )));
     }
     let (mut depth, mut in_string) = (0usize, false);
     let mut bytes = text.bytes();
@@ -94,7 +107,9 @@ impl fmt::Display for Json {
 
 impl Serialize for Json {
     fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
-        serde_json::from_str::<&RawValue>(&self.0).map_err(S::Error::custom)?.serialize(serializer)
+        serde_json::from_str::<&RawValue>(&self.0)
+            .map_err(S::Error::custom)?
+            .serialize(serializer)
     }
 }
 
@@ -158,14 +173,26 @@ mod tests {
     fn digits_escapes_and_key_order_survive() {
         let text = r#"{"z":123456789012345678901234567890.10,"a":"\u0000\ud800","z":1e999}"#;
         let json = Json::parse(text).unwrap();
-        assert_eq!(Json::encode(&json).unwrap().decode::<Json>().unwrap().as_str(), text);
+        assert_eq!(
+            Json::encode(&json)
+                .unwrap()
+                .decode::<Json>()
+                .unwrap()
+                .as_str(),
+            text
+        );
     }
 
     #[test]
     fn nesting_counts_brackets_outside_strings_only() {
         let nested = |depth| format!("{}{}", "[".repeat(depth), "]".repeat(depth));
         assert!(Json::parse(&nested(limits::NESTING)).is_ok());
-        assert!(Json::parse(&nested(limits::NESTING + 1)).unwrap_err().to_string().contains("nested deeper"));
+        assert!(
+            Json::parse(&nested(limits::NESTING + 1))
+                .unwrap_err()
+                .to_string()
+                .contains("nested deeper")
+        );
         assert!(Json::parse(&format!(r#""\"{}""#, "[".repeat(500))).is_ok());
     }
 }

@@ -42,6 +42,10 @@ pub fn clip(mut text: String) -> String {
 
 /// The message for something past a limit in bytes.
 pub fn too_large(what: &str, limit: usize) -> String {
-    let size = if limit >= MIB { format!("{} MiB", limit / MIB) } else { format!("{} KiB", limit / KIB) };
+    let size = if limit >= MIB {
+        format!("{} MiB", limit / MIB)
+    } else {
+        format!("{} KiB", limit / KIB)
+    };
     format!("{what} is larger than the limit of {size}")
 }

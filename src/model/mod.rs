@@ -19,7 +19,9 @@ mod time;
 pub(crate) mod transition;
 
 pub use definition::Pair;
-pub(crate) use definition::{Definition, DefinitionId, Group, StageKind, StageSpec, Structure, check_name};
+pub(crate) use definition::{
+    Definition, DefinitionId, Group, StageKind, StageSpec, Structure, check_name,
+};
 pub(crate) use event::EventLines;
 pub use event::{Event, EventKind};
 pub use failure::Failure;

@@ -115,25 +115,50 @@ impl HostOptions {
     pub(crate) fn validate(&self) -> Result<()> {
         let zeroes = [
             ("concurrency", self.concurrency() == 0),
-            ("orchestrationInterval", self.orchestration_interval().is_zero()),
+            (
+                "orchestrationInterval",
+                self.orchestration_interval().is_zero(),
+            ),
             ("jobPollInterval", self.job_poll_interval().is_zero()),
-            ("jobHeartbeatInterval", self.job_heartbeat_interval().is_zero()),
+            (
+                "jobHeartbeatInterval",
+                self.job_heartbeat_interval().is_zero(),
+            ),
             ("maxClaimsPerTick", self.max_claims_per_tick() == 0),
-            ("maxSuspendedChecksPerTick", self.max_suspended_checks_per_tick() == 0),
-            ("maxOutboxFlushPerTick", self.max_outbox_flush_per_tick() == 0),
+            (
+                "maxSuspendedChecksPerTick",
+                self.max_suspended_checks_per_tick() == 0,
+            ),
+            (
+                "maxOutboxFlushPerTick",
+                self.max_outbox_flush_per_tick() == 0,
+            ),
             ("maxAttempts", self.max_attempts() == 0),
             ("suspendFallback", self.suspend_fallback().is_zero()),
             ("versionDefer", self.version_defer().is_zero()),
-            ("retention.limit", self.retention.as_ref().is_some_and(|retention| retention.limit() == 0)),
+            (
+                "retention.limit",
+                self.retention
+                    .as_ref()
+                    .is_some_and(|retention| retention.limit() == 0),
+            ),
         ];
-        let (heartbeat, lease) = (Span(self.job_heartbeat_interval()), Span(self.stale_lease_threshold()));
+        let (heartbeat, lease) = (
+            Span(self.job_heartbeat_interval()),
+            Span(self.stale_lease_threshold()),
+        );
         let wrong = if let Some((name, _)) = zeroes.iter().find(|(_, is_zero)| *is_zero) {
             format!("{name} must be more than 0")
         } else if heartbeat >= lease {
             format!(
                 "jobHeartbeatInterval ({heartbeat}) must be shorter than staleLeaseThreshold ({lease}), or every lease would run out"
             )
-        } else if self.retention.iter().flat_map(RetentionOptions::statuses).any(|status| !status.is_finished()) {
+        } else if self
+            .retention
+            .iter()
+            .flat_map(RetentionOptions::statuses)
+            .any(|status| !status.is_finished())
+        {
             "retention.statuses may name only COMPLETED, FAILED and CANCELLED".into()
         } else {
             return Ok(());
@@ -149,15 +174,28 @@ impl HostOptions {
 #[command(about = None, long_about = None)]
 pub struct RetentionOptions {
     /// Delete runs that finished longer ago than this. By default nothing is deleted.
-    #[arg(long = "retention-older-than", env = "HOSTPOOL_RETENTION_OLDER_THAN", value_name = "DURATION", required = false)]
+    #[arg(
+        long = "retention-older-than",
+        env = "HOSTPOOL_RETENTION_OLDER_THAN",
+        value_name = "DURATION",
+        required = false
+    )]
     pub older_than: Span,
     /// The statuses to delete. Default: COMPLETED, FAILED and CANCELLED.
-    #[arg(long = "retention-statuses", env = "HOSTPOOL_RETENTION_STATUSES", value_name = "STATUS")]
+    #[arg(
+        long = "retention-statuses",
+        env = "HOSTPOOL_RETENTION_STATUSES",
+        value_name = "STATUS"
+    )]
     #[arg(value_delimiter = ',', ignore_case = true, hide_possible_values = true)]
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub statuses: Vec<RunStatus>,
     /// How many runs one statement deletes. A full page is followed by the next at once. Default: 100.
-    #[arg(long = "retention-limit", env = "HOSTPOOL_RETENTION_LIMIT", value_name = "N")]
+    #[arg(
+        long = "retention-limit",
+        env = "HOSTPOOL_RETENTION_LIMIT",
+        value_name = "N"
+    )]
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub limit: Option<u32>,
 }
@@ -165,11 +203,19 @@ pub struct RetentionOptions {
 impl RetentionOptions {
     /// Deletes every run that finished longer ago than `age`.
     pub fn older_than(age: Duration) -> Self {
-        Self { older_than: age.into(), statuses: vec![], limit: None }
+        Self {
+            older_than: age.into(),
+            statuses: vec![],
+            limit: None,
+        }
     }
 
     pub(crate) fn statuses(&self) -> &[RunStatus] {
-        if self.statuses.is_empty() { &RunStatus::FINISHED } else { &self.statuses }
+        if self.statuses.is_empty() {
+            &RunStatus::FINISHED
+        } else {
+            &self.statuses
+        }
     }
 
     pub(crate) fn limit(&self) -> u32 {
@@ -182,7 +228,8 @@ impl RetentionOptions {
         let given = [
             Some(("HOSTPOOL_RETENTION_OLDER_THAN", self.older_than.to_string())),
             (!statuses.is_empty()).then(|| ("HOSTPOOL_RETENTION_STATUSES", statuses.join(","))),
-            self.limit.map(|limit| ("HOSTPOOL_RETENTION_LIMIT", limit.to_string())),
+            self.limit
+                .map(|limit| ("HOSTPOOL_RETENTION_LIMIT", limit.to_string())),
         ];
         given.into_iter().flatten()
     }
@@ -195,19 +242,40 @@ mod tests {
     #[test]
     fn derived_defaults_follow_what_they_derive_from() {
         let defaults = HostOptions::default();
-        assert_eq!((defaults.post_job_yield(), defaults.stuck_run_threshold()), (seconds(1), seconds(900)));
-        let tuned =
-            HostOptions { job_poll_interval: Some(Span::seconds(3)), stale_lease_threshold: Some(Span::seconds(70)), ..defaults };
-        assert_eq!((tuned.post_job_yield(), tuned.stuck_run_threshold()), (seconds(3), seconds(300)));
+        assert_eq!(
+            (defaults.post_job_yield(), defaults.stuck_run_threshold()),
+            (seconds(1), seconds(900))
+        );
+        let tuned = HostOptions {
+            job_poll_interval: Some(Span::seconds(3)),
+            stale_lease_threshold: Some(Span::seconds(70)),
+            ..defaults
+        };
+        assert_eq!(
+            (tuned.post_job_yield(), tuned.stuck_run_threshold()),
+            (seconds(3), seconds(300))
+        );
         assert_eq!(
             tuned.env(),
-            [("HOSTPOOL_JOB_POLL_INTERVAL", "3s".into()), ("HOSTPOOL_STALE_LEASE_THRESHOLD", "1m10s".into())]
+            [
+                ("HOSTPOOL_JOB_POLL_INTERVAL", "3s".into()),
+                ("HOSTPOOL_STALE_LEASE_THRESHOLD", "1m10s".into())
+            ]
         );
     }
 
     #[test]
     fn a_lease_shorter_than_its_heartbeat_is_refused() {
-        let options = HostOptions { stale_lease_threshold: Some(Span::seconds(30)), ..Default::default() };
-        assert!(options.validate().unwrap_err().to_string().contains("jobHeartbeatInterval (1m) must be shorter"));
+        let options = HostOptions {
+            stale_lease_threshold: Some(Span::seconds(30)),
+            ..Default::default()
+        };
+        assert!(
+            options
+                .validate()
+                .unwrap_err()
+                .to_string()
+                .contains("jobHeartbeatInterval (1m) must be shorter")
+        );
     }
 }

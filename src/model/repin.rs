@@ -6,8 +6,19 @@ use super::{Definition, RedriveFrom, StageStatus, transition::StageRecord};
 
 /// The stages of the first group of `definition` that has any not `done`, which are those to run next.
 fn next_stages(definition: &Definition, done: &HashSet<usize>) -> Option<Vec<usize>> {
-    let left = |group: &super::Group| group.stages.clone().filter(|position| !done.contains(position)).collect::<Vec<_>>();
-    definition.structure.groups.iter().map(left).find(|positions| !positions.is_empty())
+    let left = |group: &super::Group| {
+        group
+            .stages
+            .clone()
+            .filter(|position| !done.contains(position))
+            .collect::<Vec<_>>()
+    };
+    definition
+        .structure
+        .groups
+        .iter()
+        .map(left)
+        .find(|positions| !positions.is_empty())
 }
 
 /// What a redrive does with a finished run.
@@ -21,29 +32,46 @@ pub(crate) struct Redrive {
     pub forgotten: Vec<usize>,
 }
 
-pub(crate) fn plan_redrive(definition: &Definition, outcomes: &[StageRecord], from: &RedriveFrom) -> Result<Redrive, String> {
+pub(crate) fn plan_redrive(
+    definition: &Definition,
+    outcomes: &[StageRecord],
+    from: &RedriveFrom,
+) -> Result<Redrive, String> {
     let structure = &definition.structure;
-    let completed = outcomes.iter().filter(|stage| stage.status == StageStatus::Completed);
+    let completed = outcomes
+        .iter()
+        .filter(|stage| stage.status == StageStatus::Completed);
     let mut kept: HashSet<_> = completed.map(|stage| stage.position as usize).collect();
     let (forgotten, named): (Vec<_>, _) = match from {
         RedriveFrom::Failure => (vec![], None),
         RedriveFrom::Start => ((0..structure.stages.len()).collect(), None),
         RedriveFrom::Stage(stage_id) => {
-            let position = definition.position_of(stage_id).ok_or_else(|| definition.no_such_stage(stage_id))?;
-            let later = structure.groups[structure.group_of(position)].stages.end..structure.stages.len();
-            (later.chain([position]).collect(), Some((position, stage_id)))
+            let position = definition
+                .position_of(stage_id)
+                .ok_or_else(|| definition.no_such_stage(stage_id))?;
+            let later =
+                structure.groups[structure.group_of(position)].stages.end..structure.stages.len();
+            (
+                later.chain([position]).collect(),
+                Some((position, stage_id)),
+            )
         }
     };
     for position in &forgotten {
         kept.remove(position);
     }
-    let next =
-        next_stages(definition, &kept).ok_or("every stage has completed: redrive it from the start or from a named stage")?;
+    let next = next_stages(definition, &kept)
+        .ok_or("every stage has completed: redrive it from the start or from a named stage")?;
     match named {
-        Some((position, stage_id)) if !next.contains(&position) => {
-            Err(format!("it never reached stage {stage_id}: stage {} has not completed", structure.stages[next[0]].id))
-        }
-        _ => Ok(Redrive { next, kept, forgotten }),
+        Some((position, stage_id)) if !next.contains(&position) => Err(format!(
+            "it never reached stage {stage_id}: stage {} has not completed",
+            structure.stages[next[0]].id
+        )),
+        _ => Ok(Redrive {
+            next,
+            kept,
+            forgotten,
+        }),
     }
 }
 
@@ -57,34 +85,57 @@ pub(crate) fn plan_move(
 ) -> Result<Vec<usize>, String> {
     let place = |position: usize| {
         let stage = &source.structure.stages[position];
-        counterpart(source, target, position)
-            .ok_or_else(|| format!("stage {} has finished work, and {} has no such stage", stage.id, target.pair))
+        counterpart(source, target, position).ok_or_else(|| {
+            format!(
+                "stage {} has finished work, and {} has no such stage",
+                stage.id, target.pair
+            )
+        })
     };
     let mut done = HashSet::new();
     for stage in outcomes {
         if stage.status != StageStatus::Completed {
-            return Err(format!("stage {} has failed", source.structure.stages[stage.position as usize].id));
+            return Err(format!(
+                "stage {} has failed",
+                source.structure.stages[stage.position as usize].id
+            ));
         }
         done.insert(place(stage.position as usize)?);
     }
     for position in remembered {
         place(*position)?;
     }
-    let next = next_stages(target, &done).ok_or_else(|| format!("it has already finished every stage of {}", target.pair))?;
+    let next = next_stages(target, &done)
+        .ok_or_else(|| format!("it has already finished every stage of {}", target.pair))?;
     let group = &target.structure.groups[target.structure.group_of(next[0])];
-    match done.iter().filter(|position| **position >= group.stages.end).min() {
+    match done
+        .iter()
+        .filter(|position| **position >= group.stages.end)
+        .min()
+    {
         Some(ahead) => {
             let id = |position: usize| &target.structure.stages[position].id;
-            Err(format!("{} puts stage {} before stage {}, which has already finished", target.pair, id(next[0]), id(*ahead)))
+            Err(format!(
+                "{} puts stage {} before stage {}, which has already finished",
+                target.pair,
+                id(next[0]),
+                id(*ahead)
+            ))
         }
         None => Ok(next),
     }
 }
 
 /// The position in `target` of the stage with the same id and kind as the one at `position` in `source`.
-pub(crate) fn counterpart(source: &Definition, target: &Definition, position: usize) -> Option<usize> {
+pub(crate) fn counterpart(
+    source: &Definition,
+    target: &Definition,
+    position: usize,
+) -> Option<usize> {
     let stage = &source.structure.stages[position];
-    target.position_of(&stage.id).filter(|found| target.structure.stages[*found].kind == stage.kind)
+    target
+        .position_of(&stage.id)
+        .filter(|found| target.structure.stages[*found].kind == stage.kind)
 }
 
 #[cfg(test)]
@@ -96,14 +147,22 @@ mod tests {
         let record = |(position, letter)| StageRecord {
             position,
             attempt: 1,
-            status: if letter == 'c' { StageStatus::Completed } else { StageStatus::Failed },
+            status: if letter == 'c' {
+                StageStatus::Completed
+            } else {
+                StageStatus::Failed
+            },
             started_at: None,
             finished_at: Default::default(),
             worker_id: None,
             error: None,
             output: None,
         };
-        (0..).zip(sketch.chars()).filter(|(_, letter)| *letter != '-').map(record).collect()
+        (0..)
+            .zip(sketch.chars())
+            .filter(|(_, letter)| *letter != '-')
+            .map(record)
+            .collect()
     }
 
     #[test]
@@ -115,12 +174,19 @@ mod tests {
             ("ccf-", stage("b"), Ok(vec![1, 2])),
             ("cccc", stage("c"), Ok(vec![2])),
             ("cccc", RedriveFrom::Start, Ok(vec![0])),
-            ("cccc", RedriveFrom::Failure, Err("every stage has completed")),
+            (
+                "cccc",
+                RedriveFrom::Failure,
+                Err("every stage has completed"),
+            ),
             ("f---", stage("d"), Err("never reached stage d")),
             ("f---", stage("z"), Err("has no stage z")),
         ];
         for (sketch, from, expected) in cases {
-            match (plan_redrive(&Definition::sketch(1, "a b|c d"), &outcomes(sketch), &from), expected) {
+            match (
+                plan_redrive(&Definition::sketch(1, "a b|c d"), &outcomes(sketch), &from),
+                expected,
+            ) {
                 (Ok(plan), Ok(next)) => assert_eq!(plan.next, next, "{sketch} {from:?}"),
                 (Err(why), Err(part)) => assert!(why.contains(part), "{why}"),
                 (plan, _) => panic!("{sketch} {from:?}: {plan:?}"),
@@ -139,7 +205,15 @@ mod tests {
             ("a b x", Err("stage c has finished work")),
         ];
         for (target, expected) in cases {
-            match (plan_move(&Definition::sketch(1, "a b c"), &Definition::sketch(2, target), &outcomes("cc-"), &[2]), expected) {
+            match (
+                plan_move(
+                    &Definition::sketch(1, "a b c"),
+                    &Definition::sketch(2, target),
+                    &outcomes("cc-"),
+                    &[2],
+                ),
+                expected,
+            ) {
                 (Ok(next), Ok(expected)) => assert_eq!(next, expected, "{target}"),
                 (Err(why), Err(part)) => assert!(why.contains(part), "{why}"),
                 (plan, _) => panic!("{target}: {plan:?}"),

@@ -7,7 +7,19 @@ use serde::{Deserialize, Serialize};
 use super::{Failure, Json, RunId, Timestamp};
 
 /// Where a run stands. It stays `Running` while a stage waits.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize, schemars::JsonSchema, clap::ValueEnum, sqlx::Type)]
+#[derive(
+    Clone,
+    Copy,
+    Debug,
+    PartialEq,
+    Eq,
+    Hash,
+    Serialize,
+    Deserialize,
+    schemars::JsonSchema,
+    clap::ValueEnum,
+    sqlx::Type,
+)]
 #[cfg_attr(feature = "cli", derive(utoipa::ToSchema))]
 #[serde(rename_all = "UPPERCASE")]
 #[value(rename_all = "UPPER")]

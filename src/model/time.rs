@@ -11,7 +11,20 @@ use crate::Error;
 const LONGEST: Duration = Duration::from_secs(1000 * 365 * 24 * 3600);
 
 /// An instant in UTC, written as in RFC 3339.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize, sqlx::Type)]
+#[derive(
+    Clone,
+    Copy,
+    Debug,
+    Default,
+    PartialEq,
+    Eq,
+    PartialOrd,
+    Ord,
+    Hash,
+    Serialize,
+    Deserialize,
+    sqlx::Type,
+)]
 #[cfg_attr(feature = "cli", derive(utoipa::ToSchema))]
 #[serde(transparent)]
 #[sqlx(transparent)]
@@ -73,7 +86,11 @@ impl FromStr for Timestamp {
     type Err = Error;
 
     fn from_str(text: &str) -> Result<Self, Error> {
-        let wrong = |_| Error::InvalidInput(format!("{text:?} is not a time with a zone, such as 2030-01-31T09:00:00Z"));
+        let wrong = |_| {
+            Error::InvalidInput(format!(
+                "{text:?} is not a time with a zone, such as 2030-01-31T09:00:00Z"
+            ))
+        };
         text.trim().parse().map(Self).map_err(wrong)
     }
 }
@@ -102,8 +119,14 @@ impl fmt::Display for Span {
             return f.write_str("0");
         }
         const SECOND: u128 = 1_000_000_000;
-        let units =
-            [("d", 86_400 * SECOND), ("h", 3600 * SECOND), ("m", 60 * SECOND), ("s", SECOND), ("ms", 1_000_000), ("ns", 1)];
+        let units = [
+            ("d", 86_400 * SECOND),
+            ("h", 3600 * SECOND),
+            ("m", 60 * SECOND),
+            ("s", SECOND),
+            ("ms", 1_000_000),
+            ("ns", 1),
+        ];
         for (unit, size) in units {
             if rest >= size {
                 write!(f, "{}{unit}", rest / size)?;
@@ -119,14 +142,16 @@ impl FromStr for Span {
 
     fn from_str(text: &str) -> Result<Self, Error> {
         match humantime::parse_duration(text.trim()) {
-            Ok(_) if text.contains('M') => {
-                Err(Error::InvalidConfig(format!("{text:?} could be minutes or months: write m for minutes, or days as in 30d")))
-            }
+            Ok(_) if text.contains('M') => Err(Error::InvalidConfig(format!(
+                "{text:?} could be minutes or months: write m for minutes, or days as in 30d"
+            ))),
             Ok(duration) if duration <= LONGEST => Ok(Self(duration)),
-            Ok(_) => Err(Error::InvalidConfig(format!("{text:?} is longer than the limit of 1000 years"))),
-            Err(_) => {
-                Err(Error::InvalidConfig(format!("{text:?} is not a duration: give a unit, as in 250ms, 10s, 5m, 2h or 7d")))
-            }
+            Ok(_) => Err(Error::InvalidConfig(format!(
+                "{text:?} is longer than the limit of 1000 years"
+            ))),
+            Err(_) => Err(Error::InvalidConfig(format!(
+                "{text:?} is not a duration: give a unit, as in 250ms, 10s, 5m, 2h or 7d"
+            ))),
         }
     }
 }
@@ -187,8 +212,18 @@ mod tests {
 
     #[test]
     fn a_number_without_a_unit_is_not_guessed() {
-        assert!("10".parse::<Span>().unwrap_err().to_string().contains("give a unit"));
-        assert!("5M".parse::<Span>().unwrap_err().to_string().contains("minutes or months"));
+        assert!(
+            "10".parse::<Span>()
+                .unwrap_err()
+                .to_string()
+                .contains("give a unit")
+        );
+        assert!(
+            "5M".parse::<Span>()
+                .unwrap_err()
+                .to_string()
+                .contains("minutes or months")
+        );
         assert!("2030-01-31 09:00".parse::<Timestamp>().is_err());
     }
 }

@@ -46,9 +46,16 @@ impl Applier<'_> {
     pub async fn introduce(&self, name: &str, record: &RevisionSpec) -> Result<(), Error> {
         // Not an apply, which would wipe the state of a record that the watch has yet to show.
         let record: WorkflowHostRevision =
-            serde_json::from_value(revision::build(self.owner, name, record)).expect("it was built as one");
+            serde_json::from_value(revision::build(self.owner, name, record))
+                .expect("it was built as one");
         let cluster = &self.context.cluster;
-        let created = cluster.write(cluster.api(&self.owner.namespace).create(&Default::default(), &record)).await?;
+        let created = cluster
+            .write(
+                cluster
+                    .api(&self.owner.namespace)
+                    .create(&Default::default(), &record),
+            )
+            .await?;
         self.remember(&DeserializeGuard(Ok(created)));
         Ok(())
     }
@@ -58,11 +65,15 @@ impl Applier<'_> {
         // The wanted revision first: were it left out, an earlier one would pass for wanted.
         changes.sort_by_key(|(_, planned)| std::cmp::Reverse(planned.state.sequence));
         for (revision, planned) in changes {
-            let Some(record) = self.child::<Record>(&revision.name) else { continue };
+            let Some(record) = self.child::<Record>(&revision.name) else {
+                continue;
+            };
             if revision.state != planned.state || record.owner_uid.is_none() {
                 let guard = json!({"op": "test", "path": "/metadata/generation", "value": record.generation});
-                let change = json!({"op": "replace", "path": "/spec/state", "value": planned.state});
-                self.amend::<Record>(&revision.name, vec![guard, change]).await?;
+                let change =
+                    json!({"op": "replace", "path": "/spec/state", "value": planned.state});
+                self.amend::<Record>(&revision.name, vec![guard, change])
+                    .await?;
             }
         }
         Ok(())
@@ -71,7 +82,9 @@ impl Applier<'_> {
     pub async fn directives(&self, connection: &mut Connection, plan: &Plan) -> Result<(), Error> {
         let pool = &self.owner.key();
         if !plan.directives.is_empty() {
-            connection.write(|store| async move { store.direct_fleet(pool, &plan.directives).await }).await?;
+            connection
+                .write(|store| async move { store.direct_fleet(pool, &plan.directives).await })
+                .await?;
         }
         Ok(())
     }
@@ -80,15 +93,23 @@ impl Applier<'_> {
     pub async fn chores(&self, connection: &mut Connection, plan: &Plan) -> Result<(), Error> {
         let pool = &self.owner.key();
         if let Some(gate) = &plan.start_gate {
-            connection.write(|store| async move { store.create_gate_run(gate).await }).await?;
+            connection
+                .write(|store| async move { store.create_gate_run(gate).await })
+                .await?;
         }
         for run in &plan.cancel_runs {
             connection
-                .write(|store| async move { store.cancel(RunId(*run), Some("the rollout that it was to test is over")).await })
+                .write(|store| async move {
+                    store
+                        .cancel(RunId(*run), Some("the rollout that it was to test is over"))
+                        .await
+                })
                 .await?;
         }
         for host in &plan.release_hosts {
-            let leases = connection.write(|store| async move { store.release_host(*host).await }).await?;
+            let leases = connection
+                .write(|store| async move { store.release_host(*host).await })
+                .await?;
             if leases > 0 {
                 self.context.metrics.released_hosts.inc();
                 tracing::info!(%host, leases, "released the leases of a worker whose container has ended");
@@ -96,7 +117,11 @@ impl Applier<'_> {
         }
         if let Some(forget) = &plan.forget
             && connection
-                .write(|store| async move { store.forget_revision(pool, &forget.revision, &forget.retire).await })
+                .write(|store| async move {
+                    store
+                        .forget_revision(pool, &forget.revision, &forget.retire)
+                        .await
+                })
                 .await?
         {
             self.delete::<Record>(&forget.revision).await?;
@@ -105,7 +130,12 @@ impl Applier<'_> {
     }
 
     /// One revision's failure does not keep the others from their pods. The first is returned.
-    pub async fn children(&mut self, revisions: &[Revision], plan: &Plan, policy: &RolloutPolicy) -> Result<(), Error> {
+    pub async fn children(
+        &mut self,
+        revisions: &[Revision],
+        plan: &Plan,
+        policy: &RolloutPolicy,
+    ) -> Result<(), Error> {
         let mut changes: Vec<_> = revisions.iter().zip(&plan.revisions).collect();
         // What shrinks makes room for what grows.
         changes.sort_by_key(|(revision, planned)| planned.replicas > Some(revision.replicas()));
@@ -118,10 +148,20 @@ impl Applier<'_> {
         }
         if plan.remove_strays {
             let children = &self.context.children;
-            let deployed = children.deployments.of(self.owner).into_iter().map(|child| child.revision);
-            let others = [&children.budgets, &children.config_maps].map(|index| index.of(self.owner));
-            let names: Vec<_> = deployed.chain(others.into_iter().flatten().map(|child| child.revision)).collect();
-            for stray in names.iter().filter(|name| revisions.iter().all(|revision| revision.name != **name)) {
+            let deployed = children
+                .deployments
+                .of(self.owner)
+                .into_iter()
+                .map(|child| child.revision);
+            let others =
+                [&children.budgets, &children.config_maps].map(|index| index.of(self.owner));
+            let names: Vec<_> = deployed
+                .chain(others.into_iter().flatten().map(|child| child.revision))
+                .collect();
+            for stray in names
+                .iter()
+                .filter(|name| revisions.iter().all(|revision| revision.name != **name))
+            {
                 outcome = outcome.and(self.undeploy(stray).await);
             }
         }
@@ -136,25 +176,65 @@ impl Applier<'_> {
         policy: &RolloutPolicy,
     ) -> Result<(), Error> {
         let (owner, name) = (self.owner, &revision.name);
-        if revision.profile.has_files && self.child::<Files>(name).is_none_or(|files| files.owner_uid.is_none()) {
-            self.create::<Files>(name, config_map::build(owner, name, &self.whole_record(name).await?)).await?;
+        if revision.profile.has_files
+            && self
+                .child::<Files>(name)
+                .is_none_or(|files| files.owner_uid.is_none())
+        {
+            self.create::<Files>(
+                name,
+                config_map::build(owner, name, &self.whole_record(name).await?),
+            )
+            .await?;
         }
 
         let present = self.child::<Deployment>(name);
-        let kubectl_restart = present.as_ref().and_then(|present| present.view.kubectl_restart.clone());
-        let settings = Settings::new(replicas, planned.state.launch.clone(), policy, kubectl_restart);
-        if !self.written.deployments.get(name).is_some_and(|(stamp, was)| *was == settings && is_intact(&present, stamp)) {
+        let kubectl_restart = present
+            .as_ref()
+            .and_then(|present| present.view.kubectl_restart.clone());
+        let settings = Settings::new(
+            replicas,
+            planned.state.launch.clone(),
+            policy,
+            kubectl_restart,
+        );
+        if !self
+            .written
+            .deployments
+            .get(name)
+            .is_some_and(|(stamp, was)| *was == settings && is_intact(&present, stamp))
+        {
             for (pod, cost) in &planned.deletion_costs {
                 self.set_deletion_cost(pod, *cost).await;
             }
-            let wanted = deployment::build(owner, name, &self.whole_record(name).await?.template, &settings);
-            let stamp = self.put::<Deployment>(name, present.is_some(), wanted).await?;
-            self.written.deployments.insert(name.clone(), (stamp, settings));
+            let wanted = deployment::build(
+                owner,
+                name,
+                &self.whole_record(name).await?.template,
+                &settings,
+            );
+            let stamp = self
+                .put::<Deployment>(name, present.is_some(), wanted)
+                .await?;
+            self.written
+                .deployments
+                .insert(name.clone(), (stamp, settings));
         }
 
         let present = self.child::<Budget>(name);
-        if !self.written.budgets.get(name).is_some_and(|stamp| is_intact(&present, stamp)) {
-            let stamp = self.put::<Budget>(name, present.is_some(), disruption_budget::build(owner, name)).await?;
+        if !self
+            .written
+            .budgets
+            .get(name)
+            .is_some_and(|stamp| is_intact(&present, stamp))
+        {
+            let stamp = self
+                .put::<Budget>(
+                    name,
+                    present.is_some(),
+                    disruption_budget::build(owner, name),
+                )
+                .await?;
             self.written.budgets.insert(name.clone(), stamp);
         }
         Ok(())
@@ -166,7 +246,14 @@ impl Applier<'_> {
         self.delete::<Deployment>(name).await?;
         self.delete::<Budget>(name).await?;
         // A stage may read its files until its pod has drained.
-        if self.context.children.pods.of(self.owner).iter().all(|pod| pod.revision != name) {
+        if self
+            .context
+            .children
+            .pods
+            .of(self.owner)
+            .iter()
+            .all(|pod| pod.revision != name)
+        {
             self.delete::<Files>(name).await?;
         }
         Ok(())
@@ -175,8 +262,16 @@ impl Applier<'_> {
     /// Only a preference, so a failure does not hold up the scale-down.
     async fn set_deletion_cost(&self, pod: &str, cost: u32) {
         let cluster = &self.context.cluster;
-        let patch = Patch::Merge(json!({"metadata": {"annotations": {DELETION_COST: cost.to_string()}}}));
-        if let Err(error) = cluster.write(cluster.api::<Pod>(&self.owner.namespace).patch(pod, &params(), &patch)).await {
+        let patch =
+            Patch::Merge(json!({"metadata": {"annotations": {DELETION_COST: cost.to_string()}}}));
+        if let Err(error) = cluster
+            .write(
+                cluster
+                    .api::<Pod>(&self.owner.namespace)
+                    .patch(pod, &params(), &patch),
+            )
+            .await
+        {
             tracing::debug!(pod, "cannot set the deletion cost: {error}");
         }
     }
@@ -192,35 +287,69 @@ impl Applier<'_> {
     async fn whole_record(&self, revision: &str) -> Result<RevisionSpec, Error> {
         let cluster = &self.context.cluster;
         let api = cluster.api::<WorkflowHostRevision>(&self.owner.namespace);
-        Ok(cluster.read(api.get(&self.owner.child_name(revision))).await?.spec)
+        Ok(cluster
+            .read(api.get(&self.owner.child_name(revision)))
+            .await?
+            .spec)
     }
 
     /// Replaces the whole spec of a child that exists, since an apply would leave what others added to it.
-    async fn put<K: Cached>(&self, revision: &str, exists: bool, mut wanted: Value) -> Result<Stamp, Error> {
+    async fn put<K: Cached>(
+        &self,
+        revision: &str,
+        exists: bool,
+        mut wanted: Value,
+    ) -> Result<Stamp, Error> {
         if exists {
-            self.amend::<K>(revision, vec![json!({"op": "replace", "path": "/spec", "value": wanted["spec"].take()})]).await
+            self.amend::<K>(
+                revision,
+                vec![json!({"op": "replace", "path": "/spec", "value": wanted["spec"].take()})],
+            )
+            .await
         } else {
             self.create::<K>(revision, wanted).await
         }
     }
 
     async fn create<K: Cached>(&self, revision: &str, object: Value) -> Result<Stamp, Error> {
-        self.patch::<K>(revision, PatchParams::apply(MANAGER).force(), Patch::Apply(object)).await
+        self.patch::<K>(
+            revision,
+            PatchParams::apply(MANAGER).force(),
+            Patch::Apply(object),
+        )
+        .await
     }
 
     /// Applies JSON Patch operations to a child, and adopts it.
-    async fn amend<K: Cached>(&self, revision: &str, mut operations: Vec<Value>) -> Result<Stamp, Error> {
+    async fn amend<K: Cached>(
+        &self,
+        revision: &str,
+        mut operations: Vec<Value>,
+    ) -> Result<Stamp, Error> {
         operations.push(json!({"op": "add", "path": "/metadata/ownerReferences", "value": self.owner.references()}));
-        self.patch::<K>(revision, params(), json_patch(operations)).await
+        self.patch::<K>(revision, params(), json_patch(operations))
+            .await
     }
 
-    async fn patch<K: Cached>(&self, revision: &str, params: PatchParams, patch: Patch<Value>) -> Result<Stamp, Error> {
+    async fn patch<K: Cached>(
+        &self,
+        revision: &str,
+        params: PatchParams,
+        patch: Patch<Value>,
+    ) -> Result<Stamp, Error> {
         let cluster = &self.context.cluster;
         let object = cluster
-            .write(cluster.api::<K>(&self.owner.namespace).patch(&self.owner.child_name(revision), &params, &patch))
+            .write(cluster.api::<K>(&self.owner.namespace).patch(
+                &self.owner.child_name(revision),
+                &params,
+                &patch,
+            ))
             .await?;
         self.remember(&object);
-        Ok((object.meta().uid.clone().unwrap_or_default(), object.meta().generation.unwrap_or(0)))
+        Ok((
+            object.meta().uid.clone().unwrap_or_default(),
+            object.meta().generation.unwrap_or(0),
+        ))
     }
 
     fn remember<K: Cached>(&self, object: &K) {
@@ -232,13 +361,25 @@ impl Applier<'_> {
             return Ok(());
         }
         let (cluster, name) = (&self.context.cluster, self.owner.child_name(revision));
-        cluster.write(cluster.api::<K>(&self.owner.namespace).delete_opt(&name, &DeleteParams::background())).await?;
-        let metadata = ObjectMeta { name: Some(name), namespace: Some(self.owner.namespace.clone()), ..Default::default() };
+        cluster
+            .write(
+                cluster
+                    .api::<K>(&self.owner.namespace)
+                    .delete_opt(&name, &DeleteParams::background()),
+            )
+            .await?;
+        let metadata = ObjectMeta {
+            name: Some(name),
+            namespace: Some(self.owner.namespace.clone()),
+            ..Default::default()
+        };
         K::index(&self.context.children).remove(&metadata);
         Ok(())
     }
 }
 
 fn is_intact<V>(child: &Option<Child<V>>, (uid, generation): &Stamp) -> bool {
-    child.as_ref().is_some_and(|child| child.uid == *uid && child.generation == *generation && child.owner_uid.is_some())
+    child.as_ref().is_some_and(|child| {
+        child.uid == *uid && child.generation == *generation && child.owner_uid.is_some()
+    })
 }

@@ -44,16 +44,25 @@ pub(crate) struct Cluster {
 
 impl Cluster {
     pub fn new(client: Client, writes: Counter) -> Self {
-        Self { client, calls: Semaphore::new(CALLS_AT_ONCE), writes }
+        Self {
+            client,
+            calls: Semaphore::new(CALLS_AT_ONCE),
+            writes,
+        }
     }
 
-    pub fn api<K: Resource<DynamicType = (), Scope = NamespaceResourceScope>>(&self, namespace: &str) -> Api<K> {
+    pub fn api<K: Resource<DynamicType = (), Scope = NamespaceResourceScope>>(
+        &self,
+        namespace: &str,
+    ) -> Api<K> {
         Api::namespaced(self.client.clone(), namespace)
     }
 
     pub async fn read<T>(&self, call: impl Future<Output = kube::Result<T>>) -> Result<T, Error> {
         let _turn = self.calls.acquire().await;
-        Ok(tokio::time::timeout(CALL_TIMEOUT, call).await.map_err(|_| Error::Timeout)??)
+        Ok(tokio::time::timeout(CALL_TIMEOUT, call)
+            .await
+            .map_err(|_| Error::Timeout)??)
     }
 
     pub async fn write<T>(&self, call: impl Future<Output = kube::Result<T>>) -> Result<T, Error> {
@@ -63,7 +72,10 @@ impl Cluster {
 }
 
 pub(super) fn params() -> PatchParams {
-    PatchParams { field_manager: Some(MANAGER.into()), ..Default::default() }
+    PatchParams {
+        field_manager: Some(MANAGER.into()),
+        ..Default::default()
+    }
 }
 
 pub(super) fn json_patch(operations: Vec<Value>) -> Patch<Value> {

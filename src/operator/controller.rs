@@ -43,12 +43,20 @@ struct Unparsed {
 impl Unparsed {
     /// Drops the metadata that nothing reads, which is larger than all the rest.
     fn parse(self) -> Pool {
-        let mut metadata = ObjectMeta { managed_fields: None, ..self.metadata };
+        let mut metadata = ObjectMeta {
+            managed_fields: None,
+            ..self.metadata
+        };
         if let Some(annotations) = &mut metadata.annotations {
             annotations.retain(|key, _| REQUEST_ANNOTATIONS.contains(&key.as_str()));
         }
-        let spec = serde_path_to_error::deserialize(self.spec).map_err(|error| format!("spec.{error}"));
-        Pool { metadata, spec, status: serde_json::from_value(self.status).unwrap_or_default() }
+        let spec =
+            serde_path_to_error::deserialize(self.spec).map_err(|error| format!("spec.{error}"));
+        Pool {
+            metadata,
+            spec,
+            status: serde_json::from_value(self.status).unwrap_or_default(),
+        }
     }
 }
 
@@ -85,9 +93,18 @@ impl Listener for Pools {
     }
 
     fn other_changed(&self, namespace: &str, name: &str) {
-        for (_, Task { inbox, .. }) in self.0.lock().range(format!("{namespace}/")..format!("{namespace}0")) {
+        for (_, Task { inbox, .. }) in self
+            .0
+            .lock()
+            .range(format!("{namespace}/")..format!("{namespace}0"))
+        {
             let pool = inbox.pool.lock();
-            if pool.spec.iter().flat_map(|spec| &spec.workflows).any(|workflows| workflows.config_map_ref.name == name) {
+            if pool
+                .spec
+                .iter()
+                .flat_map(|spec| &spec.workflows)
+                .any(|workflows| workflows.config_map_ref.name == name)
+            {
                 inbox.workflows_changed.store(true, Ordering::Relaxed);
                 inbox.wake.notify_one();
             }
@@ -105,32 +122,56 @@ pub(crate) async fn run(context: Arc<Context>, namespaces: &[String], class: Opt
     }
     let _stop = StopTasks(&context.pools);
 
-    let selector = class.map_or_else(|| format!("!{CLASS_LABEL}"), |class| format!("{CLASS_LABEL}={class}"));
-    let scopes: Vec<Option<&str>> =
-        if namespaces.is_empty() { vec![None] } else { namespaces.iter().map(|name| Some(&**name)).collect() };
+    let selector = class.map_or_else(
+        || format!("!{CLASS_LABEL}"),
+        |class| format!("{CLASS_LABEL}={class}"),
+    );
+    let scopes: Vec<Option<&str>> = if namespaces.is_empty() {
+        vec![None]
+    } else {
+        namespaces.iter().map(|name| Some(&**name)).collect()
+    };
     futures::future::join_all(scopes.into_iter().map(async |namespace| {
         // A pool is left alone until all its children are known, or it would seem to have none.
         let listed = Barrier::new(children::KINDS + 1);
-        tokio::join!(context.children.watch(&context.cluster.client, namespace, &context.pools, &listed), async {
-            listed.wait().await;
-            watch_pools(&context, namespace, &selector).await;
-        });
+        tokio::join!(
+            context
+                .children
+                .watch(&context.cluster.client, namespace, &context.pools, &listed),
+            async {
+                listed.wait().await;
+                watch_pools(&context, namespace, &selector).await;
+            }
+        );
     }))
     .await;
 }
 
 async fn watch_pools(context: &Arc<Context>, namespace: Option<&str>, selector: &str) {
-    let in_scope = |key: &str| namespace.is_none_or(|namespace| key.split('/').next() == Some(namespace));
-    let mut events = Box::pin(children::events::<Unparsed>(&context.cluster.client, namespace, selector));
+    let in_scope =
+        |key: &str| namespace.is_none_or(|namespace| key.split('/').next() == Some(namespace));
+    let mut events = Box::pin(children::events::<Unparsed>(
+        &context.cluster.client,
+        namespace,
+        selector,
+    ));
     while let Some(event) = events.next().await {
         let mut tasks = context.pools.0.lock();
         match event {
-            Event::Init => tasks.iter_mut().filter(|(key, _)| in_scope(key)).for_each(|(_, task)| task.doubtful = true),
+            Event::Init => tasks
+                .iter_mut()
+                .filter(|(key, _)| in_scope(key))
+                .for_each(|(_, task)| task.doubtful = true),
             Event::InitDone => tasks.retain(|key, task| !(task.doubtful && in_scope(key))),
-            Event::InitApply(object) | Event::Apply(object) if object.meta().deletion_timestamp.is_none() => {
+            Event::InitApply(object) | Event::Apply(object)
+                if object.meta().deletion_timestamp.is_none() =>
+            {
                 let owner = owner_of(object.meta());
                 let pool = Arc::new(object.parse());
-                match tasks.get_mut(&owner.key()).filter(|task| task.uid == owner.uid) {
+                match tasks
+                    .get_mut(&owner.key())
+                    .filter(|task| task.uid == owner.uid)
+                {
                     Some(task) => {
                         task.doubtful = false;
                         *task.inbox.pool.lock() = pool;
@@ -148,14 +189,34 @@ async fn watch_pools(context: &Arc<Context>, namespace: Option<&str>, selector: 
 }
 
 fn start(context: &Arc<Context>, owner: Owner, pool: Arc<Pool>) -> Task {
-    let inbox = Arc::new(Inbox { pool: Mutex::new(pool), workflows_changed: AtomicBool::new(false), wake: Notify::new() });
-    let (uid, span) = (owner.uid.clone(), tracing::info_span!("pool", pool = owner.key()));
-    let task = tokio::spawn(Reconciler::new(context.clone(), owner, inbox.clone()).run().instrument(span));
-    Task { uid, inbox, doubtful: false, _handle: AbortOnDropHandle::new(task) }
+    let inbox = Arc::new(Inbox {
+        pool: Mutex::new(pool),
+        workflows_changed: AtomicBool::new(false),
+        wake: Notify::new(),
+    });
+    let (uid, span) = (
+        owner.uid.clone(),
+        tracing::info_span!("pool", pool = owner.key()),
+    );
+    let task = tokio::spawn(
+        Reconciler::new(context.clone(), owner, inbox.clone())
+            .run()
+            .instrument(span),
+    );
+    Task {
+        uid,
+        inbox,
+        doubtful: false,
+        _handle: AbortOnDropHandle::new(task),
+    }
 }
 
 fn owner_of(metadata: &ObjectMeta) -> Owner {
-    let [namespace, name, uid] =
-        [&metadata.namespace, &metadata.name, &metadata.uid].map(|field| field.clone().unwrap_or_default());
-    Owner { namespace, name, uid }
+    let [namespace, name, uid] = [&metadata.namespace, &metadata.name, &metadata.uid]
+        .map(|field| field.clone().unwrap_or_default());
+    Owner {
+        namespace,
+        name,
+        uid,
+    }
 }

@@ -29,8 +29,18 @@ pub(crate) struct Election {
 
 impl Election {
     pub fn new(api: Api<Lease>, name: String, duration: Duration) -> Self {
-        let identity = format!("{}_{:08x}", crate::program::host_name(), rand::random::<u32>());
-        Self { api, name, identity, duration, seen: None }
+        let identity = format!(
+            "{}_{:08x}",
+            crate::program::host_name(),
+            rand::random::<u32>()
+        );
+        Self {
+            api,
+            name,
+            identity,
+            duration,
+            seen: None,
+        }
     }
 
     /// Returns once this process leads, with the time at which it asked.
@@ -58,7 +68,9 @@ impl Election {
             };
             match timeout_at(deadline, renewal).await {
                 Ok((asked, Ok(true))) => renewed = asked,
-                Ok((_, Err(error))) => tracing::warn!("cannot renew the Lease {}: {}", self.name, explain(&error)),
+                Ok((_, Err(error))) => {
+                    tracing::warn!("cannot renew the Lease {}: {}", self.name, explain(&error))
+                }
                 Ok((_, Ok(false))) | Err(_) => return,
             }
         }
@@ -69,10 +81,21 @@ impl Election {
         let release = async {
             loop {
                 let mut lease = self.api.get(&self.name).await?;
-                if lease.spec.get_or_insert_default().holder_identity.take().as_ref() != Some(&self.identity) {
+                if lease
+                    .spec
+                    .get_or_insert_default()
+                    .holder_identity
+                    .take()
+                    .as_ref()
+                    != Some(&self.identity)
+                {
                     return Ok(());
                 }
-                match self.api.replace(&self.name, &PostParams::default(), &lease).await {
+                match self
+                    .api
+                    .replace(&self.name, &PostParams::default(), &lease)
+                    .await
+                {
                     // A renewal was still on its way.
                     Err(kube::Error::Api(status)) if status.code == 409 => {}
                     other => return other.map(drop),
@@ -80,7 +103,11 @@ impl Election {
             }
         };
         if let Ok(Err(error)) = timeout(RELEASE_TIMEOUT, release).await {
-            tracing::warn!("cannot release the Lease {}: {}", self.name, explain(&error));
+            tracing::warn!(
+                "cannot release the Lease {}: {}",
+                self.name,
+                explain(&error)
+            );
         }
     }
 
@@ -97,32 +124,49 @@ impl Election {
         let found = self.api.get_opt(&self.name).await?;
         let exists = found.is_some();
         let mut lease = found.unwrap_or_else(|| Lease {
-            metadata: ObjectMeta { name: Some(self.name.clone()), ..Default::default() },
+            metadata: ObjectMeta {
+                name: Some(self.name.clone()),
+                ..Default::default()
+            },
             spec: None,
         });
         let version = lease.metadata.resource_version.clone();
-        let unchanged_since = self.seen.take().filter(|(seen, _)| *seen == version).map_or_else(Instant::now, |(_, since)| since);
+        let unchanged_since = self
+            .seen
+            .take()
+            .filter(|(seen, _)| *seen == version)
+            .map_or_else(Instant::now, |(_, since)| since);
         self.seen = Some((version, unchanged_since));
 
         let spec: &mut LeaseSpec = lease.spec.get_or_insert_default();
         let now = Some(MicroTime(Timestamp::now()));
         let holder = spec.holder_identity.as_deref().unwrap_or_default();
         if holder != self.identity {
-            let term =
-                spec.lease_duration_seconds.map_or(self.duration, |seconds| Duration::from_secs(seconds.unsigned_abs().into()));
+            let term = spec
+                .lease_duration_seconds
+                .map_or(self.duration, |seconds| {
+                    Duration::from_secs(seconds.unsigned_abs().into())
+                });
             if !holder.is_empty() && unchanged_since.elapsed() < term {
                 return Ok(false);
             }
             spec.holder_identity = Some(self.identity.clone());
             spec.acquire_time = now.clone();
-            spec.lease_transitions = Some(spec.lease_transitions.map_or(0, |transitions| transitions + 1));
+            spec.lease_transitions = Some(
+                spec.lease_transitions
+                    .map_or(0, |transitions| transitions + 1),
+            );
         }
         spec.renew_time = now;
         spec.lease_duration_seconds = Some(self.duration.as_secs_f64().ceil() as i32);
 
         // Either call fails if another process got there first.
         let params = PostParams::default();
-        match if exists { self.api.replace(&self.name, &params, &lease).await } else { self.api.create(&params, &lease).await } {
+        match if exists {
+            self.api.replace(&self.name, &params, &lease).await
+        } else {
+            self.api.create(&params, &lease).await
+        } {
             Err(kube::Error::Api(status)) if status.code == 409 => Ok(false),
             other => other.map(|_| true),
         }

@@ -37,7 +37,11 @@ struct Context {
 
 impl Context {
     /// Starts with empty caches, so that nothing is left of what was true in an earlier term.
-    fn new(client: kube::Client, metrics: Arc<metrics::Metrics>, secret_poll_interval: Duration) -> Self {
+    fn new(
+        client: kube::Client,
+        metrics: Arc<metrics::Metrics>,
+        secret_poll_interval: Duration,
+    ) -> Self {
         let cluster = cluster::Cluster::new(client.clone(), metrics.api_writes.clone());
         let (pools, children, databases) = Default::default();
         Self {

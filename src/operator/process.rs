@@ -26,16 +26,31 @@ struct Flags {
     #[command(subcommand)]
     command: Option<Command>,
     /// The namespaces whose pools it manages. Default: all.
-    #[arg(long, env = "HOSTPOOL_NAMESPACES", value_delimiter = ',', value_name = "NAMES")]
+    #[arg(
+        long,
+        env = "HOSTPOOL_NAMESPACES",
+        value_delimiter = ',',
+        value_name = "NAMES"
+    )]
     namespaces: Vec<String>,
     /// Manage the pools whose label hostpool.dev/class has this value. Default: those without the label.
     #[arg(long, env = "HOSTPOOL_CLASS")]
     class: Option<String>,
     /// Where to serve /healthz, /readyz and /metrics.
-    #[arg(long, env = "HOSTPOOL_LISTEN", default_value = "127.0.0.1:8080", value_name = "ADDRESS")]
+    #[arg(
+        long,
+        env = "HOSTPOOL_LISTEN",
+        default_value = "127.0.0.1:8080",
+        value_name = "ADDRESS"
+    )]
     listen: SocketAddr,
     /// The Lease by which the replicas elect a leader.
-    #[arg(long, env = "HOSTPOOL_LEASE_NAME", default_value = "hostpool-operator", value_name = "NAME")]
+    #[arg(
+        long,
+        env = "HOSTPOOL_LEASE_NAME",
+        default_value = "hostpool-operator",
+        value_name = "NAME"
+    )]
     lease_name: String,
     /// The Lease's namespace. Default: the pod's own.
     #[arg(long, env = "HOSTPOOL_LEASE_NAMESPACE", value_name = "NAME")]
@@ -58,7 +73,9 @@ enum Command {
 
 fn at_least_a_second(text: &str) -> Result<Duration> {
     let Span(duration) = text.parse()?;
-    (duration.as_secs() >= 1).then_some(duration).ok_or_else(|| Error::InvalidConfig("it must be 1s or more".into()))
+    (duration.as_secs() >= 1)
+        .then_some(duration)
+        .ok_or_else(|| Error::InvalidConfig("it must be 1s or more".into()))
 }
 
 /// Runs `hostpool-operator` with this process's arguments, until SIGTERM or SIGINT.
@@ -74,7 +91,9 @@ pub fn main() -> ExitCode {
 }
 
 fn print_definitions() -> Result<()> {
-    let mut printed = crd::definitions().into_iter().map(|(_, yaml)| write!(std::io::stdout(), "---\n{yaml}"));
+    let mut printed = crd::definitions()
+        .into_iter()
+        .map(|(_, yaml)| write!(std::io::stdout(), "---\n{yaml}"));
     printed.try_for_each(|result| result.map_err(Error::io("cannot print the definitions")))
 }
 
@@ -87,12 +106,23 @@ async fn run(mut flags: Flags) -> Result<()> {
     let mut shutdown = ShutdownSignal::new()?;
 
     let client = kube::Client::try_default().await;
-    let client = client.map_err(|error| Error::InvalidConfig(format!("cannot find a cluster: {}", cluster::explain(&error))))?;
+    let client = client.map_err(|error| {
+        Error::InvalidConfig(format!(
+            "cannot find a cluster: {}",
+            cluster::explain(&error)
+        ))
+    })?;
     let metrics = Arc::new(Metrics::new());
     let (listener, _) = program::listen(flags.listen).await?;
     tokio::spawn(axum::serve(listener, probes(metrics.clone())).into_future());
 
-    let leases = Api::namespaced(client.clone(), flags.lease_namespace.as_deref().unwrap_or(client.default_namespace()));
+    let leases = Api::namespaced(
+        client.clone(),
+        flags
+            .lease_namespace
+            .as_deref()
+            .unwrap_or(client.default_namespace()),
+    );
     let mut election = Election::new(leases, flags.lease_name.clone(), flags.lease_duration);
     let terms = async {
         loop {
@@ -100,7 +130,11 @@ async fn run(mut flags: Flags) -> Result<()> {
             let won = election.win().await;
             tracing::info!("leading");
             metrics.leader.set(1);
-            let context = Arc::new(Context::new(client.clone(), metrics.clone(), flags.secret_poll_interval));
+            let context = Arc::new(Context::new(
+                client.clone(),
+                metrics.clone(),
+                flags.secret_poll_interval,
+            ));
             tokio::select! {
                 () = election.hold(won) => tracing::warn!("lost the Lease"),
                 () = controller::run(context, &flags.namespaces, flags.class.as_deref()) => {}
@@ -122,5 +156,8 @@ fn probes(metrics: Arc<Metrics>) -> Router {
     Router::new()
         .route("/healthz", get("ok\n"))
         .route("/readyz", get("ok\n"))
-        .route("/metrics", get(move || std::future::ready(telemetry::scrape(&metrics.registry))))
+        .route(
+            "/metrics",
+            get(move || std::future::ready(telemetry::scrape(&metrics.registry))),
+        )
 }

@@ -49,7 +49,16 @@ struct References {
 impl Reconciler {
     pub fn new(context: Arc<Context>, owner: Owner, inbox: Arc<Inbox>) -> Self {
         let (memory, written, reporter) = Default::default();
-        Self { context, owner, inbox, references: None, connection: None, memory, written, reporter }
+        Self {
+            context,
+            owner,
+            inbox,
+            references: None,
+            connection: None,
+            memory,
+            written,
+            reporter,
+        }
     }
 
     pub async fn run(mut self) {
@@ -57,7 +66,10 @@ impl Reconciler {
         loop {
             let pool = self.inbox.pool.lock().clone();
             // Boxed, so that an idle pool does not hold the memory of a pass.
-            let outcome = AssertUnwindSafe(Box::pin(self.pass(&pool))).catch_unwind().await.unwrap_or(Err(Error::Panic));
+            let outcome = AssertUnwindSafe(Box::pin(self.pass(&pool)))
+                .catch_unwind()
+                .await
+                .unwrap_or(Err(Error::Panic));
             let Err(error) = outcome else {
                 failures = 0;
                 self.wait().await;
@@ -70,7 +82,12 @@ impl Reconciler {
                 // The cause is logged already, and may well keep this from being written too.
                 let _ = Box::pin(self.stall(&pool, Reason::ReconcileFailed.because(error))).await;
             }
-            tokio::time::sleep(FIRST_BACKOFF.saturating_mul(1 << failures.min(16)).min(LONGEST_BACKOFF)).await;
+            tokio::time::sleep(
+                FIRST_BACKOFF
+                    .saturating_mul(1 << failures.min(16))
+                    .min(LONGEST_BACKOFF),
+            )
+            .await;
         }
     }
 
@@ -93,7 +110,14 @@ impl Reconciler {
             Ok(spec) => spec,
             Err(cause) => return self.stall(pool, Reason::InvalidSpec.because(cause)).await,
         };
-        if let Some(record) = self.context.children.records.of(&self.owner).iter().find(|record| record.view.is_none()) {
+        if let Some(record) = self
+            .context
+            .children
+            .records
+            .of(&self.owner)
+            .iter()
+            .find(|record| record.view.is_none())
+        {
             // Without it, nothing could be said of who needs that revision.
             let name = self.owner.child_name(&record.revision);
             return self
@@ -108,15 +132,27 @@ impl Reconciler {
 
         self.read_references(pool, spec).await?;
         let reading = match &mut self.connection {
-            Some(connection) => Some(connection.read(&self.owner, spec, &self.context.children.revisions(&self.owner)).await),
+            Some(connection) => Some(
+                connection
+                    .read(
+                        &self.owner,
+                        spec,
+                        &self.context.children.revisions(&self.owner),
+                    )
+                    .await,
+            ),
             None => None,
         };
         let revisions = self.revisions();
         let plan = self.plan(pool, spec, &revisions, reading.as_ref());
         self.apply(spec, &revisions, &plan).await?;
         report::clear_requests(&self.context, &pool.metadata).await?;
-        self.context.metrics.record(&self.owner, &plan.status, &plan.gauges);
-        self.reporter.report(&self.context, &pool.metadata, &pool.status, plan.status).await
+        self.context
+            .metrics
+            .record(&self.owner, &plan.status, &plan.gauges);
+        self.reporter
+            .report(&self.context, &pool.metadata, &pool.status, plan.status)
+            .await
     }
 
     async fn read_references(&mut self, pool: &Pool, spec: &PoolSpec) -> Result<(), Error> {
@@ -124,21 +160,48 @@ impl Reconciler {
         if self.inbox.workflows_changed.swap(false, Ordering::Relaxed) {
             self.references = None;
         }
-        let is_fresh = self.references.as_ref().is_some_and(|References { resolved, generation, read_at }| {
-            let is_waiting = resolved.wanted.as_ref().is_err_and(|problem| problem.reason != Reason::InvalidSpec)
-                || self.connection.as_ref().is_some_and(Connection::is_failing);
-            let interval = self.context.secret_poll_interval;
-            *generation == pool.metadata.generation
-                && resolved.secrets.keys().eq(revisions.iter().map(|revision| &revision.name))
-                && read_at.elapsed() < if is_waiting { interval.min(RETRY_REFERENCES) } else { interval }
-        });
+        let is_fresh = self.references.as_ref().is_some_and(
+            |References {
+                 resolved,
+                 generation,
+                 read_at,
+             }| {
+                let is_waiting = resolved
+                    .wanted
+                    .as_ref()
+                    .is_err_and(|problem| problem.reason != Reason::InvalidSpec)
+                    || self.connection.as_ref().is_some_and(Connection::is_failing);
+                let interval = self.context.secret_poll_interval;
+                *generation == pool.metadata.generation
+                    && resolved
+                        .secrets
+                        .keys()
+                        .eq(revisions.iter().map(|revision| &revision.name))
+                    && read_at.elapsed()
+                        < if is_waiting {
+                            interval.min(RETRY_REFERENCES)
+                        } else {
+                            interval
+                        }
+            },
+        );
         if !is_fresh {
-            let resolved = Box::pin(references::resolve(&self.context.cluster, &self.owner, spec, &revisions)).await?;
+            let resolved = Box::pin(references::resolve(
+                &self.context.cluster,
+                &self.owner,
+                spec,
+                &revisions,
+            ))
+            .await?;
             let address = self.address(&resolved);
             if self.connection.as_ref().map(Connection::address) != address {
                 self.connection = address.map(|address| self.context.databases.connect(address));
             }
-            self.references = Some(References { resolved, generation: pool.metadata.generation, read_at: Instant::now() });
+            self.references = Some(References {
+                resolved,
+                generation: pool.metadata.generation,
+                read_at: Instant::now(),
+            });
         }
         Ok(())
     }
@@ -146,15 +209,26 @@ impl Reconciler {
     /// The spec's address first. From then on it and the current revision's take turns, for as long as they fail.
     fn address<'a>(&self, resolved: &'a Resolved) -> Option<&'a DatabaseConfig> {
         let specified = resolved.database.as_ref().ok()?;
-        let is_tried = self.references.as_ref().is_some_and(|last| last.resolved.database.as_ref() == Ok(specified));
+        let is_tried = self
+            .references
+            .as_ref()
+            .is_some_and(|last| last.resolved.database.as_ref() == Ok(specified));
         match (&self.connection, &resolved.fallback) {
-            (Some(last), Some(fallback)) if is_tried && (last.address() == specified) == last.is_failing() => Some(fallback),
+            (Some(last), Some(fallback))
+                if is_tried && (last.address() == specified) == last.is_failing() =>
+            {
+                Some(fallback)
+            }
             _ => Some(specified),
         }
     }
 
     fn resolved(&self) -> &Resolved {
-        &self.references.as_ref().expect("a pass reads them first").resolved
+        &self
+            .references
+            .as_ref()
+            .expect("a pass reads them first")
+            .resolved
     }
 
     /// The revisions as they are now, with what their references led to.
@@ -164,15 +238,29 @@ impl Reconciler {
             if let Some(secrets) = self.resolved().secrets.get(&revision.name) {
                 revision.secrets = secrets.clone();
             }
-            for trouble in revision.pods.iter_mut().filter_map(|pod| pod.trouble.as_mut()) {
+            for trouble in revision
+                .pods
+                .iter_mut()
+                .filter_map(|pod| pod.trouble.as_mut())
+            {
                 *trouble = self.resolved().redact(trouble);
             }
         }
         revisions
     }
 
-    fn plan(&mut self, pool: &Pool, spec: &PoolSpec, revisions: &[Revision], reading: Option<&Reading>) -> Plan {
-        let resolved = &self.references.as_ref().expect("a pass reads them first").resolved;
+    fn plan(
+        &mut self,
+        pool: &Pool,
+        spec: &PoolSpec,
+        revisions: &[Revision],
+        reading: Option<&Reading>,
+    ) -> Plan {
+        let resolved = &self
+            .references
+            .as_ref()
+            .expect("a pass reads them first")
+            .resolved;
         let seen = Observation {
             now: Utc::now(),
             pool: &self.owner.key(),
@@ -180,12 +268,19 @@ impl Reconciler {
             generation: pool.metadata.generation.unwrap_or(0),
             spec,
             status: self.reporter.present(&pool.metadata, &pool.status),
-            requests: &pool.metadata.annotations.as_ref().map(Request::all_in).unwrap_or_default(),
+            requests: &pool
+                .metadata
+                .annotations
+                .as_ref()
+                .map(Request::all_in)
+                .unwrap_or_default(),
             wanted: resolved.wanted.clone(),
             revisions,
             database: match (&resolved.database, reading) {
                 (Err(problem), _) => Database::Unknown(problem.clone()),
-                (Ok(_), reading) => reading.expect("a pool with an address has a connection").database(),
+                (Ok(_), reading) => reading
+                    .expect("a pool with an address has a connection")
+                    .database(),
             },
             trial: reading.and_then(|reading| reading.trial.clone()),
             retention_due: reading.is_some_and(|reading| reading.retention_due),
@@ -195,9 +290,22 @@ impl Reconciler {
         plan::plan(&seen, &mut self.memory)
     }
 
-    async fn apply(&mut self, spec: &PoolSpec, revisions: &[Revision], plan: &Plan) -> Result<(), Error> {
-        let resolved = &self.references.as_ref().expect("a pass reads them first").resolved;
-        let mut applier = Applier { context: &self.context, owner: &self.owner, written: &mut self.written };
+    async fn apply(
+        &mut self,
+        spec: &PoolSpec,
+        revisions: &[Revision],
+        plan: &Plan,
+    ) -> Result<(), Error> {
+        let resolved = &self
+            .references
+            .as_ref()
+            .expect("a pass reads them first")
+            .resolved;
+        let mut applier = Applier {
+            context: &self.context,
+            owner: &self.owner,
+            written: &mut self.written,
+        };
         applier.records(revisions, plan).await?;
         if let Some(connection) = &mut self.connection {
             applier.directives(connection, plan).await?;
@@ -207,7 +315,9 @@ impl Reconciler {
         if let Some(connection) = &mut self.connection {
             outcome = outcome.and(applier.chores(connection, plan).await);
         }
-        if let (true, Ok(name), Some(record)) = (plan.introduce, &resolved.wanted, &resolved.new_record) {
+        if let (true, Ok(name), Some(record)) =
+            (plan.introduce, &resolved.wanted, &resolved.new_record)
+        {
             outcome = outcome.and(applier.introduce(name, record).await);
         }
         outcome
@@ -215,9 +325,18 @@ impl Reconciler {
 
     async fn stall(&mut self, pool: &Pool, problem: Problem) -> Result<(), Error> {
         let present = self.reporter.present(&pool.metadata, &pool.status);
-        let status = status::stalled(present, problem, pool.metadata.generation.unwrap_or(0), Utc::now());
-        self.context.metrics.record(&self.owner, &status, &Default::default());
-        self.reporter.report(&self.context, &pool.metadata, &pool.status, status).await
+        let status = status::stalled(
+            present,
+            problem,
+            pool.metadata.generation.unwrap_or(0),
+            Utc::now(),
+        );
+        self.context
+            .metrics
+            .record(&self.owner, &status, &Default::default());
+        self.reporter
+            .report(&self.context, &pool.metadata, &pool.status, status)
+            .await
     }
 }
 

@@ -29,7 +29,10 @@ struct Written {
 impl Reporter {
     /// The status that the pool has, given the one that the watch shows.
     pub fn present<'a>(&'a self, pool: &ObjectMeta, watched: &'a PoolStatus) -> &'a PoolStatus {
-        self.last.as_ref().filter(|last| last.over_version == pool.resource_version).map_or(watched, |last| &last.status)
+        self.last
+            .as_ref()
+            .filter(|last| last.over_version == pool.resource_version)
+            .map_or(watched, |last| &last.status)
     }
 
     pub async fn report(
@@ -40,23 +43,47 @@ impl Reporter {
         status: PoolStatus,
     ) -> Result<(), Error> {
         let present = self.present(pool, watched);
-        let is_recent = self.last.as_ref().is_some_and(|last| last.at.elapsed() < COUNTER_INTERVAL);
-        if *present == status || is_recent && status::without_counters(present) == status::without_counters(&status) {
+        let is_recent = self
+            .last
+            .as_ref()
+            .is_some_and(|last| last.at.elapsed() < COUNTER_INTERVAL);
+        if *present == status
+            || is_recent && status::without_counters(present) == status::without_counters(&status)
+        {
             return Ok(());
         }
         let same_pool = json!({"op": "test", "path": "/metadata/uid", "value": pool.uid});
-        let patch = json_patch(vec![same_pool, json!({"op": "add", "path": "/status", "value": status})]);
+        let patch = json_patch(vec![
+            same_pool,
+            json!({"op": "add", "path": "/status", "value": status}),
+        ]);
         let (cluster, api) = (&context.cluster, api(context, pool));
-        let written = cluster.write(api.patch_status(pool.name.as_deref().unwrap_or_default(), &params(), &patch)).await?;
+        let written = cluster
+            .write(api.patch_status(pool.name.as_deref().unwrap_or_default(), &params(), &patch))
+            .await?;
 
         // The watch may yet show earlier writes, from which the same transitions would follow again.
         let told = self.last.as_ref().map_or(watched, |last| &last.status);
         let events = status::transitions(told, &status);
-        self.last = Some(Written { at: Instant::now(), status, over_version: pool.resource_version.clone() });
-        let subject = ObjectReference { resource_version: None, ..written.object_ref(&()) };
+        self.last = Some(Written {
+            at: Instant::now(),
+            status,
+            over_version: pool.resource_version.clone(),
+        });
+        let subject = ObjectReference {
+            resource_version: None,
+            ..written.object_ref(&())
+        };
         for event in events {
-            tracing::info!(reason = event.reason, "{}", event.note.as_deref().unwrap_or_default());
-            if let Err(error) = cluster.write(context.recorder.publish(&event, &subject)).await {
+            tracing::info!(
+                reason = event.reason,
+                "{}",
+                event.note.as_deref().unwrap_or_default()
+            );
+            if let Err(error) = cluster
+                .write(context.recorder.publish(&event, &subject))
+                .await
+            {
                 tracing::warn!("cannot publish an Event: {error}");
             }
         }
@@ -67,15 +94,27 @@ impl Reporter {
 /// Removes the requests that a plan has dealt with, unless they have been replaced since.
 pub(crate) async fn clear_requests(context: &Context, pool: &ObjectMeta) -> Result<(), Error> {
     let mut operations = Vec::new();
-    for (key, value) in pool.annotations.iter().flatten().filter(|(key, _)| REQUEST_ANNOTATIONS.contains(&key.as_str())) {
+    for (key, value) in pool
+        .annotations
+        .iter()
+        .flatten()
+        .filter(|(key, _)| REQUEST_ANNOTATIONS.contains(&key.as_str()))
+    {
         let path = format!("/metadata/annotations/{}", key.replace('/', "~1"));
-        operations.extend([json!({"op": "test", "path": path, "value": value}), json!({"op": "remove", "path": path})]);
+        operations.extend([
+            json!({"op": "test", "path": path, "value": value}),
+            json!({"op": "remove", "path": path}),
+        ]);
     }
     if operations.is_empty() {
         return Ok(());
     }
     let name = pool.name.as_deref().unwrap_or_default();
-    match context.cluster.write(api(context, pool).patch(name, &params(), &json_patch(operations))).await {
+    match context
+        .cluster
+        .write(api(context, pool).patch(name, &params(), &json_patch(operations)))
+        .await
+    {
         // The test failed: the watch is about to show what is there now.
         Err(Error::Api(kube::Error::Api(status))) if status.code == 422 => Ok(()),
         other => other.map(drop),
@@ -84,5 +123,7 @@ pub(crate) async fn clear_requests(context: &Context, pool: &ObjectMeta) -> Resu
 
 /// Metadata only, so that the answer can be read even if the spec cannot.
 fn api(context: &Context, pool: &ObjectMeta) -> kube::Api<PartialObjectMeta<WorkflowHostPool>> {
-    context.cluster.api(pool.namespace.as_deref().unwrap_or_default())
+    context
+        .cluster
+        .api(pool.namespace.as_deref().unwrap_or_default())
 }

@@ -26,7 +26,10 @@ pub(crate) fn number(number: impl Display) -> String {
 /// `1 run`, `2,000 runs`.
 pub(crate) fn count(how_many: impl Display, noun: &str) -> String {
     let how_many = number(how_many);
-    format!("{how_many} {noun}{}", if how_many == "1" { "" } else { "s" })
+    format!(
+        "{how_many} {noun}{}",
+        if how_many == "1" { "" } else { "s" }
+    )
 }
 
 /// A duration, to the precision that matters at its size.
@@ -49,9 +52,18 @@ mod tests {
     fn numbers_and_durations_read_well() {
         assert_eq!(
             [0, 1, 999, 1000, 1_234_567].map(|n| count(n, "run")),
-            ["0 runs", "1 run", "999 runs", "1,000 runs", "1,234,567 runs"]
+            [
+                "0 runs",
+                "1 run",
+                "999 runs",
+                "1,000 runs",
+                "1,234,567 runs"
+            ]
         );
-        assert_eq!([7, 1999, 61_000, 3_660_000, 90_000_000].map(millis), ["7ms", "1.9s", "1m 1s", "1h 1m", "1d 1h"]);
+        assert_eq!(
+            [7, 1999, 61_000, 3_660_000, 90_000_000].map(millis),
+            ["7ms", "1.9s", "1m 1s", "1h 1m", "1d 1h"]
+        );
         assert_eq!([shorten("añb", 2), shorten("añb", 3)], ["añ…", "añb"]);
     }
 }

@@ -5,7 +5,9 @@ use std::fmt;
 use serde::Serialize;
 
 use super::millis;
-use crate::model::{Entry, RunSummary, SinkStatus, StageState, StageStatus, Timestamp, VersionInfo, WorkflowInfo};
+use crate::model::{
+    Entry, RunSummary, SinkStatus, StageState, StageStatus, Timestamp, VersionInfo, WorkflowInfo,
+};
 
 impl Timestamp {
     /// `5m ago`, or for a time ahead `in 2h`.
@@ -22,7 +24,14 @@ impl Timestamp {
 
     /// The time of day in UTC, to the millisecond.
     pub(crate) fn time_of_day(self) -> String {
-        self.0.naive_utc().time().to_string().chars().chain(".000".chars()).take(12).collect()
+        self.0
+            .naive_utc()
+            .time()
+            .to_string()
+            .chars()
+            .chain(".000".chars())
+            .take(12)
+            .collect()
     }
 }
 
@@ -38,8 +47,13 @@ impl StageState {
         match (&self.error, &self.awaits[..], self.wake_at) {
             (Some(error), ..) => Some(error.to_string()),
             (_, [_, ..], until) => {
-                let until = until.map(|until| format!("; due {}", until.ago())).unwrap_or_default();
-                Some(format!("waits for signal {}{until}", self.awaits.join(", ")))
+                let until = until
+                    .map(|until| format!("; due {}", until.ago()))
+                    .unwrap_or_default();
+                Some(format!(
+                    "waits for signal {}{until}",
+                    self.awaits.join(", ")
+                ))
             }
             (_, _, Some(due)) if self.status == StageStatus::Pending && self.attempts > 0 => {
                 Some(format!("retries {}", due.ago()))
@@ -76,7 +90,9 @@ impl Entry {
 impl VersionInfo {
     /// Whether its open runs lack a host. While they only wait, a pool's revision may rightly have no pod.
     pub(crate) fn is_unserved(&self) -> bool {
-        self.open_runs > 0 && self.served_by.is_empty() && (self.backlog > 0 || self.retired || self.revisions.is_empty())
+        self.open_runs > 0
+            && self.served_by.is_empty()
+            && (self.backlog > 0 || self.retired || self.revisions.is_empty())
     }
 }
 
@@ -85,7 +101,9 @@ impl WorkflowInfo {
         match (&self.route, &self.ramp_route) {
             _ if self.closed => "closed".into(),
             (None, _) => "none yet".into(),
-            (Some(route), Some(ramp)) if self.ramp_percent > 0 => format!("{route}, and {}% to {ramp}", self.ramp_percent),
+            (Some(route), Some(ramp)) if self.ramp_percent > 0 => {
+                format!("{route}, and {}% to {ramp}", self.ramp_percent)
+            }
             (Some(route), _) if self.pinned => format!("{route} (pinned)"),
             (Some(route), _) => route.clone(),
         }

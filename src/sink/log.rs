@@ -15,7 +15,8 @@ impl EventSink for Log {
 
     async fn deliver(&self, events: &[Event]) -> Result<(), SinkError> {
         for event in events {
-            let cloud_event = serde_json::to_string(event).map_err(|error| SinkError::Refused(error.to_string()))?;
+            let cloud_event = serde_json::to_string(event)
+                .map_err(|error| SinkError::Refused(error.to_string()))?;
             tracing::info!(run = %event.run_id(), event = %cloud_event, "{}", event.name());
         }
         Ok(())

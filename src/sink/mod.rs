@@ -44,9 +44,12 @@ pub(crate) fn fingerprint(sink: &dyn EventSink) -> String {
 pub(crate) fn from_url(url: &str, secret: Option<&str>) -> Result<Arc<dyn EventSink>> {
     const SCHEMES: &str = "must start with http://, https://, nats:// or log:";
     let wrong = |why: &str| Error::InvalidConfig(format!("the event sink {why}"));
-    let url = url::Url::parse(trim_setting(url)).map_err(|error| wrong(&format!("{SCHEMES}, and be a URL: {error}")))?;
+    let url = url::Url::parse(trim_setting(url))
+        .map_err(|error| wrong(&format!("{SCHEMES}, and be a URL: {error}")))?;
     match (url.scheme(), secret.map(trim_setting)) {
-        ("http" | "https", secret) => Ok(Arc::new(webhook::Webhook::new(url, secret).map_err(wrong)?)),
+        ("http" | "https", secret) => {
+            Ok(Arc::new(webhook::Webhook::new(url, secret).map_err(wrong)?))
+        }
         (_, Some(_)) => Err(wrong("takes a signing secret only if it is a webhook")),
         ("log", _) => Ok(Arc::new(log::Log)),
         #[cfg(feature = "nats")]

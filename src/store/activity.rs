@@ -9,8 +9,19 @@ use crate::Result;
 use crate::model::{Activity, DefinitionId, JournalEntry, RunId};
 
 impl Store {
-    pub async fn activity(&self, definitions: &[DefinitionId], period: Duration, periods: u32) -> Result<Vec<Activity>> {
-        self.all(query(include_str!("sql/tally_sum_by_period.sql")).bind(definitions).bind(period).bind(periods as i32)).await
+    pub async fn activity(
+        &self,
+        definitions: &[DefinitionId],
+        period: Duration,
+        periods: u32,
+    ) -> Result<Vec<Activity>> {
+        self.all(
+            query(include_str!("sql/tally_sum_by_period.sql"))
+                .bind(definitions)
+                .bind(period)
+                .bind(periods as i32),
+        )
+        .await
     }
 
     pub async fn last_logs(&self, run_id: RunId, limit: usize) -> Result<Vec<JournalEntry>> {

@@ -38,7 +38,10 @@ pub(super) struct Applied {
 
 impl Session {
     /// Locks those of `ids` that are open, in the one order that everybody uses, and reads their cursors.
-    pub(super) async fn lock_runs(&mut self, ids: impl IntoIterator<Item = RunId>) -> Result<LockedRuns> {
+    pub(super) async fn lock_runs(
+        &mut self,
+        ids: impl IntoIterator<Item = RunId>,
+    ) -> Result<LockedRuns> {
         let mut ids: Vec<_> = ids.into_iter().collect();
         ids.sort();
         ids.dedup();
@@ -50,8 +53,21 @@ impl Session {
             " FROM unnest($1) AS wanted(id), LATERAL (SELECT * FROM job WHERE run_id = wanted.id AND branch = 0 FOR UPDATE) j"
         ));
         let mut runs = LockedRuns::new();
-        for Cursor { job, created_at, now } in self.all(lock.bind(ids)).await? {
-            runs.insert(job.run_id, OpenRun::new(self.definition(job.definition_id).await?, job, created_at, now));
+        for Cursor {
+            job,
+            created_at,
+            now,
+        } in self.all(lock.bind(ids)).await?
+        {
+            runs.insert(
+                job.run_id,
+                OpenRun::new(
+                    self.definition(job.definition_id).await?,
+                    job,
+                    created_at,
+                    now,
+                ),
+            );
         }
         Ok(runs)
     }
@@ -78,19 +94,40 @@ impl Session {
             " FROM unnest($1, $2, $3) AS wanted(id, first, last),
               LATERAL (SELECT * FROM job WHERE run_id = wanted.id AND branch BETWEEN greatest(first, 1) AND last FOR UPDATE) j"
         ));
-        for job in self.all::<Job>(bind_columns!(read, wanted, |(id, range)| id.0, *range.start(), *range.end())).await? {
-            runs.entry(job.run_id).and_modify(|run| drop(run.branches.insert(job.branch, job)));
+        for job in self
+            .all::<Job>(bind_columns!(
+                read,
+                wanted,
+                |(id, range)| id.0,
+                *range.start(),
+                *range.end()
+            ))
+            .await?
+        {
+            runs.entry(job.run_id)
+                .and_modify(|run| drop(run.branches.insert(job.branch, job)));
         }
-        let may_end = |run: &&OpenRun| (1..=run.branches.len() as i32).contains(&run.cursor.open_branches);
-        let groups: Vec<_> = runs.values().filter(may_end).map(|run| (run.cursor.run_id, run.cursor.position)).collect();
-        for RunStage { run_id, stage } in self.read_stages(&groups, limits::EVENT_VALUE_BYTES).await? {
+        let may_end =
+            |run: &&OpenRun| (1..=run.branches.len() as i32).contains(&run.cursor.open_branches);
+        let groups: Vec<_> = runs
+            .values()
+            .filter(may_end)
+            .map(|run| (run.cursor.run_id, run.cursor.position))
+            .collect();
+        for RunStage { run_id, stage } in
+            self.read_stages(&groups, limits::EVENT_VALUE_BYTES).await?
+        {
             runs.entry(run_id).and_modify(|run| run.settled.push(stage));
         }
         Ok(())
     }
 
     /// The outcomes of each run from a position on, less outputs longer than `output_bytes`.
-    pub(super) async fn read_stages(&mut self, from: &[(RunId, i32)], output_bytes: usize) -> Result<Vec<RunStage>> {
+    pub(super) async fn read_stages(
+        &mut self,
+        from: &[(RunId, i32)],
+        output_bytes: usize,
+    ) -> Result<Vec<RunStage>> {
         if from.is_empty() {
             return Ok(vec![]);
         }
@@ -100,13 +137,24 @@ impl Session {
              FROM unnest($2, $3) AS wanted(id, first),
                   LATERAL (SELECT * FROM stage WHERE run_id = wanted.id AND position >= first ORDER BY position) s",
         );
-        self.all(bind_columns!(read.bind(output_bytes as i32), from, |(id, position)| id.0, *position)).await
+        self.all(bind_columns!(
+            read.bind(output_bytes as i32),
+            from,
+            |(id, position)| id.0,
+            *position
+        ))
+        .await
     }
 
     /// Reads which signals have been sent to these of `runs`.
-    pub(super) async fn read_signals(&mut self, runs: &mut LockedRuns, wanted: HashSet<RunId>) -> Result<()> {
+    pub(super) async fn read_signals(
+        &mut self,
+        runs: &mut LockedRuns,
+        wanted: HashSet<RunId>,
+    ) -> Result<()> {
         if !wanted.is_empty() {
-            let read = query("SELECT run_id, name FROM signal WHERE run_id = ANY ($1)").bind(Vec::from_iter(wanted));
+            let read = query("SELECT run_id, name FROM signal WHERE run_id = ANY ($1)")
+                .bind(Vec::from_iter(wanted));
             for (run_id, name) in self.all(read).await? {
                 runs.entry(run_id).and_modify(|run| run.signals.push(name));
             }
@@ -128,13 +176,20 @@ impl Session {
                 include_str!("sql/run_apply_result.sql")
             )
         } else {
-            concat!(include_str!("sql/run_apply_if_fenced.sql"), include_str!("sql/run_apply_result.sql"))
+            concat!(
+                include_str!("sql/run_apply_if_fenced.sql"),
+                include_str!("sql/run_apply_result.sql")
+            )
         });
         let (ended, open): (Vec<_>, Vec<_>) = runs.iter().partition(|run| run.change.end.is_some());
         let statement = bind_columns!(
             statement,
             open,
-            |OpenRun { cursor: job, change, .. }| job.run_id.0,
+            |OpenRun {
+                 cursor: job,
+                 change,
+                 ..
+             }| job.run_id.0,
             change.fence.map(|fence| fence.token),
             change.fence.map(|fence| fence.writes),
             change.events.count,
@@ -163,7 +218,11 @@ impl Session {
         let statement = bind_columns!(
             statement,
             ended,
-            |OpenRun { cursor: job, change, .. }| job.run_id.0,
+            |OpenRun {
+                 cursor: job,
+                 change,
+                 ..
+             }| job.run_id.0,
             change.fence.map(|fence| fence.token),
             change.fence.map(|fence| fence.writes),
             change.events.count,
@@ -171,7 +230,10 @@ impl Session {
             job.cost,
             job.tokens,
             change.end.as_ref().map(|(status, _)| *status),
-            change.end.as_ref().and_then(|(_, failure)| failure.as_ref().map(to_text)),
+            change
+                .end
+                .as_ref()
+                .and_then(|(_, failure)| failure.as_ref().map(to_text)),
         );
         let mut statement = bind_columns!(
             statement,
@@ -190,8 +252,18 @@ impl Session {
             let (kept, gone): (Vec<_>, Vec<_>) = rows(runs, |run| run.change.branches.iter())
                 .into_iter()
                 .partition(|(run, branch)| run.branches.contains_key(branch));
-            statement = statement.bind(to_text(&kept.iter().map(|(run, branch)| &run.branches[branch]).collect::<Vec<_>>()));
-            statement = bind_columns!(statement, gone, |(run, branch)| run.cursor.run_id.0, **branch);
+            statement = statement.bind(to_text(
+                &kept
+                    .iter()
+                    .map(|(run, branch)| &run.branches[branch])
+                    .collect::<Vec<_>>(),
+            ));
+            statement = bind_columns!(
+                statement,
+                gone,
+                |(run, branch)| run.cursor.run_id.0,
+                **branch
+            );
             statement = bind_columns!(
                 statement,
                 rows(runs, |run| run.change.steps.iter()),
@@ -209,7 +281,9 @@ impl Session {
                 rows(runs, |run| run.change.journal.iter()),
                 |(run, record)| run.cursor.run_id.0,
                 record.entry.kind(),
-                run.definition.structure.stages[record.position as usize].id.as_str(),
+                run.definition.structure.stages[record.position as usize]
+                    .id
+                    .as_str(),
                 record.attempt,
                 record.at,
                 to_text(&record.entry),
@@ -220,6 +294,11 @@ impl Session {
 }
 
 /// Each of the `items` of each run, with that run.
-fn rows<'a, I: Iterator>(runs: &'a [OpenRun], items: impl Fn(&'a OpenRun) -> I) -> Vec<(&'a OpenRun, I::Item)> {
-    runs.iter().flat_map(|run| items(run).map(move |item| (run, item))).collect()
+fn rows<'a, I: Iterator>(
+    runs: &'a [OpenRun],
+    items: impl Fn(&'a OpenRun) -> I,
+) -> Vec<(&'a OpenRun, I::Item)> {
+    runs.iter()
+        .flat_map(|run| items(run).map(move |item| (run, item)))
+        .collect()
 }

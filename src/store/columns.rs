@@ -62,7 +62,9 @@ impl FromRow<'_, PgRow> for Job {
             lease_until: row.try_get_unchecked(19)?,
             cap_at: row.try_get_unchecked(20)?,
             host_id: row.try_get_unchecked(21)?,
-            awaits: row.try_get_unchecked::<Option<_>, _>(22)?.unwrap_or_default(),
+            awaits: row
+                .try_get_unchecked::<Option<_>, _>(22)?
+                .unwrap_or_default(),
         })
     }
 }

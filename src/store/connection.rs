@@ -43,17 +43,24 @@ pub(super) struct Connector {
 }
 
 pub(super) fn pool(config: &DatabaseConfig, size: usize) -> Result<Pool> {
-    let url = config
-        .url
-        .as_deref()
-        .ok_or_else(|| Error::InvalidConfig("no database: set DATABASE_URL or pass --database-url".into()))?;
+    let url = config.url.as_deref().ok_or_else(|| {
+        Error::InvalidConfig("no database: set DATABASE_URL or pass --database-url".into())
+    })?;
     let connector = Connector {
         schema: config.checked_schema()?,
         options: config.connect_options(url)?,
-        direct: config.direct_url.as_deref().map(|url| config.connect_options(url)).transpose()?,
+        direct: config
+            .direct_url
+            .as_deref()
+            .map(|url| config.connect_options(url))
+            .transpose()?,
         pooled: AtomicBool::new(false),
     };
-    Ok(Pool::builder(connector).max_size(size).queue_mode(QueueMode::Lifo).build().expect("no timeouts, so no runtime is needed"))
+    Ok(Pool::builder(connector)
+        .max_size(size)
+        .queue_mode(QueueMode::Lifo)
+        .build()
+        .expect("no timeouts, so no runtime is needed"))
 }
 
 impl Connector {
@@ -63,7 +70,9 @@ impl Connector {
 
     /// How to get a session of one's own, if there is a way.
     pub fn session_options(&self) -> Option<PgConnectOptions> {
-        self.direct.clone().or_else(|| (!self.is_pooled()).then(|| self.options.clone()))
+        self.direct
+            .clone()
+            .or_else(|| (!self.is_pooled()).then(|| self.options.clone()))
     }
 
     /// Temporary tables come first unless they are listed, and `create_run` keeps this path in its caller's session.
@@ -74,10 +83,15 @@ impl Connector {
     async fn connect(&self) -> sqlx::Result<PgConnection> {
         // A pooler shows itself by refusing or dropping the settings.
         if !self.is_pooled() {
-            let options = self.options.clone().options(SETTINGS).options([("search_path", self.search_path())]);
+            let options = self
+                .options
+                .clone()
+                .options(SETTINGS)
+                .options([("search_path", self.search_path())]);
             match PgConnection::connect_with(&options).await {
                 Ok(mut connection) => {
-                    let probe = "SELECT current_setting('search_path'), current_setting('plan_cache_mode')";
+                    let probe =
+                        "SELECT current_setting('search_path'), current_setting('plan_cache_mode')";
                     let found = connection.fetch_one(probe).await?;
                     if (found.get(0), found.get(1)) == (self.search_path(), "force_generic_plan") {
                         return Ok(connection);
@@ -95,8 +109,14 @@ impl Connector {
         if !self.is_pooled() {
             return "BEGIN".into();
         }
-        let settings: String = SETTINGS.iter().map(|(name, value)| format!("; SET LOCAL {name} = '{value}'")).collect();
-        format!("BEGIN ISOLATION LEVEL READ COMMITTED; SET LOCAL search_path = {}{settings}", self.search_path())
+        let settings: String = SETTINGS
+            .iter()
+            .map(|(name, value)| format!("; SET LOCAL {name} = '{value}'"))
+            .collect();
+        format!(
+            "BEGIN ISOLATION LEVEL READ COMMITTED; SET LOCAL search_path = {}{settings}",
+            self.search_path()
+        )
     }
 
     fn unreachable(&self, cause: String) -> Error {
@@ -116,15 +136,28 @@ impl managed::Manager for Connector {
         match timeout(CONNECT_TIMEOUT, self.connect()).await {
             Ok(Ok(connection)) => Ok(connection),
             Ok(Err(sqlx::Error::Io(error))) => Err(self.unreachable(with_sources(&error))),
-            Ok(Err(sqlx::Error::Database(refusal))) => Err(self.unreachable(refusal.message().into())),
+            Ok(Err(sqlx::Error::Database(refusal))) => {
+                Err(self.unreachable(refusal.message().into()))
+            }
             Ok(Err(error)) => Err(self.unreachable(with_sources(&error))),
-            Err(_) => Err(self.unreachable(format!("no answer within {}s", CONNECT_TIMEOUT.as_secs()))),
+            Err(_) => {
+                Err(self.unreachable(format!("no answer within {}s", CONNECT_TIMEOUT.as_secs())))
+            }
         }
     }
 
-    async fn recycle(&self, connection: &mut PgConnection, metrics: &Metrics) -> RecycleResult<Error> {
+    async fn recycle(
+        &self,
+        connection: &mut PgConnection,
+        metrics: &Metrics,
+    ) -> RecycleResult<Error> {
         let in_use = metrics.last_used() < Duration::from_secs(2);
-        if in_use || matches!(timeout(Duration::from_secs(2), connection.ping()).await, Ok(Ok(()))) {
+        if in_use
+            || matches!(
+                timeout(Duration::from_secs(2), connection.ping()).await,
+                Ok(Ok(()))
+            )
+        {
             return Ok(());
         }
         Err(RecycleError::message("the idle connection is dead"))
@@ -159,7 +192,11 @@ impl Store {
     /// A session for a statement that needs no transaction. It must be committed all the same.
     pub(super) async fn session(&self) -> Result<Session> {
         let session = self.checkout().await?;
-        if self.0.pool.manager().is_pooled() { session.begin().await } else { Ok(session) }
+        if self.0.pool.manager().is_pooled() {
+            session.begin().await
+        } else {
+            Ok(session)
+        }
     }
 
     pub async fn transaction(&self) -> Result<Session> {
@@ -176,12 +213,17 @@ impl Store {
         rows
     }
 
-    pub async fn optional<T: for<'r> FromRow<'r, PgRow>>(&self, query: Query<'_>) -> Result<Option<T>> {
+    pub async fn optional<T: for<'r> FromRow<'r, PgRow>>(
+        &self,
+        query: Query<'_>,
+    ) -> Result<Option<T>> {
         Ok(self.all(query).await?.pop())
     }
 
     pub async fn one<T: for<'r> FromRow<'r, PgRow>>(&self, query: Query<'_>) -> Result<T> {
-        self.optional(query).await?.ok_or(Error::Database(sqlx::Error::RowNotFound))
+        self.optional(query)
+            .await?
+            .ok_or(Error::Database(sqlx::Error::RowNotFound))
     }
 
     pub async fn execute(&self, query: Query<'_>) -> Result<()> {
@@ -195,7 +237,9 @@ impl Store {
 
     /// Closes the connections that have not been needed for a while.
     pub fn close_idle_connections(&self) {
-        self.0.pool.retain(|_, metrics| metrics.last_used() < Duration::from_secs(60));
+        self.0
+            .pool
+            .retain(|_, metrics| metrics.last_used() < Duration::from_secs(60));
     }
 }
 
@@ -220,12 +264,17 @@ impl Session {
         rows.iter().map(|row| Ok(T::from_row(row)?)).collect()
     }
 
-    pub async fn optional<T: for<'r> FromRow<'r, PgRow>>(&mut self, query: Query<'_>) -> Result<Option<T>> {
+    pub async fn optional<T: for<'r> FromRow<'r, PgRow>>(
+        &mut self,
+        query: Query<'_>,
+    ) -> Result<Option<T>> {
         Ok(self.all(query).await?.pop())
     }
 
     pub async fn one<T: for<'r> FromRow<'r, PgRow>>(&mut self, query: Query<'_>) -> Result<T> {
-        self.optional(query).await?.ok_or(Error::Database(sqlx::Error::RowNotFound))
+        self.optional(query)
+            .await?
+            .ok_or(Error::Database(sqlx::Error::RowNotFound))
     }
 
     pub async fn execute(&mut self, query: Query<'_>) -> Result<()> {
@@ -265,17 +314,25 @@ impl Session {
 
 impl Drop for Session {
     fn drop(&mut self) {
-        if let Some(connection) = self.connection.take().filter(|_| self.in_statement || self.in_transaction) {
+        if let Some(connection) = self
+            .connection
+            .take()
+            .filter(|_| self.in_statement || self.in_transaction)
+        {
             drop(Object::take(connection));
         }
     }
 }
 
 /// Repeats a transaction that needs many locks, and so may lose out to running hosts. The loser is rolled back whole.
-pub(crate) async fn past_contention<T, F: Future<Output = Result<T>>>(transaction: impl Fn() -> F) -> Result<T> {
+pub(crate) async fn past_contention<T, F: Future<Output = Result<T>>>(
+    transaction: impl Fn() -> F,
+) -> Result<T> {
     for tries in 1..10 {
         match transaction().await {
-            Err(error) if error.is_contention() => tokio::time::sleep(tries * Duration::from_millis(100)).await,
+            Err(error) if error.is_contention() => {
+                tokio::time::sleep(tries * Duration::from_millis(100)).await
+            }
             answer => return answer,
         }
     }

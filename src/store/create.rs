@@ -35,14 +35,21 @@ const CALL: &str = "create_runs($1, $2, $3, $4, $5, $6, $7, $8, $9, $10)";
 
 impl NewRuns<'_> {
     fn query(&self, schema: &str) -> Query<'static> {
-        let call = query(AssertSqlSafe(format!("SELECT run_id, definition_id, created FROM \"{schema}\".{CALL}")));
-        bind_columns!(call.bind(self.workflow).bind(self.version), self.items, |(input, key)| input.as_str(), key.as_deref())
-            .bind(self.config.map(Json::as_str))
-            .bind(i32::from(self.priority))
-            .bind(self.start_at)
-            .bind(self.traceparent)
-            .bind(self.checked)
-            .bind(self.gate_of_revision)
+        let call = query(AssertSqlSafe(format!(
+            "SELECT run_id, definition_id, created FROM \"{schema}\".{CALL}"
+        )));
+        bind_columns!(
+            call.bind(self.workflow).bind(self.version),
+            self.items,
+            |(input, key)| input.as_str(),
+            key.as_deref()
+        )
+        .bind(self.config.map(Json::as_str))
+        .bind(i32::from(self.priority))
+        .bind(self.start_at)
+        .bind(self.traceparent)
+        .bind(self.checked)
+        .bind(self.gate_of_revision)
     }
 }
 
@@ -56,9 +63,17 @@ impl Store {
     }
 
     /// Creates runs on the caller's connection, in whatever transaction it has open. It sends no notice.
-    pub async fn create_runs_on(&self, connection: &mut PgConnection, runs: &NewRuns<'_>) -> Result<Vec<CreatedRow>> {
-        let rows = connection.fetch_all(runs.query(self.schema()).persistent(false)).await?;
-        rows.iter().map(|row| Ok(CreatedRow::from_row(row)?)).collect()
+    pub async fn create_runs_on(
+        &self,
+        connection: &mut PgConnection,
+        runs: &NewRuns<'_>,
+    ) -> Result<Vec<CreatedRow>> {
+        let rows = connection
+            .fetch_all(runs.query(self.schema()).persistent(false))
+            .await?;
+        rows.iter()
+            .map(|row| Ok(CreatedRow::from_row(row)?))
+            .collect()
     }
 }
 

@@ -64,15 +64,26 @@ pub(crate) struct Fleet {
 
 impl Store {
     /// Registers a host and what it serves, all or nothing. Of a workflow's versions it offers the last.
-    pub async fn register(&self, host: &Identity, served: &[Served<'_>], stats: &HostStats) -> Result<Registration> {
+    pub async fn register(
+        &self,
+        host: &Identity,
+        served: &[Served<'_>],
+        stats: &HostStats,
+    ) -> Result<Registration> {
         let mut tx = self.transaction().await?;
-        tx.execute(query("SELECT pg_advisory_xact_lock('host'::regclass::oid::int, 0)")).await?;
+        tx.execute(query(
+            "SELECT pg_advisory_xact_lock('host'::regclass::oid::int, 0)",
+        ))
+        .await?;
         let mut definitions = vec![];
         for version in served {
             definitions.push(tx.register_definition(host, version).await?);
         }
-        let offers: HashMap<_, _> =
-            served.iter().map(|version| version.pair.workflow.clone()).zip(definitions.iter().copied()).collect();
+        let offers: HashMap<_, _> = served
+            .iter()
+            .map(|version| version.pair.workflow.clone())
+            .zip(definitions.iter().copied())
+            .collect();
         let (workflows, offers): (Vec<_>, Vec<_>) = offers.into_iter().unzip();
         let mut revision_id = None;
         if let Some((pool, name)) = &host.revision {
@@ -81,10 +92,21 @@ impl Store {
                  ON CONFLICT (pool, name) DO UPDATE SET (serves, offers, sink) = (excluded.serves, excluded.offers, excluded.sink)
                  RETURNING id",
             );
-            (revision_id,) = tx.one(upsert.bind(pool).bind(name).bind(&definitions).bind(&offers).bind(&host.sink)).await?;
+            (revision_id,) = tx
+                .one(
+                    upsert
+                        .bind(pool)
+                        .bind(name)
+                        .bind(&definitions)
+                        .bind(&offers)
+                        .bind(&host.sink),
+                )
+                .await?;
         } else if let Some(sink) = &host.sink {
             tx.execute(
-                query("UPDATE workflow SET sink = $2 WHERE name = ANY ($1) AND owner IS NULL").bind(&workflows).bind(sink),
+                query("UPDATE workflow SET sink = $2 WHERE name = ANY ($1) AND owner IS NULL")
+                    .bind(&workflows)
+                    .bind(sink),
             )
             .await?;
         }
@@ -110,7 +132,10 @@ impl Store {
         tx.reroute(&workflows).await?;
         tx.commit().await?;
         self.notify_others(Notice::Fleet);
-        Ok(Registration { definitions, revision_id })
+        Ok(Registration {
+            definitions,
+            revision_id,
+        })
     }
 
     /// Refreshes a host's row and adds its tallies. `None` means that the row is gone, and the host must register again.
@@ -122,8 +147,21 @@ impl Store {
         tallies: &HashMap<DefinitionId, Tally>,
         limits: &[Option<i32>],
     ) -> Result<Option<Fleet>> {
-        let report = query(include_str!("sql/host_report.sql")).bind(id).bind(to_text(stats)).bind(stopped);
-        self.optional(bind_columns!(report, tallies, |(id, tally)| *id, tally.completed, tally.failed).bind(limits)).await
+        let report = query(include_str!("sql/host_report.sql"))
+            .bind(id)
+            .bind(to_text(stats))
+            .bind(stopped);
+        self.optional(
+            bind_columns!(
+                report,
+                tallies,
+                |(id, tally)| *id,
+                tally.completed,
+                tally.failed
+            )
+            .bind(limits),
+        )
+        .await
     }
 
     /// Moves unowned routes to what live hosts offer, and forgets hosts and tallies that are long past.
@@ -138,27 +176,47 @@ impl Store {
 }
 
 impl Session {
-    async fn register_definition(&mut self, host: &Identity, version: &Served<'_>) -> Result<DefinitionId> {
-        let (Pair { workflow, version: label }, structure) = (&version.pair, version.structure);
+    async fn register_definition(
+        &mut self,
+        host: &Identity,
+        version: &Served<'_>,
+    ) -> Result<DefinitionId> {
+        let (
+            Pair {
+                workflow,
+                version: label,
+            },
+            structure,
+        ) = (&version.pair, version.structure);
         let first = &structure.groups[0];
         let register = query(include_str!("sql/definition_register.sql"))
             .bind(workflow)
             .bind(label)
             .bind(version.structure_hash)
             .bind(to_text(structure))
-            .bind(if first.parallel { first.stages.len() as i32 } else { 0 })
+            .bind(if first.parallel {
+                first.stages.len() as i32
+            } else {
+                0
+            })
             .bind(structure.groups.last().map(|last| last.stages.start as i32))
             .bind(version.max_concurrent_runs);
-        match self.one::<(Option<DefinitionId>, Option<String>)>(register).await? {
-            (_, Some(owner)) if host.revision.is_none() && !host.join => Err(Error::Conflict(format!(
-                "workflow {workflow} is owned by the pool {owner}; pass --join to take its jobs from outside that pool"
-            ))),
+        match self
+            .one::<(Option<DefinitionId>, Option<String>)>(register)
+            .await?
+        {
+            (_, Some(owner)) if host.revision.is_none() && !host.join => {
+                Err(Error::Conflict(format!(
+                    "workflow {workflow} is owned by the pool {owner}; pass --join to take its jobs from outside that pool"
+                )))
+            }
             (Some(id), _) => Ok(id),
             (None, _) => Err(version.pair.label_taken()),
         }
     }
 
     pub(super) async fn reroute(&mut self, workflows: &[String]) -> Result<()> {
-        self.execute(query(include_str!("sql/workflow_reroute_if_unowned.sql")).bind(workflows)).await
+        self.execute(query(include_str!("sql/workflow_reroute_if_unowned.sql")).bind(workflows))
+            .await
     }
 }

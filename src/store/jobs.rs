@@ -66,15 +66,16 @@ impl FromRow<'_, PgRow> for Claimed {
     fn from_row(row: &PgRow) -> sqlx::Result<Self> {
         let first = row.len() - 6;
         let steps: Option<Vec<_>> = row.try_get_unchecked(first + 5)?;
-        let record = |(position, name, kind, started_at, deadline, finished_at, result)| StepRecord {
-            position,
-            name,
-            kind,
-            started_at,
-            deadline,
-            finished_at,
-            result,
-        };
+        let record =
+            |(position, name, kind, started_at, deadline, finished_at, result)| StepRecord {
+                position,
+                name,
+                kind,
+                started_at,
+                deadline,
+                finished_at,
+                result,
+            };
         Ok(Self {
             job: Job::from_row(row)?,
             run_created_at: row.try_get_unchecked(first)?,
@@ -98,15 +99,33 @@ pub(crate) struct ClaimKey {
 
 impl Store {
     /// One read that tells an idle host whether to do anything.
-    pub async fn peek(&self, scope: &Scope, workflows: &[String], sink: Option<&str>) -> Result<Peek> {
-        let peek = in_scope!(scope, include_str!("sql/queue_peek.sql"), ", ", now_column!());
-        let peek: Peek = self.one(peek.bind(scope.host_id).bind(workflows).bind(sink)).await?;
+    pub async fn peek(
+        &self,
+        scope: &Scope,
+        workflows: &[String],
+        sink: Option<&str>,
+    ) -> Result<Peek> {
+        let peek = in_scope!(
+            scope,
+            include_str!("sql/queue_peek.sql"),
+            ", ",
+            now_column!()
+        );
+        let peek: Peek = self
+            .one(peek.bind(scope.host_id).bind(workflows).bind(sink))
+            .await?;
         self.set_clock(peek.now);
         Ok(peek)
     }
 
     /// Claims a job in `state` for each of `tokens`, as far as there are any.
-    pub async fn claim(&self, scope: &Scope, state: JobState, tokens: Range<i64>, terms: LeaseTerms) -> Result<Vec<Claimed>> {
+    pub async fn claim(
+        &self,
+        scope: &Scope,
+        state: JobState,
+        tokens: Range<i64>,
+        terms: LeaseTerms,
+    ) -> Result<Vec<Claimed>> {
         let claim = in_scope!(
             scope,
             include_str!("sql/job_claim.sql"),
@@ -131,16 +150,34 @@ impl Store {
     }
 
     /// Renews leases. Returns the tokens that still hold, each with whether it was renewed: one in mid-write is not.
-    pub async fn heartbeat(&self, claims: &[ClaimKey], terms: LeaseTerms) -> Result<Vec<(i64, bool)>> {
-        let renew = query(include_str!("sql/job_renew_if_held.sql")).bind(terms.lease.as_secs_f64());
-        self.all(bind_columns!(renew, claims, |claim| claim.run_id.0, claim.branch, claim.token)).await
+    pub async fn heartbeat(
+        &self,
+        claims: &[ClaimKey],
+        terms: LeaseTerms,
+    ) -> Result<Vec<(i64, bool)>> {
+        let renew =
+            query(include_str!("sql/job_renew_if_held.sql")).bind(terms.lease.as_secs_f64());
+        self.all(bind_columns!(
+            renew,
+            claims,
+            |claim| claim.run_id.0,
+            claim.branch,
+            claim.token
+        ))
+        .await
     }
 
     /// Frees jobs that this host holds without knowing it, because the answer to a claim or a write never came.
     pub async fn hand_back(&self, scope: &Scope, tokens: &[Range<i64>]) -> Result<usize> {
         let free = query(include_str!("sql/job_hand_back_if_held.sql"));
-        let free = scope.bind(free).bind(scope.host_id).bind(Job::SUSPECT_LOSSES);
-        Ok(self.all::<()>(bind_columns!(free, tokens, |range| range.start, range.end)).await?.len())
+        let free = scope
+            .bind(free)
+            .bind(scope.host_id)
+            .bind(Job::SUSPECT_LOSSES);
+        Ok(self
+            .all::<()>(bind_columns!(free, tokens, |range| range.start, range.end))
+            .await?
+            .len())
     }
 
     /// Turns a page of due timers into jobs, and says how many.
@@ -153,16 +190,30 @@ impl Store {
     pub async fn admit(&self, scope: &Scope, workflow: &str, page: u32) -> Result<usize> {
         let mut tx = self.transaction().await?;
         // Taken first, so that the count sees every admission before this one.
-        tx.execute(query("SELECT pg_advisory_xact_lock('workflow'::regclass::oid::int, hashtext($1))").bind(workflow)).await?;
-        let admit = in_scope!(scope, include_str!("sql/run_admit_within_limit.sql")).bind(workflow).bind(i64::from(page));
+        tx.execute(
+            query("SELECT pg_advisory_xact_lock('workflow'::regclass::oid::int, hashtext($1))")
+                .bind(workflow),
+        )
+        .await?;
+        let admit = in_scope!(scope, include_str!("sql/run_admit_within_limit.sql"))
+            .bind(workflow)
+            .bind(i64::from(page));
         let admitted = tx.all::<()>(admit).await?.len();
         tx.commit().await?;
         Ok(admitted)
     }
 
     /// The jobs past a deadline of their claim, and the runs that nothing has been able to move for `stuck_after`.
-    pub async fn find_overdue(&self, scope: &Scope, stuck_after: std::time::Duration) -> Result<Vec<(RunId, i32, bool)>> {
-        self.all(in_scope!(scope, include_str!("sql/job_list_overdue.sql")).bind(stuck_after.as_secs_f64())).await
+    pub async fn find_overdue(
+        &self,
+        scope: &Scope,
+        stuck_after: std::time::Duration,
+    ) -> Result<Vec<(RunId, i32, bool)>> {
+        self.all(
+            in_scope!(scope, include_str!("sql/job_list_overdue.sql"))
+                .bind(stuck_after.as_secs_f64()),
+        )
+        .await
     }
 
     /// Clears the dead rows at the head of the queues, which every claim would otherwise walk past.
@@ -184,16 +235,30 @@ impl Store {
     }
 
     pub async fn run_input(&self, run_id: RunId) -> Result<Json> {
-        let found = self.optional(query("SELECT input FROM run WHERE id = $1").bind(run_id)).await?;
-        found.map(|(input,)| input).ok_or_else(|| run_id.not_found())
+        let found = self
+            .optional(query("SELECT input FROM run WHERE id = $1").bind(run_id))
+            .await?;
+        found
+            .map(|(input,)| input)
+            .ok_or_else(|| run_id.not_found())
     }
 
     /// The outputs of the completed stages at `positions`, in order.
-    pub async fn stage_outputs(&self, run_id: RunId, positions: Range<usize>) -> Result<Vec<Payload>> {
+    pub async fn stage_outputs(
+        &self,
+        run_id: RunId,
+        positions: Range<usize>,
+    ) -> Result<Vec<Payload>> {
         let read = query(
             "SELECT output FROM stage WHERE run_id = $1 AND position >= $2 AND position < $3 AND output IS NOT NULL ORDER BY position",
         );
-        let outputs = self.all(read.bind(run_id).bind(positions.start as i32).bind(positions.end as i32)).await?;
+        let outputs = self
+            .all(
+                read.bind(run_id)
+                    .bind(positions.start as i32)
+                    .bind(positions.end as i32),
+            )
+            .await?;
         Ok(outputs.into_iter().map(|(output,)| output).collect())
     }
 
@@ -203,7 +268,9 @@ impl Store {
     }
 
     pub async fn signal_payload(&self, run_id: RunId, name: &str) -> Result<Option<Json>> {
-        let read = query("SELECT payload FROM signal WHERE run_id = $1 AND name = $2").bind(run_id).bind(name);
+        let read = query("SELECT payload FROM signal WHERE run_id = $1 AND name = $2")
+            .bind(run_id)
+            .bind(name);
         Ok(self.optional(read).await?.map(|(payload,)| payload))
     }
 }

@@ -5,8 +5,10 @@ use sqlx::query;
 use super::{Store, past_contention};
 use crate::{Error, Result};
 
-const MIGRATIONS: [&str; 2] =
-    [include_str!("../../migrations/0001_tables.sql"), include_str!("../../migrations/0002_create_run.sql")];
+const MIGRATIONS: [&str; 2] = [
+    include_str!("../../migrations/0001_tables.sql"),
+    include_str!("../../migrations/0002_create_run.sql"),
+];
 
 impl Store {
     /// Applies the migrations that are missing, all or none, and says how many those were.
@@ -15,7 +17,9 @@ impl Store {
     }
 
     async fn migrate_to(&self, migrations: &[&str]) -> Result<usize> {
-        let (encoding,): (String,) = self.one(query("SELECT current_setting('server_encoding')")).await?;
+        let (encoding,): (String,) = self
+            .one(query("SELECT current_setting('server_encoding')"))
+            .await?;
         if !["UTF8", "SQL_ASCII"].contains(&encoding.as_str()) {
             return Err(Error::InvalidConfig(format!(
                 "the database's encoding is {encoding}, which cannot hold every payload: use a database with UTF8"
@@ -24,7 +28,11 @@ impl Store {
         let schema = self.schema();
         let mut tx = self.transaction().await?.patient();
         tx.script("SET LOCAL lock_timeout = 0".into()).await?;
-        tx.execute(query("SELECT pg_advisory_xact_lock(hashtext('hostpool.migrate'), hashtext($1))").bind(schema)).await?;
+        tx.execute(
+            query("SELECT pg_advisory_xact_lock(hashtext('hostpool.migrate'), hashtext($1))")
+                .bind(schema),
+        )
+        .await?;
         // Each is made only if missing, since even `IF NOT EXISTS` needs the right to create.
         let (has_schema, has_table): (bool, bool) = tx
             .one(
@@ -62,12 +70,23 @@ mod tests {
     async fn a_migration_gives_way_to_running_hosts_and_is_applied_whole_by_a_later_try() {
         let database = TestDatabase::new().await;
         let store = &database.client().store;
-        let later = [&MIGRATIONS[..], &["ALTER TABLE run ADD later int", "ALTER TABLE job ADD later int"]].concat();
+        let later = [
+            &MIGRATIONS[..],
+            &[
+                "ALTER TABLE run ADD later int",
+                "ALTER TABLE job ADD later int",
+            ],
+        ]
+        .concat();
         let mut host = store.transaction().await.unwrap();
-        host.execute(query("UPDATE job SET writes = writes")).await.unwrap();
+        host.execute(query("UPDATE job SET writes = writes"))
+            .await
+            .unwrap();
 
         assert!(store.migrate_to(&later).await.unwrap_err().is_contention());
-        host.execute(query("UPDATE run SET priority = priority")).await.unwrap();
+        host.execute(query("UPDATE run SET priority = priority"))
+            .await
+            .unwrap();
         host.commit().await.unwrap();
 
         assert_eq!(store.migrate_to(&later).await.unwrap(), 2);

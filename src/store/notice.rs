@@ -168,7 +168,10 @@ impl Store {
                 sleep(Duration::from_secs(1)).await;
             }
         });
-        Listener { connected, _task: AbortOnDropHandle::new(task) }
+        Listener {
+            connected,
+            _task: AbortOnDropHandle::new(task),
+        }
     }
 
     async fn relay(
@@ -177,10 +180,17 @@ impl Store {
         channel: Channel,
         connected: &AtomicBool,
     ) -> Result<(), sqlx::error::BoxDynError> {
-        let pool = PgPoolOptions::new().max_connections(1).acquire_timeout(CONNECT_TIMEOUT).connect_lazy_with(options);
+        let pool = PgPoolOptions::new()
+            .max_connections(1)
+            .acquire_timeout(CONNECT_TIMEOUT)
+            .connect_lazy_with(options);
         let mut listener = PgListener::connect_with(&pool).await?;
         listener.eager_reconnect(false);
-        timeout(CONNECT_TIMEOUT, listener.listen(&self.channel_name(channel))).await??;
+        timeout(
+            CONNECT_TIMEOUT,
+            listener.listen(&self.channel_name(channel)),
+        )
+        .await??;
         connected.store(true, Ordering::Relaxed);
         let notices = &self.0.notices;
         let _ = notices.local.send(Notice::Resync);
@@ -192,7 +202,10 @@ impl Store {
             let notification = received?.ok_or("the connection was lost")?;
             let mut words = notification.payload().splitn(3, ' ');
             if words.next() != Some(&notices.origin) {
-                let _ = notices.local.send(Notice::decode(words.next().unwrap_or_default(), words.next().unwrap_or_default()));
+                let _ = notices.local.send(Notice::decode(
+                    words.next().unwrap_or_default(),
+                    words.next().unwrap_or_default(),
+                ));
             }
         }
     }

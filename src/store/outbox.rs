@@ -81,29 +81,59 @@ pub struct EventFilter {
 
 impl Store {
     /// Claims those of `workflows` that have this sink and events to deliver.
-    pub async fn claim_outbox(&self, host_id: Uuid, workflows: &[String], sink: &str, lease: Duration) -> Result<OutboxClaim> {
-        let claim = query(include_str!("sql/outbox_claim_if_free.sql")).bind(workflows).bind(sink).bind(host_id);
-        self.one(claim.bind(rand::random::<i64>()).bind(lease.as_secs_f64())).await
+    pub async fn claim_outbox(
+        &self,
+        host_id: Uuid,
+        workflows: &[String],
+        sink: &str,
+        lease: Duration,
+    ) -> Result<OutboxClaim> {
+        let claim = query(include_str!("sql/outbox_claim_if_free.sql"))
+            .bind(workflows)
+            .bind(sink)
+            .bind(host_id);
+        self.one(claim.bind(rand::random::<i64>()).bind(lease.as_secs_f64()))
+            .await
     }
 
     /// Reads about `size` events of each claimed workflow. A claim's own snapshot would be too early for this.
     pub async fn read_outbox(&self, claim: &OutboxClaim, size: usize) -> Result<OutboxPage> {
         let mut page = OutboxPage::default();
-        let read = query(include_str!("sql/outbox_read_page.sql")).bind(&claim.workflows).bind(size as i64);
+        let read = query(include_str!("sql/outbox_read_page.sql"))
+            .bind(&claim.workflows)
+            .bind(size as i64);
         for row in self.all::<OutboxRow>(read).await? {
             let held: HashSet<_> = row.held.into_iter().collect();
-            for ((run_id, last), lines) in row.run_ids.into_iter().zip(row.sequences).zip(&row.events) {
+            for ((run_id, last), lines) in
+                row.run_ids.into_iter().zip(row.sequences).zip(&row.events)
+            {
                 let first = last - lines.bytes().filter(|byte| *byte == b'\n').count() as i32;
-                let events = if held.contains(&run_id) { &mut page.blocked } else { &mut page.events };
-                self.parse_events(run_id, (first..).zip(lines.split('\n')), events).await?;
+                let events = if held.contains(&run_id) {
+                    &mut page.blocked
+                } else {
+                    &mut page.events
+                };
+                self.parse_events(run_id, (first..).zip(lines.split('\n')), events)
+                    .await?;
             }
             page.rows.push((row.workflow, row.id));
         }
         if claim.next_retry.is_some() {
-            let read = query(include_str!("sql/event_hold_read_due.sql")).bind(&claim.workflows).bind(size.div_ceil(8) as i64);
-            for DueHold { hold, sequences, events } in self.all(read).await? {
-                self.parse_events(hold.run_id, sequences.into_iter().zip(events.iter().map(String::as_str)), &mut page.events)
-                    .await?;
+            let read = query(include_str!("sql/event_hold_read_due.sql"))
+                .bind(&claim.workflows)
+                .bind(size.div_ceil(8) as i64);
+            for DueHold {
+                hold,
+                sequences,
+                events,
+            } in self.all(read).await?
+            {
+                self.parse_events(
+                    hold.run_id,
+                    sequences.into_iter().zip(events.iter().map(String::as_str)),
+                    &mut page.events,
+                )
+                .await?;
                 page.retried.push(hold);
             }
         }
@@ -117,8 +147,12 @@ impl Store {
         into: &mut Vec<Event>,
     ) -> Result<()> {
         for (sequence, line) in lines {
-            let damaged = || sqlx::Error::Decode(format!("event {sequence} of run {run_id} is damaged").into());
-            let definition = self.definition(Event::definition_in(line).ok_or_else(damaged)?).await?;
+            let damaged = || {
+                sqlx::Error::Decode(format!("event {sequence} of run {run_id} is damaged").into())
+            };
+            let definition = self
+                .definition(Event::definition_in(line).ok_or_else(damaged)?)
+                .await?;
             into.push(Event::from_line(run_id, sequence, line, definition).ok_or_else(damaged)?);
         }
         Ok(())
@@ -133,7 +167,9 @@ impl Store {
         undelivered: &[&Event],
         holds: &[Hold],
     ) -> Result<bool> {
-        let settle = query(include_str!("sql/outbox_settle_if_claimed.sql")).bind(&claim.workflows).bind(claim.token);
+        let settle = query(include_str!("sql/outbox_settle_if_claimed.sql"))
+            .bind(&claim.workflows)
+            .bind(claim.token);
         let settle = bind_columns!(settle, &page.rows, |(workflow, id)| workflow.as_str(), *id);
         if undelivered.is_empty() && page.blocked.is_empty() && page.retried.is_empty() {
             return Ok(self.one::<(bool,)>(settle).await?.0);
@@ -147,12 +183,29 @@ impl Store {
             "DELETE FROM held_event e USING unnest($1, $2) AS sent(run_id, sequence)
              WHERE e.run_id = ANY (ARRAY[sent.run_id]) AND e.sequence = sent.sequence",
         );
-        let taken: Vec<_> = page.events.iter().filter(|event| retried.contains(&event.run_id())).collect();
-        tx.execute(bind_columns!(forget, taken, |event| event.run_id().0, event.sequence() as i32)).await?;
+        let taken: Vec<_> = page
+            .events
+            .iter()
+            .filter(|event| retried.contains(&event.run_id()))
+            .collect();
+        tx.execute(bind_columns!(
+            forget,
+            taken,
+            |event| event.run_id().0,
+            event.sequence() as i32
+        ))
+        .await?;
         let kept: Vec<_> = undelivered.iter().copied().chain(&page.blocked).collect();
         let keep = query(include_str!("sql/event_hold_keep.sql"));
-        tx.execute(bind_columns!(keep, kept, |event| event.run_id().0, event.sequence() as i32, event.line(), event.workflow()))
-            .await?;
+        tx.execute(bind_columns!(
+            keep,
+            kept,
+            |event| event.run_id().0,
+            event.sequence() as i32,
+            event.line(),
+            event.workflow()
+        ))
+        .await?;
         let update = bind_columns!(
             query(include_str!("sql/event_hold_update.sql")).bind(Vec::from_iter(retried)),
             holds,
@@ -169,8 +222,10 @@ impl Store {
 
     /// Gives dead letters a new retry budget, or with `discard` drops them and lets the events behind them go on.
     pub async fn release_dead_letters(&self, filter: &EventFilter, discard: bool) -> Result<u64> {
-        let release =
-            query(include_str!("sql/event_hold_release_if_dead.sql")).bind(&filter.workflow).bind(filter.run_id).bind(discard);
+        let release = query(include_str!("sql/event_hold_release_if_dead.sql"))
+            .bind(&filter.workflow)
+            .bind(filter.run_id)
+            .bind(discard);
         let (released,): (i64,) = self.one(release).await?;
         self.notify(Notice::Resync);
         Ok(released as u64)

@@ -30,8 +30,13 @@ impl Store {
         age: Duration,
     ) -> Result<Vec<PurgeRange>> {
         let statuses: Vec<_> = statuses.iter().map(RunStatus::to_string).collect();
-        self.all(query(include_str!("sql/result_list_purgeable.sql")).bind(definitions).bind(statuses).bind(age.as_secs_f64()))
-            .await
+        self.all(
+            query(include_str!("sql/result_list_purgeable.sql"))
+                .bind(definitions)
+                .bind(statuses)
+                .bind(age.as_secs_f64()),
+        )
+        .await
     }
 
     /// Deletes the next `page` runs of `range`, and says how many there were.

@@ -16,7 +16,10 @@ use crate::{Error, Result};
 /// What came of trying to move runs.
 pub(crate) enum Moved {
     /// The runs that fit, and why the others do not. They were moved if all fit and it was no dry run.
-    Checked { fit: Vec<RunId>, misfits: Vec<(RunId, String)> },
+    Checked {
+        fit: Vec<RunId>,
+        misfits: Vec<(RunId, String)>,
+    },
     /// These outputs must be read first, which is not done while runs are locked: a blob's key, and its stage in the target.
     NeedsBlobs(Vec<(String, usize)>),
 }
@@ -25,22 +28,39 @@ impl Store {
     /// Reopens a finished run.
     pub async fn redrive(&self, run_id: RunId, from: &RedriveFrom) -> Result<()> {
         let mut tx = self.transaction().await?;
-        let reopened = tx.optional(query(include_str!("sql/run_reopen_if_finished.sql")).bind(run_id)).await?;
+        let reopened = tx
+            .optional(query(include_str!("sql/run_reopen_if_finished.sql")).bind(run_id))
+            .await?;
         let Some((definition_id, is_limited)): Option<(DefinitionId, bool)> = reopened else {
             tx.commit().await?;
             let status = self.run(run_id, Payloads::Never).await?.summary.status;
-            return Err(Error::Conflict(format!("run {run_id} is {status}; only a finished run can be redriven")));
+            return Err(Error::Conflict(format!(
+                "run {run_id} is {status}; only a finished run can be redriven"
+            )));
         };
-        tx.execute(query("SELECT require_open($1)").bind(definition_id)).await?;
-        let outcomes: Vec<_> = tx.read_stages(&[(run_id, 0)], 0).await?.into_iter().map(|row| row.stage).collect();
+        tx.execute(query("SELECT require_open($1)").bind(definition_id))
+            .await?;
+        let outcomes: Vec<_> = tx
+            .read_stages(&[(run_id, 0)], 0)
+            .await?
+            .into_iter()
+            .map(|row| row.stage)
+            .collect();
         let mut runs = tx.lock_runs([run_id]).await?;
         let run = runs.get_mut(&run_id).ok_or_else(|| run_id.not_found())?;
         let plan = plan_redrive(&run.definition, &outcomes, from)
             .map_err(|why| Error::Conflict(format!("run {run_id} cannot be redriven: {why}")))?;
-        let superseded: Vec<_> = outcomes.iter().filter(|stage| !plan.kept.contains(&(stage.position as usize))).collect();
+        let superseded: Vec<_> = outcomes
+            .iter()
+            .filter(|stage| !plan.kept.contains(&(stage.position as usize)))
+            .collect();
         for stage in superseded.iter().filter(|stage| stage.attempt > 0) {
             let worker_id = stage.worker_id.as_deref().map(String::from);
-            let entry = Entry::Attempt { started_at: stage.started_at, worker_id, error: stage.error.clone() };
+            let entry = Entry::Attempt {
+                started_at: stage.started_at,
+                worker_id,
+                error: stage.error.clone(),
+            };
             run.change.journal.push(JournalRecord {
                 position: stage.position,
                 attempt: stage.attempt,
@@ -48,18 +68,41 @@ impl Store {
                 entry,
             });
         }
-        run.resume(&plan.next, if is_limited { JobState::Held } else { JobState::Ready }, |_| 1);
+        run.resume(
+            &plan.next,
+            if is_limited {
+                JobState::Held
+            } else {
+                JobState::Ready
+            },
+            |_| 1,
+        );
         let forget = query(include_str!("sql/stage_forget_superseded.sql"))
             .bind(run_id)
-            .bind(superseded.iter().map(|stage| stage.position).collect::<Vec<_>>())
-            .bind(plan.forgotten.iter().map(|position| *position as i32).collect::<Vec<_>>());
+            .bind(
+                superseded
+                    .iter()
+                    .map(|stage| stage.position)
+                    .collect::<Vec<_>>(),
+            )
+            .bind(
+                plan.forgotten
+                    .iter()
+                    .map(|position| *position as i32)
+                    .collect::<Vec<_>>(),
+            );
         tx.execute(forget).await?;
         self.finish(tx, runs).await.map(drop)
     }
 
     /// The open runs of a definition, gate runs aside.
     pub async fn open_run_ids(&self, definition: DefinitionId) -> Result<Vec<RunId>> {
-        let ids = self.all(query("SELECT run_id FROM job WHERE queue = $1 AND branch + 0 = 0").bind(definition)).await?;
+        let ids = self
+            .all(
+                query("SELECT run_id FROM job WHERE queue = $1 AND branch + 0 = 0")
+                    .bind(definition),
+            )
+            .await?;
         Ok(ids.into_iter().map(|(id,)| id).collect())
     }
 
@@ -72,11 +115,17 @@ impl Store {
         dry_run: bool,
     ) -> Result<Moved> {
         let mut tx = self.transaction().await?.patient();
-        tx.execute(query("SELECT require_open($1)").bind(target.id)).await?;
+        tx.execute(query("SELECT require_open($1)").bind(target.id))
+            .await?;
         let mut runs = tx.lock_runs(ids.iter().copied()).await?;
         runs.retain(|_, run| run.definition.id != target.id);
         tx.read_all_branches(&mut runs).await?;
-        let mut check = FitCheck { target, blobs, schemas: HashMap::new(), unread: vec![] };
+        let mut check = FitCheck {
+            target,
+            blobs,
+            schemas: HashMap::new(),
+            unread: vec![],
+        };
         let (mut fit, mut misfits, mut sources) = (vec![], vec![], HashMap::new());
         for page in runs.keys().copied().collect::<Vec<_>>().chunks(200) {
             let mut outcomes: HashMap<_, Vec<_>> = HashMap::new();
@@ -88,24 +137,45 @@ impl Store {
                 "SELECT id, input, config, ARRAY(SELECT DISTINCT position FROM step WHERE run_id = run.id AND finished_at IS NOT NULL)
                  FROM run WHERE id = ANY ($1)",
             );
-            for (id, input, config, remembered) in tx.all::<(RunId, Json, Option<Json>, Vec<i32>)>(read.bind(page)).await? {
-                let Some(run) = runs.get_mut(&id) else { continue };
+            for (id, input, config, remembered) in tx
+                .all::<(RunId, Json, Option<Json>, Vec<i32>)>(read.bind(page))
+                .await?
+            {
+                let Some(run) = runs.get_mut(&id) else {
+                    continue;
+                };
                 let source = run.definition.clone();
-                match check.repin(run, &input, config.as_ref(), &outcomes.remove(&id).unwrap_or_default(), &remembered) {
+                match check.repin(
+                    run,
+                    &input,
+                    config.as_ref(),
+                    &outcomes.remove(&id).unwrap_or_default(),
+                    &remembered,
+                ) {
                     Ok(()) => fit.push(id),
                     Err(why) => misfits.push((id, why)),
                 }
-                sources.entry(source.id).or_insert((source, vec![])).1.push(id);
+                sources
+                    .entry(source.id)
+                    .or_insert((source, vec![]))
+                    .1
+                    .push(id);
             }
         }
         if !check.unread.is_empty() || !misfits.is_empty() || dry_run {
             tx.commit().await?;
-            return Ok(if check.unread.is_empty() { Moved::Checked { fit, misfits } } else { Moved::NeedsBlobs(check.unread) });
+            return Ok(if check.unread.is_empty() {
+                Moved::Checked { fit, misfits }
+            } else {
+                Moved::NeedsBlobs(check.unread)
+            });
         }
         for (source, ids) in sources.into_values() {
             let positions = (0..source.structure.stages.len())
                 .map(|position| counterpart(&source, target, position).map(|found| found as i32));
-            let renumber = query(include_str!("sql/run_renumber_stages.sql")).bind(&ids).bind(positions.collect::<Vec<_>>());
+            let renumber = query(include_str!("sql/run_renumber_stages.sql"))
+                .bind(&ids)
+                .bind(positions.collect::<Vec<_>>());
             tx.execute(renumber.bind(target.id)).await?;
             let unflip = "WITH stages AS (UPDATE stage SET position = -position - 1 WHERE run_id = ANY ($1) AND position < 0)
                           UPDATE step SET position = -position - 1 WHERE run_id = ANY ($1) AND position < 0";
@@ -140,31 +210,64 @@ impl FitCheck<'_> {
         }
         target.check_input(input)?;
         config.map_or(Ok(()), |config| target.check_config(config))?;
-        let next =
-            plan_move(&source, target, outcomes, &remembered.iter().map(|position| *position as usize).collect::<Vec<_>>())?;
+        let next = plan_move(
+            &source,
+            target,
+            outcomes,
+            &remembered
+                .iter()
+                .map(|position| *position as usize)
+                .collect::<Vec<_>>(),
+        )?;
         for stage in outcomes {
-            let Some(position) = counterpart(&source, target, stage.position as usize) else { continue };
+            let Some(position) = counterpart(&source, target, stage.position as usize) else {
+                continue;
+            };
             let spec = &target.structure.stages[position];
             let fits = match &stage.output {
-                Some(Payload::Inline(output)) => {
-                    self.schemas.entry(position).or_insert_with(|| Schema::compile(&spec.output)).as_ref()?.check(output)
-                }
+                Some(Payload::Inline(output)) => self
+                    .schemas
+                    .entry(position)
+                    .or_insert_with(|| Schema::compile(&spec.output))
+                    .as_ref()?
+                    .check(output),
                 Some(Payload::Blob(key)) => self.blobs.get(key).cloned().unwrap_or_else(|| {
                     self.unread.push((key.clone(), position));
                     Ok(())
                 }),
                 None => Ok(()),
             };
-            fits.map_err(|misfit| format!("the output of stage {} does not fit {}: {misfit}", spec.id, target.pair))?;
+            fits.map_err(|misfit| {
+                format!(
+                    "the output of stage {} does not fit {}: {misfit}",
+                    spec.id, target.pair
+                )
+            })?;
         }
-        let open = run.branches.values().chain([&run.cursor].into_iter().filter(|cursor| cursor.open_branches == 0));
-        let attempts: HashMap<_, _> =
-            open.filter_map(|job| Some((counterpart(&source, target, job.position as usize)?, job.attempt))).collect();
+        let open = run.branches.values().chain(
+            [&run.cursor]
+                .into_iter()
+                .filter(|cursor| cursor.open_branches == 0),
+        );
+        let attempts: HashMap<_, _> = open
+            .filter_map(|job| {
+                Some((
+                    counterpart(&source, target, job.position as usize)?,
+                    job.attempt,
+                ))
+            })
+            .collect();
         let held_back = matches!(run.cursor.state, JobState::Scheduled | JobState::Held);
         run.repin(target.clone());
-        run.resume(&next, if held_back { run.cursor.state } else { JobState::Ready }, |position| {
-            attempts.get(&position).copied().unwrap_or(1)
-        });
+        run.resume(
+            &next,
+            if held_back {
+                run.cursor.state
+            } else {
+                JobState::Ready
+            },
+            |position| attempts.get(&position).copied().unwrap_or(1),
+        );
         Ok(())
     }
 }

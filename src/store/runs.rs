@@ -10,8 +10,8 @@ use super::Store;
 use crate::Result;
 use crate::model::job::JobState;
 use crate::model::{
-    Definition, DefinitionId, Failure, JournalEntry, Json, Payload, RunId, RunStatus, RunSummary, StageState, StageStatus, Step,
-    StepKind, Timestamp,
+    Definition, DefinitionId, Failure, JournalEntry, Json, Payload, RunId, RunStatus, RunSummary,
+    StageState, StageStatus, Step, StepKind, Timestamp,
 };
 
 /// A statement that selects a [`RunSummary`], and more, for each row `r` of `run`.
@@ -86,16 +86,36 @@ struct OpenJob {
 
 impl Store {
     pub async fn run(&self, run_id: RunId, payloads: Payloads) -> Result<StoredRun> {
-        let read = summaries!(include_str!("sql/run_read_details.sql"), "SELECT * FROM run WHERE id = $1", "");
-        let row: RunRow = self.optional(read.bind(run_id).bind(payloads as i32)).await?.ok_or_else(|| run_id.not_found())?;
+        let read = summaries!(
+            include_str!("sql/run_read_details.sql"),
+            "SELECT * FROM run WHERE id = $1",
+            ""
+        );
+        let row: RunRow = self
+            .optional(read.bind(run_id).bind(payloads as i32))
+            .await?
+            .ok_or_else(|| run_id.not_found())?;
         let definition = self.definition(row.definition_id).await?;
-        let stages =
-            stage_states(&definition, row.summary.status, row.outcomes.decode()?, row.jobs.decode()?, &row.progress.decode()?);
+        let stages = stage_states(
+            &definition,
+            row.summary.status,
+            row.outcomes.decode()?,
+            row.jobs.decode()?,
+            &row.progress.decode()?,
+        );
         Ok(StoredRun {
             summary: row.summary,
             definition,
             stages,
-            payloads: row.input.map(|input| (input, row.outputs.iter().map(|text| Payload::from_column(text)).collect())),
+            payloads: row.input.map(|input| {
+                (
+                    input,
+                    row.outputs
+                        .iter()
+                        .map(|text| Payload::from_column(text))
+                        .collect(),
+                )
+            }),
         })
     }
 
@@ -117,19 +137,33 @@ impl Store {
         before: Option<RunId>,
         limit: usize,
     ) -> Result<Vec<RunId>> {
-        let list = query(include_str!("sql/run_list_ids.sql")).bind(definitions).bind(status);
-        let ids = self.all(list.bind(before.map_or(uuid::Uuid::max(), |id| id.0)).bind(limit as i64)).await?;
+        let list = query(include_str!("sql/run_list_ids.sql"))
+            .bind(definitions)
+            .bind(status);
+        let ids = self
+            .all(
+                list.bind(before.map_or(uuid::Uuid::max(), |id| id.0))
+                    .bind(limit as i64),
+            )
+            .await?;
         Ok(ids.into_iter().map(|(id,)| id).collect())
     }
 
     /// A page of a run's journal entries of these kinds, oldest first.
-    pub async fn journal(&self, run_id: RunId, kinds: &[&str], after: i64, limit: usize) -> Result<Vec<JournalEntry>> {
+    pub async fn journal(
+        &self,
+        run_id: RunId,
+        kinds: &[&str],
+        after: i64,
+        limit: usize,
+    ) -> Result<Vec<JournalEntry>> {
         let read = query(
             "SELECT id, stage_id, attempt, at, entry FROM unnest($2::text[]) AS wanted(kind), LATERAL (
                SELECT * FROM journal WHERE run_id = $1 AND kind = wanted.kind AND id > $3 ORDER BY id LIMIT $4) page
              ORDER BY id LIMIT $4",
         );
-        self.all(read.bind(run_id).bind(kinds).bind(after).bind(limit as i64)).await
+        self.all(read.bind(run_id).bind(kinds).bind(after).bind(limit as i64))
+            .await
     }
 
     /// A run's durable steps, in the order in which they began.
@@ -139,8 +173,20 @@ impl Store {
         );
         let rows: Vec<(i32, String, StepKind, _, _, _)> = self.all(read.bind(run_id)).await?;
         let step = |(position, name, kind, started_at, deadline, finished_at)| {
-            let stage_id = definition.structure.stages.get(position as usize)?.id.clone();
-            Some(Step { stage_id, name, kind, started_at, deadline, finished_at })
+            let stage_id = definition
+                .structure
+                .stages
+                .get(position as usize)?
+                .id
+                .clone();
+            Some(Step {
+                stage_id,
+                name,
+                kind,
+                started_at,
+                deadline,
+                finished_at,
+            })
         };
         Ok(rows.into_iter().filter_map(step).collect())
     }
@@ -153,14 +199,21 @@ fn stage_states(
     jobs: Vec<OpenJob>,
     progress: &HashMap<String, String>,
 ) -> Vec<StageState> {
-    let mut outcomes: HashMap<_, _> = outcomes.into_iter().map(|outcome| (outcome.position, outcome)).collect();
+    let mut outcomes: HashMap<_, _> = outcomes
+        .into_iter()
+        .map(|outcome| (outcome.position, outcome))
+        .collect();
     let mut jobs: HashMap<_, _> = jobs.into_iter().map(|job| (job.position, job)).collect();
     let state = |(position, spec): (usize, &crate::model::StageSpec)| {
         let unreached = StageState {
             stage_id: spec.id.clone(),
             stage_name: spec.name.clone(),
             group: definition.structure.group_of(position) + 1,
-            status: if run.is_finished() { StageStatus::Skipped } else { StageStatus::Pending },
+            status: if run.is_finished() {
+                StageStatus::Skipped
+            } else {
+                StageStatus::Pending
+            },
             attempts: 0,
             worker_id: None,
             started_at: None,
@@ -170,22 +223,43 @@ fn stage_states(
             awaits: vec![],
             progress: None,
         };
-        if let Some(Outcome { attempt, status, started_at, finished_at, worker_id, error, .. }) = outcomes.remove(&position) {
+        if let Some(Outcome {
+            attempt,
+            status,
+            started_at,
+            finished_at,
+            worker_id,
+            error,
+            ..
+        }) = outcomes.remove(&position)
+        {
             let duration = started_at.map(|started_at| finished_at.millis_since(started_at));
             let error: Option<Failure> = error.and_then(|error| serde_json::from_str(&error).ok());
-            return StageState { status, attempts: attempt, worker_id, started_at, duration, error, ..unreached };
+            return StageState {
+                status,
+                attempts: attempt,
+                worker_id,
+                started_at,
+                duration,
+                error,
+                ..unreached
+            };
         }
-        let Some(job) = jobs.remove(&position) else { return unreached };
+        let Some(job) = jobs.remove(&position) else {
+            return unreached;
+        };
         let status = match job.state {
             JobState::Running => StageStatus::Running,
             JobState::Waiting if job.started_at.is_some() => StageStatus::Suspended,
             _ => StageStatus::Pending,
         };
-        let progress =
-            progress.get(&spec.id).and_then(|entry| serde_json::from_str::<serde_json::Value>(entry).ok()?["fraction"].as_f64());
+        let progress = progress.get(&spec.id).and_then(|entry| {
+            serde_json::from_str::<serde_json::Value>(entry).ok()?["fraction"].as_f64()
+        });
         StageState {
             status,
-            attempts: job.attempt - u32::from(status == StageStatus::Pending && job.started_at.is_none()),
+            attempts: job.attempt
+                - u32::from(status == StageStatus::Pending && job.started_at.is_none()),
             worker_id: job.worker_id,
             started_at: job.started_at,
             wake_at: job.wake_at,
@@ -194,5 +268,11 @@ fn stage_states(
             ..unreached
         }
     };
-    definition.structure.stages.iter().enumerate().map(state).collect()
+    definition
+        .structure
+        .stages
+        .iter()
+        .enumerate()
+        .map(state)
+        .collect()
 }

@@ -13,7 +13,11 @@ impl Store {
     /// Moves the database's clock forward for every session.
     pub async fn advance_clock(&self, by: std::time::Duration) -> Result<()> {
         let mut tx = self.transaction().await?;
-        let (ahead,): (f64,) = tx.one(query("SELECT extract(epoch FROM clock() - statement_timestamp())::float8")).await?;
+        let (ahead,): (f64,) = tx
+            .one(query(
+                "SELECT extract(epoch FROM clock() - statement_timestamp())::float8",
+            ))
+            .await?;
         let ahead = ahead + by.as_secs_f64();
         tx.script(format!(
             "CREATE OR REPLACE FUNCTION clock() RETURNS timestamptz LANGUAGE sql STABLE

@@ -22,12 +22,19 @@ pub(super) enum LogFormat {
 impl LogFormat {
     pub fn layer<S: Subscriber + for<'a> LookupSpan<'a>>(self) -> Box<dyn Layer<S> + Send + Sync> {
         // The writer escapes whole lines, so a span's fields need not be gone through at each stage.
-        let layer = tracing_subscriber::fmt::layer().with_ansi(false).with_ansi_sanitization(false);
+        let layer = tracing_subscriber::fmt::layer()
+            .with_ansi(false)
+            .with_ansi_sanitization(false);
         match self {
-            Self::Text => layer.with_target(false).with_writer(|| Escaped(printable)).boxed(),
-            Self::Json => {
-                layer.fmt_fields(JsonFields::new()).event_format(FlatJson).with_writer(|| Escaped(printable_json)).boxed()
-            }
+            Self::Text => layer
+                .with_target(false)
+                .with_writer(|| Escaped(printable))
+                .boxed(),
+            Self::Json => layer
+                .fmt_fields(JsonFields::new())
+                .event_format(FlatJson)
+                .with_writer(|| Escaped(printable_json))
+                .boxed(),
         }
     }
 }
@@ -38,7 +45,9 @@ struct Escaped(fn(&str) -> Cow<'_, str>);
 impl io::Write for Escaped {
     fn write(&mut self, event: &[u8]) -> io::Result<usize> {
         let line = self.0(String::from_utf8_lossy(event).trim_end()).into_owned() + "\n";
-        io::stderr().write_all(line.as_bytes()).map(|()| event.len())
+        io::stderr()
+            .write_all(line.as_bytes())
+            .map(|()| event.len())
     }
 
     fn flush(&mut self) -> io::Result<()> {
@@ -50,11 +59,26 @@ impl io::Write for Escaped {
 struct FlatJson;
 
 impl<S: Subscriber + for<'a> LookupSpan<'a>> FormatEvent<S, JsonFields> for FlatJson {
-    fn format_event(&self, context: &FmtContext<'_, S, JsonFields>, mut writer: Writer<'_>, event: &Event<'_>) -> fmt::Result {
-        let parse = |fields: &str| serde_json::from_str::<Map<String, Value>>(fields).unwrap_or_default();
+    fn format_event(
+        &self,
+        context: &FmtContext<'_, S, JsonFields>,
+        mut writer: Writer<'_>,
+        event: &Event<'_>,
+    ) -> fmt::Result {
+        let parse =
+            |fields: &str| serde_json::from_str::<Map<String, Value>>(fields).unwrap_or_default();
         let mut line = Map::new();
-        for span in context.event_scope().into_iter().flat_map(|scope| scope.from_root()) {
-            line.extend(span.extensions().get::<FormattedFields<JsonFields>>().into_iter().flat_map(|fields| parse(fields)));
+        for span in context
+            .event_scope()
+            .into_iter()
+            .flat_map(|scope| scope.from_root())
+        {
+            line.extend(
+                span.extensions()
+                    .get::<FormattedFields<JsonFields>>()
+                    .into_iter()
+                    .flat_map(|fields| parse(fields)),
+            );
         }
         let mut own = String::new();
         context.format_fields(Writer::new(&mut own), event)?;

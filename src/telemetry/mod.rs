@@ -16,10 +16,20 @@ use crate::model::{Failure, Pair, RunId};
 #[command(next_help_heading = "Logs", about = None, long_about = None)]
 pub(crate) struct LogArgs {
     /// The form of log lines, which go to stderr.
-    #[arg(long, env = "HOSTPOOL_LOG_FORMAT", default_value = "text", value_name = "FORMAT")]
+    #[arg(
+        long,
+        env = "HOSTPOOL_LOG_FORMAT",
+        default_value = "text",
+        value_name = "FORMAT"
+    )]
     log_format: LogFormat,
     /// The least that is logged: error, warn, info, debug or trace.
-    #[arg(long, env = "HOSTPOOL_LOG_LEVEL", default_value = "info", value_name = "LEVEL")]
+    #[arg(
+        long,
+        env = "HOSTPOOL_LOG_LEVEL",
+        default_value = "info",
+        value_name = "LEVEL"
+    )]
     log_level: Level,
 }
 
@@ -32,13 +42,19 @@ pub(crate) struct Guard {
 /// Starts logs and traces, unless the program has already set up its own.
 pub(crate) fn init(args: &LogArgs) -> Result<Guard> {
     // These libraries' own logs may quote URLs, with their credentials.
-    let quiet = ["sqlx", "async_nats", "reqwest", "hyper_util", "kube_client"].map(|library| (library, Level::ERROR));
+    let quiet = ["sqlx", "async_nats", "reqwest", "hyper_util", "kube_client"]
+        .map(|library| (library, Level::ERROR));
     let from = |level: Level| Targets::new().with_default(level).with_targets(quiet);
-    let subscriber = tracing_subscriber::registry().with(args.log_format.layer().with_filter(from(args.log_level)));
+    let subscriber = tracing_subscriber::registry()
+        .with(args.log_format.layer().with_filter(from(args.log_level)));
     #[cfg(feature = "otlp")]
     let exporter = traces::Exporter::from_env()?;
     #[cfg(feature = "otlp")]
-    let subscriber = subscriber.with(exporter.as_ref().map(|exporter| exporter.layer().with_filter(from(Level::INFO))));
+    let subscriber = subscriber.with(
+        exporter
+            .as_ref()
+            .map(|exporter| exporter.layer().with_filter(from(Level::INFO))),
+    );
     let _ = subscriber.try_init();
     Ok(Guard {
         #[cfg(feature = "otlp")]
@@ -47,26 +63,51 @@ pub(crate) fn init(args: &LogArgs) -> Result<Guard> {
 }
 
 /// The answer to `/metrics`.
-pub(crate) fn scrape(registry: &prometheus_client::registry::Registry) -> impl axum::response::IntoResponse + use<> {
+pub(crate) fn scrape(
+    registry: &prometheus_client::registry::Registry,
+) -> impl axum::response::IntoResponse + use<> {
     let mut text = String::new();
-    prometheus_client::encoding::text::encode(&mut text, registry).expect("a string takes any write");
-    ([("content-type", "application/openmetrics-text; version=1.0.0; charset=utf-8")], text)
+    prometheus_client::encoding::text::encode(&mut text, registry)
+        .expect("a string takes any write");
+    (
+        [(
+            "content-type",
+            "application/openmetrics-text; version=1.0.0; charset=utf-8",
+        )],
+        text,
+    )
 }
 
 /// The span of one execution of a stage, in the trace of the run's creator.
 #[cfg_attr(not(feature = "otlp"), allow(unused_variables))]
-pub(crate) fn stage_span(run_id: RunId, pair: &Pair, stage: &str, attempt: i32, worker: &str, traceparent: Option<&str>) -> Span {
+pub(crate) fn stage_span(
+    run_id: RunId,
+    pair: &Pair,
+    stage: &str,
+    attempt: i32,
+    worker: &str,
+    traceparent: Option<&str>,
+) -> Span {
     // At this level, so that a line of any level carries its fields.
-    let span =
-        tracing::error_span!("stage", run = %run_id, workflow = pair.workflow, version = pair.version, stage, attempt, worker);
+    let span = tracing::error_span!("stage", run = %run_id, workflow = pair.workflow, version = pair.version, stage, attempt, worker);
     #[cfg(feature = "otlp")]
-    traces::join(&span, run_id, traceparent, format_args!("{}/{stage}", pair.workflow));
+    traces::join(
+        &span,
+        run_id,
+        traceparent,
+        format_args!("{}/{stage}", pair.workflow),
+    );
     span
 }
 
 /// Logs the failure of the current stage, and marks its span.
 pub(crate) fn stage_failed(failure: &Failure, will_retry: bool) {
-    tracing::warn!(code = failure.code, error = failure.message, will_retry, "the stage failed");
+    tracing::warn!(
+        code = failure.code,
+        error = failure.message,
+        will_retry,
+        "the stage failed"
+    );
     #[cfg(feature = "otlp")]
     traces::fail(failure);
 }

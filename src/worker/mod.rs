@@ -13,7 +13,9 @@ use tokio::runtime::Builder;
 use crate::host::Placement;
 use crate::program::{self, ShutdownSignal};
 use crate::telemetry::{self, LogArgs};
-use crate::{DatabaseConfig, Error, Host, HostBuilder, HostOptions, Registry, Result, Serves, http::probes};
+use crate::{
+    DatabaseConfig, Error, Host, HostBuilder, HostOptions, Registry, Result, Serves, http::probes,
+};
 
 /// The flags of a host.
 #[derive(Clone, clap::Args)]
@@ -32,10 +34,21 @@ pub(crate) struct WorkerArgs {
     #[arg(long, env = "HOSTPOOL_JOIN")]
     join: bool,
     /// Where events go: `http(s)://...`, `nats://...` or `log:`. Without a sink, none are stored.
-    #[arg(long, env = "HOSTPOOL_EVENT_SINK", hide_env_values = true, value_name = "URL")]
+    #[arg(
+        long,
+        env = "HOSTPOOL_EVENT_SINK",
+        hide_env_values = true,
+        value_name = "URL"
+    )]
     event_sink: Option<String>,
     /// The secret that signs webhooks.
-    #[arg(long, env = "HOSTPOOL_EVENT_SINK_SECRET", hide_env_values = true, value_name = "SECRET", requires = "event_sink")]
+    #[arg(
+        long,
+        env = "HOSTPOOL_EVENT_SINK_SECRET",
+        hide_env_values = true,
+        value_name = "SECRET",
+        requires = "event_sink"
+    )]
     event_sink_secret: Option<String>,
     /// The address for /healthz, /readyz, /metrics and /stats.
     #[arg(long, env = "HOSTPOOL_LISTEN", value_name = "ADDR")]
@@ -60,8 +73,19 @@ impl WorkerArgs {
         equip: impl FnOnce(HostBuilder) -> HostBuilder,
     ) -> Result<Host> {
         let registry = self.workflows.iter().try_fold(registry, Registry::load)?;
-        let secrets = [&database.url, &database.direct_url, &self.event_sink, &self.event_sink_secret];
-        process::hide_flags(&secrets.into_iter().flatten().map(String::as_str).collect::<Vec<_>>());
+        let secrets = [
+            &database.url,
+            &database.direct_url,
+            &self.event_sink,
+            &self.event_sink_secret,
+        ];
+        process::hide_flags(
+            &secrets
+                .into_iter()
+                .flatten()
+                .map(String::as_str)
+                .collect::<Vec<_>>(),
+        );
         let mut builder = equip(Host::builder(database.clone(), registry))
             .options(self.options.clone())
             .serves(self.serves.clone().unwrap_or_default())
@@ -121,7 +145,11 @@ pub(crate) async fn stop_unless_signalled(host: &Host, mut signal: ShutdownSigna
 
 /// All of `hostpool worker`.
 #[cfg(feature = "cli")]
-pub(crate) async fn run(database: &DatabaseConfig, args: WorkerArgs, registry: Registry) -> Result<()> {
+pub(crate) async fn run(
+    database: &DatabaseConfig,
+    args: WorkerArgs,
+    registry: Registry,
+) -> Result<()> {
     args.serve(args.host(database, registry)?).await
 }
 
@@ -148,9 +176,15 @@ pub fn worker(registry: Registry) -> ExitCode {
 /// Like [`worker`], and lets `equip` give the host a sink or a blob store of your own.
 /// The flags are applied after it: they set the options, and `--event-sink` replaces your sink.
 pub fn worker_with(registry: Registry, equip: impl FnOnce(HostBuilder) -> HostBuilder) -> ExitCode {
-    let Command { args, database, logs, .. } = Command::parse();
+    let Command {
+        args,
+        database,
+        logs,
+        ..
+    } = Command::parse();
     program::run(Builder::new_multi_thread(), async {
         let _telemetry = telemetry::init(&logs)?;
-        args.serve(args.host_with(&database, registry, equip)?).await
+        args.serve(args.host_with(&database, registry, equip)?)
+            .await
     })
 }

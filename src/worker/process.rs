@@ -11,12 +11,23 @@ use tokio::signal::unix::{SignalKind, signal};
 /// The fields of `/proc/<pid>/stat` from the third, the state, on. The second is a name that may hold anything.
 fn stat_fields(pid: &str) -> Option<Vec<String>> {
     let stat = std::fs::read_to_string(format!("/proc/{pid}/stat")).ok()?;
-    Some(stat.rsplit_once(") ")?.1.split(' ').map(String::from).collect())
+    Some(
+        stat.rsplit_once(") ")?
+            .1
+            .split(' ')
+            .map(String::from)
+            .collect(),
+    )
 }
 
 /// As a container's first process, inherits what commands leave behind, and must reap it.
 pub(super) fn reap_orphans_if_init() {
-    let Some(mut child_ended) = (std::process::id() == 1).then(|| signal(SignalKind::child()).ok()).flatten() else { return };
+    let Some(mut child_ended) = (std::process::id() == 1)
+        .then(|| signal(SignalKind::child()).ok())
+        .flatten()
+    else {
+        return;
+    };
     tokio::spawn(async move {
         while child_ended.recv().await.is_some() {
             // Whoever spawned a child collects it at once, so a zombie that stays is an orphan.
@@ -30,17 +41,31 @@ pub(super) fn reap_orphans_if_init() {
 }
 
 fn zombie_children() -> HashSet<i32> {
-    let processes =
-        std::fs::read_dir("/proc").into_iter().flatten().flatten().filter_map(|entry| entry.file_name().into_string().ok());
-    let is_zombie_child = |pid: &String| stat_fields(pid).is_some_and(|fields| fields[0] == "Z" && fields[1] == "1");
-    processes.filter(is_zombie_child).filter_map(|pid| pid.parse().ok()).collect()
+    let processes = std::fs::read_dir("/proc")
+        .into_iter()
+        .flatten()
+        .flatten()
+        .filter_map(|entry| entry.file_name().into_string().ok());
+    let is_zombie_child =
+        |pid: &String| stat_fields(pid).is_some_and(|fields| fields[0] == "Z" && fields[1] == "1");
+    processes
+        .filter(is_zombie_child)
+        .filter_map(|pid| pid.parse().ok())
+        .collect()
 }
 
 /// Overwrites the `secrets` that were given as flags, since any process can read another's command line.
 pub(super) fn hide_flags(secrets: &[&str]) {
-    let is_flag = |secret: &&str| std::env::args_os().any(|argument| argument.as_encoded_bytes().ends_with(secret.as_bytes()));
-    if cfg!(target_os = "linux") && secrets.iter().any(is_flag) && overwrite_arguments(secrets).is_none() {
-        tracing::warn!("could not hide credentials from the command line; pass them as variables, not flags");
+    let is_flag = |secret: &&str| {
+        std::env::args_os().any(|argument| argument.as_encoded_bytes().ends_with(secret.as_bytes()))
+    };
+    if cfg!(target_os = "linux")
+        && secrets.iter().any(is_flag)
+        && overwrite_arguments(secrets).is_none()
+    {
+        tracing::warn!(
+            "could not hide credentials from the command line; pass them as variables, not flags"
+        );
     }
 }
 
@@ -48,11 +73,18 @@ fn overwrite_arguments(secrets: &[&str]) -> Option<()> {
     // Fields 48 and 49: where the arguments start and end.
     let fields = stat_fields("self")?;
     let (start, end): (u64, u64) = (fields.get(45)?.parse().ok()?, fields.get(46)?.parse().ok()?);
-    let memory = std::fs::OpenOptions::new().read(true).write(true).open("/proc/self/mem").ok()?;
+    let memory = std::fs::OpenOptions::new()
+        .read(true)
+        .write(true)
+        .open("/proc/self/mem")
+        .ok()?;
     let mut arguments = vec![0; end.checked_sub(start)? as usize];
     memory.read_exact_at(&mut arguments, start).ok()?;
     for argument in arguments.split_mut(|byte| *byte == 0) {
-        let flag_length = argument.iter().position(|byte| *byte == b'=').filter(|_| argument.starts_with(b"--"));
+        let flag_length = argument
+            .iter()
+            .position(|byte| *byte == b'=')
+            .filter(|_| argument.starts_with(b"--"));
         let value = &mut argument[flag_length.map_or(0, |at| at + 1)..];
         if secrets.iter().any(|secret| secret.as_bytes() == value) {
             value.fill(b'*');

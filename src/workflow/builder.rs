@@ -50,9 +50,23 @@ struct Draft {
 impl Workflow {
     /// Begins a workflow whose runs take an `I`.
     pub fn builder<I: JsonSchema>(id: impl Into<String>) -> WorkflowBuilder<I> {
-        let structure = Structure { input: schema_for!(I).to_value(), stages: vec![], groups: vec![] };
-        let draft = Draft { id: id.into(), label: None, structure, code: vec![], max_concurrent_runs: None, tuple: None };
-        WorkflowBuilder { draft, output: PhantomData }
+        let structure = Structure {
+            input: schema_for!(I).to_value(),
+            stages: vec![],
+            groups: vec![],
+        };
+        let draft = Draft {
+            id: id.into(),
+            label: None,
+            structure,
+            code: vec![],
+            max_concurrent_runs: None,
+            tuple: None,
+        };
+        WorkflowBuilder {
+            draft,
+            output: PhantomData,
+        }
     }
 
     /// Its id.
@@ -82,7 +96,9 @@ impl Workflow {
     }
 
     pub(crate) fn max_concurrent_runs(&self) -> Option<i32> {
-        self.0.max_concurrent_runs.map(|limit| limit.try_into().unwrap_or(i32::MAX))
+        self.0
+            .max_concurrent_runs
+            .map(|limit| limit.try_into().unwrap_or(i32::MAX))
     }
 
     pub(crate) fn code(&self, position: usize) -> &StageCode {
@@ -91,13 +107,24 @@ impl Workflow {
 
     /// Says what is wrong with it, if anything.
     pub(crate) fn check(&self) -> Result<(), String> {
-        let Built { pair, structure, code, max_concurrent_runs, .. } = &*self.0;
+        let Built {
+            pair,
+            structure,
+            code,
+            max_concurrent_runs,
+            ..
+        } = &*self.0;
         check_name("the workflow id", &pair.workflow)?;
         let in_workflow = |wrong: String| format!("workflow {}: {wrong}", pair.workflow);
         check_name("the version", &pair.version).map_err(in_workflow)?;
-        Schema::compile(&structure.input).map_err(|wrong| in_workflow(format!("its input schema is wrong: {wrong}")))?;
+        Schema::compile(&structure.input)
+            .map_err(|wrong| in_workflow(format!("its input schema is wrong: {wrong}")))?;
         if !(1..=limits::STAGES).contains(&code.len()) {
-            return Err(in_workflow(format!("it has {} stages, and must have 1 to {}", code.len(), limits::STAGES)));
+            return Err(in_workflow(format!(
+                "it has {} stages, and must have 1 to {}",
+                code.len(),
+                limits::STAGES
+            )));
         } else if structure.groups.iter().any(|group| group.stages.is_empty()) {
             return Err(in_workflow("a parallel group has no stages".into()));
         } else if *max_concurrent_runs == Some(0) {
@@ -106,9 +133,18 @@ impl Workflow {
         let mut ids = HashSet::new();
         for (StageSpec { id, .. }, code) in structure.stages.iter().zip(code) {
             check_name("a stage id", id).map_err(in_workflow)?;
-            code.retry.check().map_err(|wrong| in_workflow(format!("stage {id}: {wrong}")))?;
-            if code.default_config.as_ref().is_some_and(|config| config.to_string().len() > limits::CONFIG_BYTES) {
-                return Err(in_workflow(limits::too_large(&format!("the config of stage {id}"), limits::CONFIG_BYTES)));
+            code.retry
+                .check()
+                .map_err(|wrong| in_workflow(format!("stage {id}: {wrong}")))?;
+            if code
+                .default_config
+                .as_ref()
+                .is_some_and(|config| config.to_string().len() > limits::CONFIG_BYTES)
+            {
+                return Err(in_workflow(limits::too_large(
+                    &format!("the config of stage {id}"),
+                    limits::CONFIG_BYTES,
+                )));
             } else if !ids.insert(id) {
                 return Err(in_workflow(format!("two stages have the id {id}")));
             }
@@ -118,7 +154,12 @@ impl Workflow {
 
     /// Refuses a stage's timeout that the host's cap would always cut short.
     pub(crate) fn check_timeouts(&self, cap: std::time::Duration) -> Result<()> {
-        let timeouts = self.structure().stages.iter().zip(&self.0.code).filter_map(|(spec, code)| Some((spec, code.timeout?)));
+        let timeouts = self
+            .structure()
+            .stages
+            .iter()
+            .zip(&self.0.code)
+            .filter_map(|(spec, code)| Some((spec, code.timeout?)));
         match timeouts.into_iter().find(|(_, timeout)| *timeout > cap) {
             Some((spec, timeout)) => Err(Error::InvalidConfig(format!(
                 "stage {} of workflow {} has a timeout of {}, longer than jobAbsoluteTimeout ({}); raise that, or set it to 0",
@@ -159,7 +200,13 @@ impl<O> WorkflowBuilder<O> {
 
     /// Adds a stage that gets the previous group's output.
     pub fn pipe<N>(self, stage: Stage<O, N>) -> WorkflowBuilder<N> {
-        self.group(Branches { stages: vec![(stage.spec, stage.code)], as_tuple: false }, false)
+        self.group(
+            Branches {
+                stages: vec![(stage.spec, stage.code)],
+                as_tuple: false,
+            },
+            false,
+        )
     }
 
     /// Adds stages that all get the previous group's output and run at once.
@@ -170,34 +217,67 @@ impl<O> WorkflowBuilder<O> {
 
     /// Finishes the workflow. A host checks it when it starts.
     pub fn build(self) -> Workflow {
-        let Draft { id, label, structure, code, max_concurrent_runs, .. } = self.draft;
+        let Draft {
+            id,
+            label,
+            structure,
+            code,
+            max_concurrent_runs,
+            ..
+        } = self.draft;
         let structure_hash = structure.hash();
-        let pair = Pair { workflow: id, version: label.unwrap_or_else(|| structure_hash[..12].into()) };
-        Workflow(Arc::new(Built { pair, structure, structure_hash, code, max_concurrent_runs }))
+        let pair = Pair {
+            workflow: id,
+            version: label.unwrap_or_else(|| structure_hash[..12].into()),
+        };
+        Workflow(Arc::new(Built {
+            pair,
+            structure,
+            structure_hash,
+            code,
+            max_concurrent_runs,
+        }))
     }
 
-    pub(super) fn group<N>(self, Branches { stages, as_tuple }: Branches, parallel: bool) -> WorkflowBuilder<N> {
+    pub(super) fn group<N>(
+        self,
+        Branches { stages, as_tuple }: Branches,
+        parallel: bool,
+    ) -> WorkflowBuilder<N> {
         let mut draft = self.draft;
         let start = draft.code.len();
-        let previous =
-            std::mem::replace(&mut draft.tuple, as_tuple.then(|| stages.iter().map(|(spec, _)| spec.id.clone()).collect()));
+        let previous = std::mem::replace(
+            &mut draft.tuple,
+            as_tuple.then(|| stages.iter().map(|(spec, _)| spec.id.clone()).collect()),
+        );
         for (spec, mut code) in stages {
             if let Some(ids) = previous.clone() {
                 let body = code.body;
-                code.body = Arc::new(move |input, context| body(object_to_tuple(&input, &ids), context));
+                code.body =
+                    Arc::new(move |input, context| body(object_to_tuple(&input, &ids), context));
             }
             draft.structure.stages.push(spec);
             draft.code.push(code);
         }
-        draft.structure.groups.push(Group { stages: start..draft.code.len(), parallel });
-        WorkflowBuilder { draft, output: PhantomData }
+        draft.structure.groups.push(Group {
+            stages: start..draft.code.len(),
+            parallel,
+        });
+        WorkflowBuilder {
+            draft,
+            output: PhantomData,
+        }
     }
 }
 
 /// A parallel group's output is stored as an object keyed by stage id, whatever type the next stage reads it as.
 fn object_to_tuple(outputs: &Json, ids: &[String]) -> Json {
-    let by_id: BTreeMap<String, &serde_json::value::RawValue> = serde_json::from_str(outputs.as_str()).unwrap_or_default();
-    let values: Vec<_> = ids.iter().filter_map(|id| Some(by_id.get(id)?.get())).collect();
+    let by_id: BTreeMap<String, &serde_json::value::RawValue> =
+        serde_json::from_str(outputs.as_str()).unwrap_or_default();
+    let values: Vec<_> = ids
+        .iter()
+        .filter_map(|id| Some(by_id.get(id)?.get()))
+        .collect();
     Json::trusted(format!("[{}]", values.join(",")))
 }
 
@@ -220,7 +300,13 @@ impl<I, O> Parallel<I> for Vec<Stage<I, O>> {
     type Output = BTreeMap<String, O>;
 
     fn into_branches(self) -> Branches {
-        Branches { stages: self.into_iter().map(|stage| (stage.spec, stage.code)).collect(), as_tuple: false }
+        Branches {
+            stages: self
+                .into_iter()
+                .map(|stage| (stage.spec, stage.code))
+                .collect(),
+            as_tuple: false,
+        }
     }
 }
 

@@ -44,36 +44,64 @@ impl Context {
     /// The stage's config: its default, with the fields that the run gave it in their place.
     pub fn config<C: DeserializeOwned>(&self) -> StageResult<C> {
         let config = || {
-            let by_stage: Option<BTreeMap<String, Json>> = self.0.run_config.as_ref().map(Json::decode).transpose()?;
+            let by_stage: Option<BTreeMap<String, Json>> =
+                self.0.run_config.as_ref().map(Json::decode).transpose()?;
             let given = by_stage.and_then(|mut by_stage| by_stage.remove(self.stage_id()));
             let default = Json::encode(&self.0.workflow.code(self.0.position).default_config)?;
-            let Some(given) = given else { return default.decode() };
-            match (default.decode::<BTreeMap<String, Json>>(), given.decode::<BTreeMap<String, Json>>()) {
-                (Ok(default), Ok(given)) => Json::encode(&default.into_iter().chain(given).collect::<BTreeMap<_, _>>())?.decode(),
+            let Some(given) = given else {
+                return default.decode();
+            };
+            match (
+                default.decode::<BTreeMap<String, Json>>(),
+                given.decode::<BTreeMap<String, Json>>(),
+            ) {
+                (Ok(default), Ok(given)) => {
+                    Json::encode(&default.into_iter().chain(given).collect::<BTreeMap<_, _>>())?
+                        .decode()
+                }
                 _ => given.decode(),
             }
         };
-        config().map_err(StageError::misfit(Failure::INVALID_INPUT, "the config does not fit"))
+        config().map_err(StageError::misfit(
+            Failure::INVALID_INPUT,
+            "the config does not fit",
+        ))
     }
 
     /// The run's own input.
     pub async fn run_input<T: DeserializeOwned>(&self) -> StageResult<T> {
-        let input = self.0.persist(|| self.0.client.store.run_input(self.run_id())).await?;
-        input.decode().map_err(StageError::misfit(Failure::INVALID_INPUT, "the run's input does not fit"))
+        let input = self
+            .0
+            .persist(|| self.0.client.store.run_input(self.run_id()))
+            .await?;
+        input.decode().map_err(StageError::misfit(
+            Failure::INVALID_INPUT,
+            "the run's input does not fit",
+        ))
     }
 
     /// The output of a stage of an earlier group.
     pub async fn output<T: DeserializeOwned>(&self, stage_id: &str) -> StageResult<T> {
         let definition = &self.0.definition;
-        let position =
-            definition.position_of(stage_id).ok_or_else(|| StageError::permanent(definition.no_such_stage(stage_id)))?;
-        if definition.structure.group_of(position) >= definition.structure.group_of(self.0.position) {
+        let position = definition
+            .position_of(stage_id)
+            .ok_or_else(|| StageError::permanent(definition.no_such_stage(stage_id)))?;
+        if definition.structure.group_of(position) >= definition.structure.group_of(self.0.position)
+        {
             return Err(StageError::permanent(format_args!(
                 "stage {stage_id} is not in an earlier group, so it has no output yet"
             )));
         }
-        let output = self.0.outputs(position..position + 1).await?.pop().ok_or_else(claim_lost)?;
-        output.decode().map_err(StageError::misfit(Failure::INVALID_INPUT, "an earlier output does not fit"))
+        let output = self
+            .0
+            .outputs(position..position + 1)
+            .await?
+            .pop()
+            .ok_or_else(claim_lost)?;
+        output.decode().map_err(StageError::misfit(
+            Failure::INVALID_INPUT,
+            "an earlier output does not fit",
+        ))
     }
 
     /// Adds a line to the stage's log, which `hostpool run logs` shows while it runs.
@@ -83,7 +111,10 @@ impl Context {
 
     /// Like [`log`](Self::log), at another level.
     pub fn log_at(&self, level: Level, message: impl Into<String>) {
-        let line = Entry::Log { level, message: limits::clip(message.into()) };
+        let line = Entry::Log {
+            level,
+            message: limits::clip(message.into()),
+        };
         let before = {
             let mut state = self.0.state.lock();
             let total = state.log_bytes.saturating_add(line.bytes());
@@ -92,8 +123,14 @@ impl Context {
         match before {
             (_, ..=limits::LOG_BYTES) => self.note(line),
             (..=limits::LOG_BYTES, _) => {
-                let message = format!("{}; the rest is dropped", limits::too_large("this log", limits::LOG_BYTES));
-                self.note(Entry::Log { level: Level::Warn, message });
+                let message = format!(
+                    "{}; the rest is dropped",
+                    limits::too_large("this log", limits::LOG_BYTES)
+                );
+                self.note(Entry::Log {
+                    level: Level::Warn,
+                    message,
+                });
             }
             _ => {}
         }
@@ -101,36 +138,64 @@ impl Context {
 
     /// Says how far the stage has come, from 0 to 1. Of reports in quick succession only the last is kept.
     pub fn progress(&self, fraction: f64, message: impl Into<String>) {
-        self.0.state.lock().notes.entries.pop_if(|(_, entry)| matches!(entry, Entry::Progress { .. }));
-        let fraction = if fraction.is_nan() { 0.0 } else { fraction.clamp(0.0, 1.0) };
-        self.note(Entry::Progress { fraction, message: limits::clip(message.into()) });
+        self.0
+            .state
+            .lock()
+            .notes
+            .entries
+            .pop_if(|(_, entry)| matches!(entry, Entry::Progress { .. }));
+        let fraction = if fraction.is_nan() {
+            0.0
+        } else {
+            fraction.clamp(0.0, 1.0)
+        };
+        self.note(Entry::Progress {
+            fraction,
+            message: limits::clip(message.into()),
+        });
     }
 
     /// Adds to the run's total cost, in whatever unit you count. Call it inside a step, or each replay adds it again.
     pub fn add_cost(&self, cost: f64) {
-        self.spend(Usage { cost: (cost * Usage::COST_UNITS).round() as i64, tokens: 0 });
+        self.spend(Usage {
+            cost: (cost * Usage::COST_UNITS).round() as i64,
+            tokens: 0,
+        });
     }
 
     /// Adds to the run's total of tokens, like [`add_cost`](Self::add_cost).
     pub fn add_tokens(&self, tokens: u64) {
-        self.spend(Usage { cost: 0, tokens: tokens.try_into().unwrap_or(i64::MAX) });
+        self.spend(Usage {
+            cost: 0,
+            tokens: tokens.try_into().unwrap_or(i64::MAX),
+        });
     }
 
     /// Notes a fact about the run.
     pub fn annotate(&self, key: &str, value: impl Serialize) -> StageResult<()> {
         check_name("an annotation's key", key).map_err(StageError::permanent)?;
-        let value = Json::encode(&value).map_err(StageError::misfit(Failure::INVALID_OUTPUT, "an annotation"))?;
+        let value = Json::encode(&value)
+            .map_err(StageError::misfit(Failure::INVALID_OUTPUT, "an annotation"))?;
         if value.as_str().len() > limits::CONFIG_BYTES {
-            return Err(StageError::permanent(limits::too_large("an annotation", limits::CONFIG_BYTES)));
+            return Err(StageError::permanent(limits::too_large(
+                "an annotation",
+                limits::CONFIG_BYTES,
+            )));
         }
-        let annotation = Entry::Annotation { key: key.into(), value };
+        let annotation = Entry::Annotation {
+            key: key.into(),
+            value,
+        };
         let total = {
             let mut state = self.0.state.lock();
             state.annotation_bytes = state.annotation_bytes.saturating_add(annotation.bytes());
             state.annotation_bytes
         };
         if total > limits::LOG_BYTES {
-            return Err(StageError::permanent(limits::too_large("the sum of its annotations", limits::LOG_BYTES)));
+            return Err(StageError::permanent(limits::too_large(
+                "the sum of its annotations",
+                limits::LOG_BYTES,
+            )));
         }
         self.note(annotation);
         Ok(())
@@ -139,16 +204,26 @@ impl Context {
     /// Stores a file with the run.
     pub async fn artifact(&self, name: &str, content: impl AsRef<[u8]>) -> StageResult<()> {
         let content = content.as_ref();
-        if name.is_empty() || name.len() > limits::NAME_BYTES || name.contains(|c: char| c.is_control() || c == '/') {
+        if name.is_empty()
+            || name.len() > limits::NAME_BYTES
+            || name.contains(|c: char| c.is_control() || c == '/')
+        {
             return Err(StageError::permanent(format_args!(
                 "an artifact's name is 1 to {} bytes, without a slash",
                 limits::NAME_BYTES
             )));
         } else if content.len() > limits::PAYLOAD_BYTES {
-            return Err(StageError::permanent(limits::too_large("an artifact", limits::PAYLOAD_BYTES)));
+            return Err(StageError::permanent(limits::too_large(
+                "an artifact",
+                limits::PAYLOAD_BYTES,
+            )));
         }
         let key = self.0.put_blob(content).await?;
-        self.note(Entry::Artifact { name: name.into(), size: content.len() as u64, key });
+        self.note(Entry::Artifact {
+            name: name.into(),
+            size: content.len() as u64,
+            key,
+        });
         Ok(())
     }
 
@@ -164,7 +239,12 @@ impl Context {
     }
 
     fn note(&self, entry: Entry) {
-        self.0.state.lock().notes.entries.push((self.0.client.store.now(), entry));
+        self.0
+            .state
+            .lock()
+            .notes
+            .entries
+            .push((self.0.client.store.now(), entry));
         self.0.noted.notify_one();
     }
 

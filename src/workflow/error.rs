@@ -18,17 +18,26 @@ pub struct StageError {
 impl StageError {
     /// A failure that is retried, as far as the stage's policy allows.
     pub fn new(message: impl fmt::Display) -> Self {
-        Self { failure: Failure::new(Failure::STAGE_FAILED, message.to_string()), is_permanent: false }
+        Self {
+            failure: Failure::new(Failure::STAGE_FAILED, message.to_string()),
+            is_permanent: false,
+        }
     }
 
     /// A failure that no retry would cure.
     pub fn permanent(message: impl fmt::Display) -> Self {
-        Self { is_permanent: true, ..Self::new(message) }
+        Self {
+            is_permanent: true,
+            ..Self::new(message)
+        }
     }
 
     /// Gives it a code of your own in place of `STAGE_FAILED`.
     pub fn code(self, code: &str) -> Self {
-        Self { failure: Failure::new(code, self.failure.message), ..self }
+        Self {
+            failure: Failure::new(code, self.failure.message),
+            ..self
+        }
     }
 
     /// Whether it is a wait that ran out of time. A stage may handle that and go on.
@@ -37,7 +46,10 @@ impl StageError {
     }
 
     /// Turns the engine's complaint about `what` into a permanent failure with `code`.
-    pub(crate) fn misfit<E: fmt::Display>(code: &'static str, what: &str) -> impl FnOnce(E) -> Self {
+    pub(crate) fn misfit<E: fmt::Display>(
+        code: &'static str,
+        what: &str,
+    ) -> impl FnOnce(E) -> Self {
         move |error| Self::permanent(format_args!("{what}: {error}")).code(code)
     }
 }

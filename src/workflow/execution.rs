@@ -83,9 +83,20 @@ impl std::ops::Deref for Execution {
 
 impl Execution {
     pub fn new(assignment: Arc<Assignment>, job: &Job) -> Arc<Self> {
-        let (position, attempt, interrupted) = (job.position as usize, job.attempt as u32, job.interrupted);
+        let (position, attempt, interrupted) =
+            (job.position as usize, job.attempt as u32, job.interrupted);
         let (ended, noted, urgent, idle, state) = Default::default();
-        Arc::new(Self { assignment, position, attempt, interrupted, ended, noted, urgent, idle, state })
+        Arc::new(Self {
+            assignment,
+            position,
+            attempt,
+            interrupted,
+            ended,
+            noted,
+            urgent,
+            idle,
+            state,
+        })
     }
 
     pub fn stage_id(&self) -> &str {
@@ -102,7 +113,12 @@ impl Execution {
             if state.busy == 0 && !state.waits.is_empty() {
                 return Outcome::Suspended {
                     wake_at: state.waits.values().filter_map(|wait| wait.wake_at).min(),
-                    awaits: state.waits.iter().filter(|(_, wait)| wait.is_signal).map(|(name, _)| name.clone()).collect(),
+                    awaits: state
+                        .waits
+                        .iter()
+                        .filter(|(_, wait)| wait.is_signal)
+                        .map(|(name, _)| name.clone())
+                        .collect(),
                     is_new: state.waits.values().any(|wait| wait.is_new),
                 };
             }
@@ -125,12 +141,17 @@ impl Execution {
     }
 
     /// Makes a call to the database or the blob store until it gets through, so that an outage costs no attempt.
-    pub async fn persist<T, F: Future<Output = Result<T>>>(&self, call: impl Fn() -> F) -> StageResult<T> {
+    pub async fn persist<T, F: Future<Output = Result<T>>>(
+        &self,
+        call: impl Fn() -> F,
+    ) -> StageResult<T> {
         let _busy = self.busy();
         let mut pause = Duration::from_millis(100);
         loop {
             match call().await {
-                Err(error) if error.is_transient() && !self.ended.is_cancelled() => tracing::warn!(%error, "trying again"),
+                Err(error) if error.is_transient() && !self.ended.is_cancelled() => {
+                    tracing::warn!(%error, "trying again")
+                }
                 answer => return Ok(answer?),
             }
             tokio::time::sleep(pause).await;
@@ -143,23 +164,33 @@ impl Execution {
         if value.as_str().len() <= limits::INLINE_BYTES {
             return Ok(Payload::Inline(value.clone()));
         }
-        Box::pin(self.put_blob(value.as_str().as_bytes())).await.map(Payload::Blob)
+        Box::pin(self.put_blob(value.as_str().as_bytes()))
+            .await
+            .map(Payload::Blob)
     }
 
     /// Stores `data`, and returns its key.
     pub(super) async fn put_blob(&self, data: &[u8]) -> StageResult<String> {
-        self.persist(|| self.client.blobs.put(self.claim, data)).await?.ok_or_else(claim_lost)
+        self.persist(|| self.client.blobs.put(self.claim, data))
+            .await?
+            .ok_or_else(claim_lost)
     }
 
     /// The outputs of the completed stages at `positions`. Together they are one payload, and have its limit.
     pub async fn outputs(&self, positions: std::ops::Range<usize>) -> StageResult<Vec<Json>> {
         let Client { store, blobs, .. } = &*self.client;
         let (mut outputs, mut bytes) = (vec![], 0);
-        for stored in self.persist(|| store.stage_outputs(self.claim.run_id, positions.clone())).await? {
+        for stored in self
+            .persist(|| store.stage_outputs(self.claim.run_id, positions.clone()))
+            .await?
+        {
             let output = self.persist(|| blobs.resolve(&stored)).await?;
             bytes += output.as_str().len();
             if bytes > limits::PAYLOAD_BYTES {
-                let too_large = limits::too_large("the output of the parallel group before it", limits::PAYLOAD_BYTES);
+                let too_large = limits::too_large(
+                    "the output of the parallel group before it",
+                    limits::PAYLOAD_BYTES,
+                );
                 return Err(StageError::permanent(too_large).code(Failure::INVALID_INPUT));
             }
             outputs.push(output);

@@ -33,24 +33,46 @@ where
     O: Serialize + JsonSchema + 'static,
 {
     /// A stage that calls `body` with its input and its [`Context`].
-    pub fn new<F>(id: impl Into<String>, body: impl Fn(I, Context) -> F + Send + Sync + 'static) -> Self
+    pub fn new<F>(
+        id: impl Into<String>,
+        body: impl Fn(I, Context) -> F + Send + Sync + 'static,
+    ) -> Self
     where
         F: Future<Output = StageResult<O>> + Send + 'static,
     {
         let body: Body = Arc::new(move |input, context| match input.decode() {
             Ok(input) => {
-                let encode = |output: O| Json::encode(&output).map_err(StageError::misfit(Failure::INVALID_OUTPUT, "the output"));
-                body(input, context).map(move |output| output.and_then(encode)).boxed()
+                let encode = |output: O| {
+                    Json::encode(&output)
+                        .map_err(StageError::misfit(Failure::INVALID_OUTPUT, "the output"))
+                };
+                body(input, context)
+                    .map(move |output| output.and_then(encode))
+                    .boxed()
             }
-            Err(error) => {
-                std::future::ready(Err(StageError::misfit(Failure::INVALID_INPUT, "the input does not fit")(error))).boxed()
-            }
+            Err(error) => std::future::ready(Err(StageError::misfit(
+                Failure::INVALID_INPUT,
+                "the input does not fit",
+            )(error)))
+            .boxed(),
         });
         let id = id.into();
         let (input, output) = (schema_for!(I).to_value(), schema_for!(O).to_value());
         Self {
-            spec: StageSpec { name: id.clone(), id, kind: StageKind::Code, input, output, config: true.into() },
-            code: StageCode { body, retry: Retry::default(), timeout: None, default_config: None },
+            spec: StageSpec {
+                name: id.clone(),
+                id,
+                kind: StageKind::Code,
+                input,
+                output,
+                config: true.into(),
+            },
+            code: StageCode {
+                body,
+                retry: Retry::default(),
+                timeout: None,
+                default_config: None,
+            },
             types: PhantomData,
         }
     }
@@ -74,8 +96,12 @@ where
         Self::new(id, move |input, context| {
             let code = code.clone();
             async move {
-                let handle = context.step("submit", || code.0(input, context.clone())).await?;
-                context.wait_for("check", poll, || code.1(handle, context.clone())).await
+                let handle = context
+                    .step("submit", || code.0(input, context.clone()))
+                    .await?;
+                context
+                    .wait_for("check", poll, || code.1(handle, context.clone()))
+                    .await
             }
         })
     }
@@ -104,7 +130,12 @@ impl<I, O> Stage<I, O> {
     /// A run may set only some of the fields: the rest are those of `default`.
     pub fn config<C: Serialize + JsonSchema>(mut self, default: C) -> Self {
         self.spec.config = schema_for!(C).to_value();
-        if let Some(schema) = self.spec.config.as_object_mut().filter(|schema| schema.contains_key("properties")) {
+        if let Some(schema) = self
+            .spec
+            .config
+            .as_object_mut()
+            .filter(|schema| schema.contains_key("properties"))
+        {
             schema.remove("required");
             schema.entry("additionalProperties").or_insert(false.into());
         }

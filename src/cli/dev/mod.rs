@@ -42,9 +42,15 @@ impl Dev {
         let _telemetry = telemetry::init(&self.log)?;
         let is_sample = self.worker.workflows.is_empty();
         // Read first, so that a mistake in a file is reported before anything is started.
-        self.worker.workflows.iter().try_fold(Registry::new(), Registry::load)?;
-        let registry =
-            if is_sample { Registry::new().load_text("analyse.yaml", SAMPLE, Path::new("."))? } else { Registry::new() };
+        self.worker
+            .workflows
+            .iter()
+            .try_fold(Registry::new(), Registry::load)?;
+        let registry = if is_sample {
+            Registry::new().load_text("analyse.yaml", SAMPLE, Path::new("."))?
+        } else {
+            Registry::new()
+        };
         let server = bind(self.worker.listen, self.access).await?;
         let (database, private) = match context.given_url() {
             Some(_) => (context.database()?, None),
@@ -62,18 +68,29 @@ impl Dev {
             host.client().store.release_all_hosts().await?;
         }
         host.start().await?;
-        unserved::describe(host.client(), None).await?.iter().for_each(note);
+        unserved::describe(host.client(), None)
+            .await?
+            .iter()
+            .for_each(note);
         let (client, url) = (host.client().clone(), server.url());
         let greet = async {
             if is_sample && let Err(error) = run_sample(&client, context).await {
-                note(format_args!("The sample did not complete: {}", printable(&error.to_string())));
+                note(format_args!(
+                    "The sample did not complete: {}",
+                    printable(&error.to_string())
+                ));
             }
-            let try_this =
-                if is_sample { r#"analyse --input '{"text": "to be or not to be"}'"# } else { "WORKFLOW --input JSON" };
+            let try_this = if is_sample {
+                r#"analyse --input '{"text": "to be or not to be"}'"#
+            } else {
+                "WORKFLOW --input JSON"
+            };
             note(format_args!(
                 "\nConsole and API: {url}\nIn another terminal, in this folder: hostpool run create {try_this} --wait"
             ));
-            note("Press Ctrl-C to stop. Workflow files are read once, so start it again after editing one.");
+            note(
+                "Press Ctrl-C to stop. Workflow files are read once, so start it again after editing one.",
+            );
             std::future::pending().await
         };
         let served = tokio::select! {
@@ -87,7 +104,9 @@ impl Dev {
 /// Takes any free port if none was asked for and the usual one is in use.
 async fn bind(address: Option<SocketAddr>, access: Access) -> Result<Server> {
     match Server::bind(address.unwrap_or(DEFAULT_ADDRESS), access.clone()).await {
-        Err(Error::Io { cause, .. }) if address.is_none() && cause.kind() == ErrorKind::AddrInUse => {
+        Err(Error::Io { cause, .. })
+            if address.is_none() && cause.kind() == ErrorKind::AddrInUse =>
+        {
             Server::bind(SocketAddr::new(DEFAULT_ADDRESS.ip(), 0), access).await
         }
         bound => bound,
@@ -96,6 +115,8 @@ async fn bind(address: Option<SocketAddr>, access: Access) -> Result<Server> {
 
 async fn run_sample(client: &Client, context: &Context) -> Result<()> {
     note("Running the sample workflow once:\n");
-    let created = client.create(NewRun::new("analyse", json!({"text": SAMPLE_TEXT}))).await?;
+    let created = client
+        .create(NewRun::new("analyse", json!({"text": SAMPLE_TEXT})))
+        .await?;
     show_end(client, context.output, created.run_id).await
 }

@@ -3,7 +3,10 @@
 use kube::ResourceExt;
 
 use crate::escape::printable;
-use crate::operator::crd::{Condition, ConditionType, HostStatus, OpenRuns, PoolStatus, RevisionStatus, Truth, WorkflowHostPool};
+use crate::operator::crd::{
+    Condition, ConditionType, HostStatus, OpenRuns, PoolStatus, RevisionStatus, Truth,
+    WorkflowHostPool,
+};
 use crate::readable::count;
 
 /// The pool as a tree of revisions and pods.
@@ -12,24 +15,51 @@ pub(super) fn status(pool: &WorkflowHostPool) -> String {
         if let Some(sink) = &status.event_sink {
             lines.push(format!(
                 "Sink: {:?} ({} healthy, {} degraded, {} unknown pods; {} dead letters)",
-                sink.status, sink.healthy_pods, sink.degraded_pods, sink.unknown_pods, sink.dead_lettered
+                sink.status,
+                sink.healthy_pods,
+                sink.degraded_pods,
+                sink.unknown_pods,
+                sink.dead_lettered
             ));
         }
         for revision in &status.revisions {
-            let RevisionStatus { name, phase, ready_replicas, replicas, image, .. } = revision;
+            let RevisionStatus {
+                name,
+                phase,
+                ready_replicas,
+                replicas,
+                image,
+                ..
+            } = revision;
             lines.extend([
                 String::new(),
-                format!("{name}  {:<9}  {ready_replicas}/{replicas} ready  {image}", format!("{phase:?}")),
+                format!(
+                    "{name}  {:<9}  {ready_replicas}/{replicas} ready  {image}",
+                    format!("{phase:?}")
+                ),
             ]);
             let serves: Vec<_> = revision.serves.iter().map(ToString::to_string).collect();
-            let mut branches: Vec<_> =
-                (!serves.is_empty()).then(|| format!("serves {}", serves.join(", "))).into_iter().collect();
-            branches.extend(revision.held_by.iter().map(|runs| format!("held by {}", open_runs(runs))));
-            branches.extend(status.hosts.iter().filter(|host| host.revision == *name).map(host));
-            let last = branches.len().saturating_sub(1);
-            lines.extend(
-                branches.iter().enumerate().map(|(index, text)| format!("{} {text}", if index == last { "└─" } else { "├─" })),
+            let mut branches: Vec<_> = (!serves.is_empty())
+                .then(|| format!("serves {}", serves.join(", ")))
+                .into_iter()
+                .collect();
+            branches.extend(
+                revision
+                    .held_by
+                    .iter()
+                    .map(|runs| format!("held by {}", open_runs(runs))),
             );
+            branches.extend(
+                status
+                    .hosts
+                    .iter()
+                    .filter(|host| host.revision == *name)
+                    .map(host),
+            );
+            let last = branches.len().saturating_sub(1);
+            lines.extend(branches.iter().enumerate().map(|(index, text)| {
+                format!("{} {text}", if index == last { "└─" } else { "├─" })
+            }));
         }
     })
 }
@@ -38,39 +68,80 @@ pub(super) fn status(pool: &WorkflowHostPool) -> String {
 pub(super) fn why(pool: &WorkflowHostPool) -> String {
     draw(pool, |status, lines| {
         lines.push(String::new());
-        for RevisionStatus { name, phase, replicas, reason, held_by, .. } in &status.revisions {
-            lines.push(format!("Revision {name} is {phase:?}, with {}: {reason}.", count(replicas, "pod")));
-            lines.extend(held_by.iter().map(|runs| format!("  It is held by {}.", open_runs(runs))));
+        for RevisionStatus {
+            name,
+            phase,
+            replicas,
+            reason,
+            held_by,
+            ..
+        } in &status.revisions
+        {
+            lines.push(format!(
+                "Revision {name} is {phase:?}, with {}: {reason}.",
+                count(replicas, "pod")
+            ));
+            lines.extend(
+                held_by
+                    .iter()
+                    .map(|runs| format!("  It is held by {}.", open_runs(runs))),
+            );
         }
     })
 }
 
 fn draw(pool: &WorkflowHostPool, body: impl FnOnce(&PoolStatus, &mut Vec<String>)) -> String {
-    let mut lines = vec![format!("Pool: {}/{}", pool.namespace().unwrap_or_default(), pool.name_any())];
-    match pool.status.as_ref().filter(|status| status.observed_generation >= 0) {
-        None => lines.push("No operator has seen it. Is one running, for this namespace and class?".into()),
+    let mut lines = vec![format!(
+        "Pool: {}/{}",
+        pool.namespace().unwrap_or_default(),
+        pool.name_any()
+    )];
+    match pool
+        .status
+        .as_ref()
+        .filter(|status| status.observed_generation >= 0)
+    {
+        None => lines
+            .push("No operator has seen it. Is one running, for this namespace and class?".into()),
         Some(status) => {
             if Some(status.observed_generation) != pool.metadata.generation {
                 lines.push("The operator has not seen the latest spec yet.".into());
             }
             let ready = status.condition(ConditionType::Ready);
             let adds_to_ready = |condition: &&Condition| {
-                !matches!(condition.kind, ConditionType::Ready | ConditionType::Reconciling | ConditionType::Stalled)
-                    && condition.status == Truth::False
+                !matches!(
+                    condition.kind,
+                    ConditionType::Ready | ConditionType::Reconciling | ConditionType::Stalled
+                ) && condition.status == Truth::False
                     && ready.is_none_or(|ready| ready.reason != condition.reason)
             };
-            let shown = ready.into_iter().chain(status.conditions.iter().filter(adds_to_ready));
+            let shown = ready
+                .into_iter()
+                .chain(status.conditions.iter().filter(adds_to_ready));
+            lines.extend(shown.map(
+                |Condition {
+                     kind,
+                     status,
+                     reason,
+                     message,
+                     ..
+                 }| { format!("{kind:?}: {status:?} ({reason:?}), {message}") },
+            ));
             lines.extend(
-                shown.map(|Condition { kind, status, reason, message, .. }| {
-                    format!("{kind:?}: {status:?} ({reason:?}), {message}")
-                }),
+                status
+                    .unserved
+                    .iter()
+                    .map(|runs| format!("Unserved: {}", open_runs(runs))),
             );
-            lines.extend(status.unserved.iter().map(|runs| format!("Unserved: {}", open_runs(runs))));
             body(status, &mut lines);
         }
     }
     // Messages quote what workers and sinks said, which must not drive the terminal.
-    lines.iter().map(|line| printable(line)).collect::<Vec<_>>().join("\n")
+    lines
+        .iter()
+        .map(|line| printable(line))
+        .collect::<Vec<_>>()
+        .join("\n")
 }
 
 fn open_runs(runs: &OpenRuns) -> String {
@@ -82,7 +153,11 @@ fn open_runs(runs: &OpenRuns) -> String {
 
 fn host(host: &HostStatus) -> String {
     let sink = host.event_sink.as_ref().map(|sink| match &sink.last_error {
-        Some(error) => format!("  sink {:?}, after {}: {error}", sink.status, count(sink.consecutive_failures, "failure")),
+        Some(error) => format!(
+            "  sink {:?}, after {}: {error}",
+            sink.status,
+            count(sink.consecutive_failures, "failure")
+        ),
         None => format!("  sink {:?}", sink.status),
     });
     format!("pod {}{}", host.pod, sink.unwrap_or_default())
@@ -120,6 +195,9 @@ new  Current    1/1 ready  billing:1
 old  Draining   1/1 ready  billing:1
 ├─ serves invoice@1
 └─ held by 41 open runs of invoice@1";
-        assert_eq!(super::status(&serde_json::from_value(pool).unwrap()), expected);
+        assert_eq!(
+            super::status(&serde_json::from_value(pool).unwrap()),
+            expected
+        );
     }
 }

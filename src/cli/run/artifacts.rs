@@ -27,9 +27,19 @@ impl Artifacts {
             };
         }
         let artifacts = client.artifacts(self.id).await?;
-        context.output.list(&artifacts, "The run has no artifact.", ["NAME", "BYTES", "STAGE", "STORED"], |stored| {
-            let (name, size) = stored.entry.as_artifact().unwrap_or_default();
-            [cell(name), cell(size), cell(&stored.stage_id), cell(stored.at.ago())]
-        })
+        context.output.list(
+            &artifacts,
+            "The run has no artifact.",
+            ["NAME", "BYTES", "STAGE", "STORED"],
+            |stored| {
+                let (name, size) = stored.entry.as_artifact().unwrap_or_default();
+                [
+                    cell(name),
+                    cell(size),
+                    cell(&stored.stage_id),
+                    cell(stored.at.ago()),
+                ]
+            },
+        )
     }
 }

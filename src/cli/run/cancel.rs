@@ -20,20 +20,29 @@ pub(in crate::cli) struct Cancel {
 impl Cancel {
     pub async fn run(self, context: &Context) -> Result<()> {
         // In this order, so that a run which begins between the two reads is still found.
-        let ids = self.runs.find(context, &[RunStatus::Pending, RunStatus::Running]).await?;
+        let ids = self
+            .runs
+            .find(context, &[RunStatus::Pending, RunStatus::Running])
+            .await?;
         if self.runs.dry_run {
             return preview(context, "cancel", &ids).await;
         }
         let (bar, mut cancelled) = (progress::bar("Cancelling", ids.len()), 0);
         for page in ids.chunks(1000) {
-            cancelled += context.client()?.cancel_all(page, self.reason.as_deref()).await?;
+            cancelled += context
+                .client()?
+                .cancel_all(page, self.reason.as_deref())
+                .await?;
             bar.inc(page.len() as u64);
         }
         drop(bar);
-        context.output.print(&json!({"matched": ids.len(), "cancelled": cancelled}), |_| match self.runs.id {
-            Some(id) if cancelled == 0 => format!("run {id} had already ended"),
-            Some(id) => format!("cancelled run {id}"),
-            None => format!("cancelled {}", count(cancelled, "run")),
-        })
+        context.output.print(
+            &json!({"matched": ids.len(), "cancelled": cancelled}),
+            |_| match self.runs.id {
+                Some(id) if cancelled == 0 => format!("run {id} had already ended"),
+                Some(id) => format!("cancelled run {id}"),
+                None => format!("cancelled {}", count(cancelled, "run")),
+            },
+        )
     }
 }

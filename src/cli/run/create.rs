@@ -15,7 +15,12 @@ pub(in crate::cli) struct Create {
     /// The workflow.
     workflow: String,
     /// Its input: JSON, @FILE, or - for stdin.
-    #[arg(long, default_value = "{}", value_name = "JSON", allow_negative_numbers = true)]
+    #[arg(
+        long,
+        default_value = "{}",
+        value_name = "JSON",
+        allow_negative_numbers = true
+    )]
     input: String,
     /// Create a run for each line of this file (- for stdin), all or none.
     #[arg(long, value_name = "FILE.jsonl", conflicts_with = "input")]
@@ -48,7 +53,10 @@ impl Create {
         if let Some(path) = &self.batch {
             return self.run_batch(context, path).await;
         }
-        let run = self.complete(NewRun::new(&self.workflow, input::json("--input", &self.input)?))?;
+        let run = self.complete(NewRun::new(
+            &self.workflow,
+            input::json("--input", &self.input)?,
+        ))?;
         let client = context.client()?;
         let created = client.create(run).await?;
         if !created.is_new {
@@ -58,36 +66,67 @@ impl Create {
             note(format_args!("Waiting for run {}", created.run_id));
             return wait::show_end(client, context.output, created.run_id).await;
         }
-        context.output.print(&client.get(created.run_id).await?, view::run)
+        context
+            .output
+            .print(&client.get(created.run_id).await?, view::run)
     }
 
     async fn run_batch(&self, context: &Context, path: &Path) -> Result<()> {
         let mut batch = Batch::read(path)?;
         let (client, total) = (context.client()?, batch.inputs.len());
-        let runs = self.complete(NewRun::batch(&self.workflow, std::mem::take(&mut batch.inputs)))?;
+        let runs = self.complete(NewRun::batch(
+            &self.workflow,
+            std::mem::take(&mut batch.inputs),
+        ))?;
         let bar = progress::bar("Creating", total);
-        let created =
-            client.create_batch(runs, move |done| bar.set_position(done as u64)).await.map_err(|error| batch.locate(error))?;
+        let created = client
+            .create_batch(runs, move |done| bar.set_position(done as u64))
+            .await
+            .map_err(|error| batch.locate(error))?;
         let new = created.iter().filter(|run| run.is_new).count();
-        let known = if new < total { format!("; {} had been created before", total - new) } else { String::new() };
+        let known = if new < total {
+            format!("; {} had been created before", total - new)
+        } else {
+            String::new()
+        };
         note(format_args!("Created {}{known}.", count(new, "run")));
         let ids: Vec<_> = created.iter().map(|run| run.run_id).collect();
         if !self.wait {
-            return context.output.print(&created, |_| ids.iter().map(ToString::to_string).collect::<Vec<_>>().join("\n"));
+            return context.output.print(&created, |_| {
+                ids.iter()
+                    .map(ToString::to_string)
+                    .collect::<Vec<_>>()
+                    .join("\n")
+            });
         }
 
         let bar = progress::bar("Running", total);
-        let ended = client.wait_all(&ids, move |done| bar.set_position(done as u64)).await?;
-        context.output.print(&ended, |ended| table(view::LIST_HEADER, ended.iter().map(view::list_row)))?;
-        match ended.iter().filter(|run| run.status != RunStatus::Completed).count() {
+        let ended = client
+            .wait_all(&ids, move |done| bar.set_position(done as u64))
+            .await?;
+        context.output.print(&ended, |ended| {
+            table(view::LIST_HEADER, ended.iter().map(view::list_row))
+        })?;
+        match ended
+            .iter()
+            .filter(|run| run.status != RunStatus::Completed)
+            .count()
+        {
             0 => Ok(()),
-            unlucky => Err(Error::Conflict(format!("{unlucky} of {} did not complete", count(total, "run")))),
+            unlucky => Err(Error::Conflict(format!(
+                "{unlucky} of {} did not complete",
+                count(total, "run")
+            ))),
         }
     }
 
     /// Gives `run` what the other flags say.
     fn complete(&self, run: NewRun) -> Result<NewRun> {
-        let config = self.config.as_ref().map(|config| input::json("--config", config)).transpose()?;
+        let config = self
+            .config
+            .as_ref()
+            .map(|config| input::json("--config", config))
+            .transpose()?;
         Ok(run
             .with(config, NewRun::config)
             .with(self.idempotency_key.as_ref(), NewRun::idempotency_key)

@@ -27,8 +27,25 @@ pub(in crate::cli) struct List {
 
 impl List {
     pub async fn run(self, context: &Context) -> Result<()> {
-        let Self { workflow, version, status, before, limit } = self;
-        let runs = context.client()?.list(&RunFilter { workflow, version, status, before, limit }).await?;
-        context.output.list(&runs, "No run matches.", view::LIST_HEADER, view::list_row)
+        let Self {
+            workflow,
+            version,
+            status,
+            before,
+            limit,
+        } = self;
+        let runs = context
+            .client()?
+            .list(&RunFilter {
+                workflow,
+                version,
+                status,
+                before,
+                limit,
+            })
+            .await?;
+        context
+            .output
+            .list(&runs, "No run matches.", view::LIST_HEADER, view::list_row)
     }
 }

@@ -32,15 +32,24 @@ impl Logs {
             let page = client.logs(self.id, after, PAGE).await?;
             let is_full = page.len() == PAGE;
             after = page.last().map_or(after, |entry| entry.id);
-            kept.extend(page.into_iter().filter(|entry| self.stage.as_ref().is_none_or(|stage| *stage == entry.stage_id)));
+            kept.extend(page.into_iter().filter(|entry| {
+                self.stage
+                    .as_ref()
+                    .is_none_or(|stage| *stage == entry.stage_id)
+            }));
             if self.follow {
-                kept.drain(..).try_for_each(|entry| context.output.print(&entry, line))?;
+                kept.drain(..)
+                    .try_for_each(|entry| context.output.print(&entry, line))?;
             }
             match (is_full, is_last) {
                 (true, _) => {}
                 (false, false) => tokio::time::sleep(FOLLOW_INTERVAL).await,
                 (false, true) if self.follow => return Ok(()),
-                (false, true) => return context.output.print(&kept, |all| all.iter().map(line).collect::<Vec<_>>().join("\n")),
+                (false, true) => {
+                    return context.output.print(&kept, |all| {
+                        all.iter().map(line).collect::<Vec<_>>().join("\n")
+                    });
+                }
             }
         }
     }
@@ -48,5 +57,9 @@ impl Logs {
 
 fn line(logged: &JournalEntry) -> String {
     let (label, message) = logged.entry.as_log_line();
-    printable(&format!("{} {label:<5} {}#{}  {message}", logged.at, logged.stage_id, logged.attempt)).into()
+    printable(&format!(
+        "{} {label:<5} {}#{}  {message}",
+        logged.at, logged.stage_id, logged.attempt
+    ))
+    .into()
 }

@@ -16,15 +16,30 @@ pub(in crate::cli) struct Purge {
     #[arg(long)]
     workflow: Option<String>,
     /// Only those with these statuses. Default: COMPLETED, FAILED and CANCELLED.
-    #[arg(long = "status", value_name = "STATUS", value_delimiter = ',', ignore_case = true, hide_possible_values = true)]
+    #[arg(
+        long = "status",
+        value_name = "STATUS",
+        value_delimiter = ',',
+        ignore_case = true,
+        hide_possible_values = true
+    )]
     statuses: Vec<RunStatus>,
 }
 
 impl Purge {
     pub async fn run(self, context: &Context) -> Result<()> {
-        let purge = client::Purge { older_than: self.older_than.0, workflow: self.workflow, statuses: self.statuses };
+        let purge = client::Purge {
+            older_than: self.older_than.0,
+            workflow: self.workflow,
+            statuses: self.statuses,
+        };
         let counter = progress::counter("Purging");
-        let purged = context.client()?.purge(&purge, move |purged| counter.set_position(purged)).await?;
-        context.output.print(&json!({"purged": purged}), |_| format!("purged {}", count(purged, "run")))
+        let purged = context
+            .client()?
+            .purge(&purge, move |purged| counter.set_position(purged))
+            .await?;
+        context.output.print(&json!({"purged": purged}), |_| {
+            format!("purged {}", count(purged, "run"))
+        })
     }
 }

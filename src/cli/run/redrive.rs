@@ -41,13 +41,19 @@ impl Redrive {
             None if self.from_start => RedriveFrom::Start,
             None => RedriveFrom::Failure,
         };
-        let Some(id) = self.runs.id else { return redrive_all(context, &ids, &from).await };
+        let Some(id) = self.runs.id else {
+            return redrive_all(context, &ids, &from).await;
+        };
         let client = context.client()?;
         client.redrive(id, from).await?;
         if self.wait {
             return wait::show_end(client, context.output, id).await;
         }
-        context.output.print(&json!({"matched": 1, "redriven": 1}), |_| format!("reopened run {id}"))
+        context
+            .output
+            .print(&json!({"matched": 1, "redriven": 1}), |_| {
+                format!("reopened run {id}")
+            })
     }
 }
 
@@ -55,21 +61,30 @@ impl Redrive {
 async fn redrive_all(context: &Context, ids: &[RunId], from: &RedriveFrom) -> Result<()> {
     let client = context.client()?;
     let (bar, mut redriven) = (progress::bar("Redriving", ids.len()), 0);
-    let mut results = stream::iter(ids).map(async |id| (id, client.redrive(*id, from.clone()).await)).buffered(AT_ONCE);
+    let mut results = stream::iter(ids)
+        .map(async |id| (id, client.redrive(*id, from.clone()).await))
+        .buffered(AT_ONCE);
     while let Some((id, result)) = results.next().await {
         match result {
             Ok(()) => redriven += 1,
             Err(error) if error.is_transient() => return Err(error),
-            Err(error) => bar.suspend(|| note(format_args!("{id}: {}", printable(&error.to_string())))),
+            Err(error) => {
+                bar.suspend(|| note(format_args!("{id}: {}", printable(&error.to_string()))))
+            }
         }
         bar.inc(1);
     }
     drop(bar);
     context
         .output
-        .print(&json!({"matched": ids.len(), "redriven": redriven}), |_| format!("reopened {}", count(redriven, "run")))?;
+        .print(&json!({"matched": ids.len(), "redriven": redriven}), |_| {
+            format!("reopened {}", count(redriven, "run"))
+        })?;
     match ids.len() - redriven {
         0 => Ok(()),
-        refused => Err(Error::Conflict(format!("{} could not be redriven", count(refused, "run")))),
+        refused => Err(Error::Conflict(format!(
+            "{} could not be redriven",
+            count(refused, "run")
+        ))),
     }
 }

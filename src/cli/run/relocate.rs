@@ -34,18 +34,26 @@ impl Move {
             (None, Some((workflow, version))) => RunSelection::Version { workflow, version },
             (None, None) => unreachable!("clap requires one of them"),
         };
-        let report = context.client()?.move_runs(runs, &self.to_version, self.dry_run).await?;
+        let report = context
+            .client()?
+            .move_runs(runs, &self.to_version, self.dry_run)
+            .await?;
         let target = printable(&self.to_version);
-        context.output.print(&report, |report| match &report.misfits[..] {
-            [] => format!(
-                "{} {} to version {target}",
-                if report.moved { "moved" } else { "would move" },
-                count(report.fit.len(), "run")
-            ),
-            misfits => {
-                table(["RUN", "WHY IT DOES NOT FIT"], misfits.iter().map(|misfit| [cell(misfit.run_id), cell(&misfit.reason)]))
-            }
-        })?;
+        context
+            .output
+            .print(&report, |report| match &report.misfits[..] {
+                [] => format!(
+                    "{} {} to version {target}",
+                    if report.moved { "moved" } else { "would move" },
+                    count(report.fit.len(), "run")
+                ),
+                misfits => table(
+                    ["RUN", "WHY IT DOES NOT FIT"],
+                    misfits
+                        .iter()
+                        .map(|misfit| [cell(misfit.run_id), cell(&misfit.reason)]),
+                ),
+            })?;
         match report.misfits.len() {
             0 => Ok(()),
             misfits => Err(Error::Conflict(format!(

@@ -48,28 +48,61 @@ impl Selection {
         if let Some(id) = self.id {
             return client.status(id).await.map(|_| vec![id]);
         }
-        if let Some(status) = self.status.filter(|status| status.is_finished() != usual[0].is_finished()) {
-            let wanted = if status.is_finished() { "open" } else { "finished" };
-            return Err(Error::InvalidConfig(format!("--status {status} matches nothing: this command is for {wanted} runs")));
+        if let Some(status) = self
+            .status
+            .filter(|status| status.is_finished() != usual[0].is_finished())
+        {
+            let wanted = if status.is_finished() {
+                "open"
+            } else {
+                "finished"
+            };
+            return Err(Error::InvalidConfig(format!(
+                "--status {status} matches nothing: this command is for {wanted} runs"
+            )));
         }
         let mut ids = BTreeSet::new();
         for status in self.status.map_or(usual.to_vec(), |status| vec![status]) {
             let (workflow, version) = (self.workflow.clone(), self.version.clone());
             ids.extend(
-                client.select(&RunFilter { workflow, version, status: Some(status), before: None, limit: usize::MAX }).await?,
+                client
+                    .select(&RunFilter {
+                        workflow,
+                        version,
+                        status: Some(status),
+                        before: None,
+                        limit: usize::MAX,
+                    })
+                    .await?,
             );
         }
         let now = Timestamp::now();
-        Ok(ids.into_iter().filter(|id| self.since.is_none_or(|since| now.since(id.created_at()) <= since.0)).collect())
+        Ok(ids
+            .into_iter()
+            .filter(|id| {
+                self.since
+                    .is_none_or(|since| now.since(id.created_at()) <= since.0)
+            })
+            .collect())
     }
 }
 
 /// Prints the result of a dry run, which would have done `verb` to `ids`.
 pub(super) async fn preview(context: &Context, verb: &str, ids: &[RunId]) -> Result<()> {
-    let shown = context.client()?.summaries(&ids[..ids.len().min(SHOWN)]).await?;
-    context.output.print(&json!({"dryRun": true, "matched": ids.len(), "runIds": ids}), |_| {
-        let runs = if ids.is_empty() { String::new() } else { table(view::LIST_HEADER, shown.iter().map(view::list_row)) + "\n" };
-        let more = if ids.len() > SHOWN { "...\n" } else { "" };
-        format!("{runs}{more}would {verb} {}", count(ids.len(), "run"))
-    })
+    let shown = context
+        .client()?
+        .summaries(&ids[..ids.len().min(SHOWN)])
+        .await?;
+    context.output.print(
+        &json!({"dryRun": true, "matched": ids.len(), "runIds": ids}),
+        |_| {
+            let runs = if ids.is_empty() {
+                String::new()
+            } else {
+                table(view::LIST_HEADER, shown.iter().map(view::list_row)) + "\n"
+            };
+            let more = if ids.len() > SHOWN { "...\n" } else { "" };
+            format!("{runs}{more}would {verb} {}", count(ids.len(), "run"))
+        },
+    )
 }

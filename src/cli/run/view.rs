@@ -14,22 +14,46 @@ pub(super) fn run(run: &Run) -> String {
     let line = |text: &str| printable(text).into_owned();
     let payload = |json: &Json| {
         let shown = line(&json.reformat(false, PAYLOAD_CHARS));
-        if shown.ends_with('…') { shown + " (`-o json` gives all of it)" } else { shown }
+        if shown.ends_with('…') {
+            shown + " (`-o json` gives all of it)"
+        } else {
+            shown
+        }
     };
-    let took = run.took().map(|took| format!(" in {took}")).unwrap_or_default();
+    let took = run
+        .took()
+        .map(|took| format!(" in {took}"))
+        .unwrap_or_default();
     let spent = run.total_cost != 0.0 || run.total_tokens != 0;
     let facts = [
         ("Run", Some(run.run_id.to_string())),
-        ("Workflow", Some(line(&format!("{}@{}", run.workflow, run.version)))),
+        (
+            "Workflow",
+            Some(line(&format!("{}@{}", run.workflow, run.version))),
+        ),
         ("Status", Some(format!("{}{took}", run.status))),
-        ("Created", Some(format!("{} ({})", run.created_at, run.created_at.ago()))),
+        (
+            "Created",
+            Some(format!("{} ({})", run.created_at, run.created_at.ago())),
+        ),
         ("Key", run.idempotency_key.as_deref().map(line)),
-        ("Cost", spent.then(|| format!("{}, {} tokens", run.total_cost, run.total_tokens))),
+        (
+            "Cost",
+            spent.then(|| format!("{}, {} tokens", run.total_cost, run.total_tokens)),
+        ),
         ("Input", Some(payload(&run.input))),
         ("Output", run.output.as_ref().map(payload)),
-        ("Error", run.error.as_ref().map(|error| printable_lines(error.to_string().trim_end()).replace('\n', "\n          "))),
+        (
+            "Error",
+            run.error.as_ref().map(|error| {
+                printable_lines(error.to_string().trim_end()).replace('\n', "\n          ")
+            }),
+        ),
     ];
-    let facts: String = facts.into_iter().filter_map(|(name, value)| Some(format!("{name:<10}{}\n", value?))).collect();
+    let facts: String = facts
+        .into_iter()
+        .filter_map(|(name, value)| Some(format!("{name:<10}{}\n", value?)))
+        .collect();
     format!("{facts}\n{}", stages(&run.stages))
 }
 
@@ -44,10 +68,17 @@ pub(super) fn stages(stages: &[StageState]) -> String {
             clipped(stage.describe()),
         ]
     };
-    table(["STAGE", "STATUS", "ATTEMPTS", "DURATION", "WORKER", "DETAIL"], stages.iter().map(row))
+    table(
+        [
+            "STAGE", "STATUS", "ATTEMPTS", "DURATION", "WORKER", "DETAIL",
+        ],
+        stages.iter().map(row),
+    )
 }
 
-pub(super) const LIST_HEADER: [&str; 7] = ["RUN", "WORKFLOW", "VERSION", "STATUS", "CREATED", "DURATION", "ERROR"];
+pub(super) const LIST_HEADER: [&str; 7] = [
+    "RUN", "WORKFLOW", "VERSION", "STATUS", "CREATED", "DURATION", "ERROR",
+];
 
 pub(super) fn list_row(run: &RunSummary) -> [Cell; 7] {
     [

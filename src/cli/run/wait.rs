@@ -22,7 +22,9 @@ pub(in crate::cli) struct Wait {
 impl Wait {
     pub async fn run(self, context: &Context) -> Result<()> {
         let end = show_end(context.client()?, context.output, self.id);
-        let Some(limit) = self.timeout else { return end.await };
+        let Some(limit) = self.timeout else {
+            return end.await;
+        };
         let late = |_| Error::Conflict(format!("run {} has not ended within {limit}", self.id));
         tokio::time::timeout(limit.0, end).await.map_err(late)?
     }
@@ -35,13 +37,19 @@ pub(in crate::cli) async fn show_end(client: &Client, output: Output, id: RunId)
         if live.is_hidden() {
             client.wait(id).await
         } else {
-            client.watch(id, |stages| live.set_message(view::stages(around_open(stages)))).await
+            client
+                .watch(id, |stages| {
+                    live.set_message(view::stages(around_open(stages)))
+                })
+                .await
         }
     };
     let explain = async {
         tokio::time::sleep(SUSPICIOUS).await;
         if let Ok((run, _)) = client.status(id).await {
-            let _ = unserved::describe(client, Some(&run)).await.map(|lines| live.suspend(|| lines.iter().for_each(note)));
+            let _ = unserved::describe(client, Some(&run))
+                .await
+                .map(|lines| live.suspend(|| lines.iter().for_each(note)));
         }
         std::future::pending().await
     };
@@ -58,7 +66,10 @@ pub(in crate::cli) async fn show_end(client: &Client, output: Output, id: RunId)
 }
 
 fn around_open(stages: &[StageState]) -> &[StageState] {
-    let open = stages.iter().position(|stage| stage.status != StageStatus::Completed).unwrap_or(stages.len());
+    let open = stages
+        .iter()
+        .position(|stage| stage.status != StageStatus::Completed)
+        .unwrap_or(stages.len());
     let end = (open.saturating_sub(3) + LIVE_STAGES).min(stages.len());
     &stages[end.saturating_sub(LIVE_STAGES)..end]
 }

@@ -38,14 +38,25 @@ impl Delivery<'_> {
     }
 }
 
-pub(super) async fn deliver<'a>(sink: &dyn EventSink, events: &'a [Event], batch: usize, deadline: Instant) -> Delivery<'a> {
+pub(super) async fn deliver<'a>(
+    sink: &dyn EventSink,
+    events: &'a [Event],
+    batch: usize,
+    deadline: Instant,
+) -> Delivery<'a> {
     let mut lanes = vec![vec![]; events.len().div_ceil(batch).clamp(1, LANES)];
     let count = lanes.len();
     for event in events {
         lanes[event.run_id().0.as_u64_pair().1 as usize % count].push(event);
     }
     let mut whole = Delivery::default();
-    for lane in join_all(lanes.iter().map(|lane| deliver_lane(sink, lane, batch, deadline))).await {
+    for lane in join_all(
+        lanes
+            .iter()
+            .map(|lane| deliver_lane(sink, lane, batch, deadline)),
+    )
+    .await
+    {
         whole.undelivered.extend(lane.undelivered);
         whole.errors.extend(lane.errors);
         whole.advanced.extend(lane.advanced);
@@ -54,15 +65,21 @@ pub(super) async fn deliver<'a>(sink: &dyn EventSink, events: &'a [Event], batch
     whole
 }
 
-async fn deliver_lane<'a>(sink: &dyn EventSink, events: &[&'a Event], batch: usize, deadline: Instant) -> Delivery<'a> {
+async fn deliver_lane<'a>(
+    sink: &dyn EventSink,
+    events: &[&'a Event],
+    batch: usize,
+    deadline: Instant,
+) -> Delivery<'a> {
     let mut delivery = Delivery::default();
     let mut delivered: Vec<RunId> = vec![];
     let mut outage: Option<String> = None;
     // A stack, so that the halves of a refused batch go before all that follows it.
     let mut batches: Vec<Cow<'_, [&Event]>> = events.chunks(batch).rev().map(Cow::from).collect();
     while let Some(batch) = batches.pop() {
-        let (behind_a_failure, batch): (Vec<&Event>, Vec<&Event>) =
-            batch.iter().partition(|event| delivery.errors.contains_key(&event.run_id()));
+        let (behind_a_failure, batch): (Vec<&Event>, Vec<&Event>) = batch
+            .iter()
+            .partition(|event| delivery.errors.contains_key(&event.run_id()));
         delivery.undelivered.extend(behind_a_failure);
         if batch.is_empty() || Instant::now() >= deadline && outage.is_none() {
             delivery.undelivered.extend(batch);
@@ -81,7 +98,9 @@ async fn deliver_lane<'a>(sink: &dyn EventSink, events: &[&'a Event], batch: usi
             Err(error) => {
                 let mut text = error.to_string().replace('\0', "");
                 text.truncate(text.floor_char_boundary(ERROR_BYTES));
-                delivery.errors.extend(batch.iter().map(|event| (event.run_id(), text.clone())));
+                delivery
+                    .errors
+                    .extend(batch.iter().map(|event| (event.run_id(), text.clone())));
                 delivery.undelivered.extend(batch);
                 outage = matches!(error, SinkError::Unavailable(_)).then_some(text);
             }
@@ -90,15 +109,26 @@ async fn deliver_lane<'a>(sink: &dyn EventSink, events: &[&'a Event], batch: usi
     if !delivery.undelivered.is_empty() {
         delivery.advanced.extend(delivered);
     }
-    Delivery { was_unavailable: outage.is_some(), ..delivery }
+    Delivery {
+        was_unavailable: outage.is_some(),
+        ..delivery
+    }
 }
 
 async fn call(sink: &dyn EventSink, batch: &[&Event]) -> Result<(), SinkError> {
     let events: Vec<_> = batch.iter().copied().cloned().collect();
-    match timeout(TIMEOUT, AssertUnwindSafe(sink.deliver(&events)).catch_unwind()).await {
+    match timeout(
+        TIMEOUT,
+        AssertUnwindSafe(sink.deliver(&events)).catch_unwind(),
+    )
+    .await
+    {
         Ok(Ok(answer)) => answer,
         Ok(Err(_)) => Err(SinkError::Refused("the sink panicked".into())),
-        Err(_) => Err(SinkError::Unavailable(format!("no answer within {}s", TIMEOUT.as_secs()))),
+        Err(_) => Err(SinkError::Unavailable(format!(
+            "no answer within {}s",
+            TIMEOUT.as_secs()
+        ))),
     }
 }
 
@@ -126,13 +156,34 @@ mod tests {
     async fn a_sink_that_refuses_many_runs_is_taken_to_be_down() {
         let event = |run| {
             let definition = Arc::new(Definition::sketch(1, "a"));
-            Event::from_line(RunId(uuid::Uuid::from_u128(run)), 1, "workflow.created 0 1 {}", definition).unwrap()
+            Event::from_line(
+                RunId(uuid::Uuid::from_u128(run)),
+                1,
+                "workflow.created 0 1 {}",
+                definition,
+            )
+            .unwrap()
         };
-        let (refused, down) = (SinkError::Refused("HTTP 500".into()), SinkError::Unavailable("HTTP 503".into()));
-        for (answer, runs, is_outage) in [(&refused, 2, false), (&refused, 50, true), (&down, 1, true)] {
+        let (refused, down) = (
+            SinkError::Refused("HTTP 500".into()),
+            SinkError::Unavailable("HTTP 503".into()),
+        );
+        for (answer, runs, is_outage) in
+            [(&refused, 2, false), (&refused, 50, true), (&down, 1, true)]
+        {
             let events: Vec<_> = (0..runs).map(event).collect();
-            let delivery = deliver(&Failing(answer.clone()), &events, 100, Instant::now() + TIMEOUT).await;
-            assert_eq!(delivery.shows_an_outage(events.len()), is_outage, "{answer} for {runs} runs");
+            let delivery = deliver(
+                &Failing(answer.clone()),
+                &events,
+                100,
+                Instant::now() + TIMEOUT,
+            )
+            .await;
+            assert_eq!(
+                delivery.shows_an_outage(events.len()),
+                is_outage,
+                "{answer} for {runs} runs"
+            );
         }
     }
 }

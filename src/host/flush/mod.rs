@@ -40,7 +40,9 @@ pub(super) async fn run(state: Arc<HostState>, sink: Arc<dyn EventSink>, stop: C
     let options = state.options();
     let mut batch = options.max_outbox_flush_per_tick() as usize;
     while !stop.is_cancelled() {
-        let next = round(&state, &*sink, &mut batch).await.inspect_err(|error| state.complain("flush events", error));
+        let next = round(&state, &*sink, &mut batch)
+            .await
+            .inspect_err(|error| state.complain("flush events", error));
         let pause = async {
             match next {
                 Ok(Next::Now) => {}
@@ -49,13 +51,24 @@ pub(super) async fn run(state: Arc<HostState>, sink: Arc<dyn EventSink>, stop: C
                     match retry_at {
                         // Another host may get the retry through, which this one must notice to turn healthy.
                         Some(at) => {
-                            wait_for(&state.bells.flush, at.since(state.store().now()).min(options.job_poll_interval())).await
+                            wait_for(
+                                &state.bells.flush,
+                                at.since(state.store().now())
+                                    .min(options.job_poll_interval()),
+                            )
+                            .await
                         }
                         None => state.bells.flush.notified().await,
                     }
                     sleep(LINGER).await;
                 }
-                Ok(Next::AfterBackoff) => sleep(backoff(&state, state.stats().event_sink.consecutive_failures)).await,
+                Ok(Next::AfterBackoff) => {
+                    sleep(backoff(
+                        &state,
+                        state.stats().event_sink.consecutive_failures,
+                    ))
+                    .await
+                }
                 Err(_) => sleep(options.job_poll_interval()).await,
             }
         };
@@ -77,27 +90,48 @@ async fn round(state: &HostState, sink: &dyn EventSink, batch: &mut usize) -> Re
     let (store, size) = (state.store(), (*batch * BATCHES).max(256));
     let deadline = Instant::now() + ROUND;
     let claim = store
-        .claim_outbox(state.identity.id, &state.setup.workflows, state.identity.sink.as_deref().unwrap_or_default(), CLAIM)
+        .claim_outbox(
+            state.identity.id,
+            &state.setup.workflows,
+            state.identity.sink.as_deref().unwrap_or_default(),
+            CLAIM,
+        )
         .await?;
     if claim.workflows.is_empty() {
         if claim.next_retry.is_none() && !claim.contended {
             recovered(state);
         }
-        return Ok(if claim.contended { Next::Soon } else { Next::When(claim.next_retry) });
+        return Ok(if claim.contended {
+            Next::Soon
+        } else {
+            Next::When(claim.next_retry)
+        });
     }
     let page = store.read_outbox(&claim, size).await?;
     let delivery = deliver(sink, &page.events, *batch, deadline).await;
     let largest = state.options().max_outbox_flush_per_tick() as usize;
-    *batch = if delivery.was_unavailable { *batch / 2 } else { *batch * 2 }.clamp(1, largest);
+    *batch = if delivery.was_unavailable {
+        *batch / 2
+    } else {
+        *batch * 2
+    }
+    .clamp(1, largest);
     let holds = holds(state, &delivery, &page.retried);
-    if !store.settle_outbox(&claim, &page, &delivery.undelivered, &holds).await? {
+    if !store
+        .settle_outbox(&claim, &page, &delivery.undelivered, &holds)
+        .await?
+    {
         return Ok(Next::Soon);
     }
     let delivered = page.events.len() - delivery.undelivered.len();
     state.setup.metrics.events_delivered(delivered);
     state.add_churn(page.row_count());
     match delivery.errors.values().next() {
-        Some(error) => degraded(state, error, holds.iter().filter(|hold| hold.retry_at.is_none()).count()),
+        Some(error) => degraded(
+            state,
+            error,
+            holds.iter().filter(|hold| hold.retry_at.is_none()).count(),
+        ),
         None if claim.next_retry.is_none() => recovered(state),
         None => state.sink_health.lock().consecutive_failures = 0,
     }
@@ -111,7 +145,8 @@ async fn round(state: &HostState, sink: &dyn EventSink, batch: &mut usize) -> Re
 }
 
 fn backoff(state: &HostState, failures: u32) -> Duration {
-    (FIRST_BACKOFF * 2u32.pow(failures.clamp(1, 20) - 1)).min(state.options().orchestration_interval())
+    (FIRST_BACKOFF * 2u32.pow(failures.clamp(1, 20) - 1))
+        .min(state.options().orchestration_interval())
 }
 
 /// The hold of each run that a delivery left events of, or whose earlier failure it overcame.
@@ -131,17 +166,33 @@ fn holds(state: &HostState, delivery: &Delivery<'_>, retried: &[Hold]) -> Vec<Ho
     for event in &delivery.undelivered {
         holds.entry(event.run_id()).or_insert_with(|| {
             // Each event has a budget of its own, so the count goes on only if the run is stuck at the same one.
-            let same = earlier.get(&event.run_id()).filter(|_| !delivery.advanced.contains(&event.run_id()));
-            let hold = same.map_or_else(|| due_now(event.run_id(), event.workflow(), event.time()), |hold| (*hold).clone());
-            let Some(error) = delivery.errors.get(&event.run_id()) else { return hold };
-            let (failures, first_failed_at) = (hold.failures + 1, hold.first_failed_at.unwrap_or(now));
+            let same = earlier
+                .get(&event.run_id())
+                .filter(|_| !delivery.advanced.contains(&event.run_id()));
+            let hold = same.map_or_else(
+                || due_now(event.run_id(), event.workflow(), event.time()),
+                |hold| (*hold).clone(),
+            );
+            let Some(error) = delivery.errors.get(&event.run_id()) else {
+                return hold;
+            };
+            let (failures, first_failed_at) =
+                (hold.failures + 1, hold.first_failed_at.unwrap_or(now));
             let has_budget = now.since(first_failed_at) < state.options().event_retry_budget();
             let retry_at = has_budget.then(|| now + backoff(state, failures as u32));
-            Hold { failures, first_failed_at: Some(first_failed_at), retry_at, last_error: Some(error.clone()), ..hold }
+            Hold {
+                failures,
+                first_failed_at: Some(first_failed_at),
+                retry_at,
+                last_error: Some(error.clone()),
+                ..hold
+            }
         });
     }
     for hold in retried {
-        holds.entry(hold.run_id).or_insert_with(|| due_now(hold.run_id, &hold.workflow, hold.oldest_at));
+        holds
+            .entry(hold.run_id)
+            .or_insert_with(|| due_now(hold.run_id, &hold.workflow, hold.oldest_at));
     }
     holds.into_values().collect()
 }
@@ -150,7 +201,11 @@ fn degraded(state: &HostState, error: &str, dead_lettered: usize) {
     let (worker, mut health) = (&*state.setup.worker_id, state.sink_health.lock());
     if health.status == SinkStatus::Healthy {
         (health.status, health.since) = (SinkStatus::Degraded, state.store().now().micros() / 1000);
-        tracing::warn!(worker, error, "event sink DEGRADED: runs go on, and their events will be retried");
+        tracing::warn!(
+            worker,
+            error,
+            "event sink DEGRADED: runs go on, and their events will be retried"
+        );
         state.bells.presence.notify_one();
     }
     health.consecutive_failures += 1;
@@ -172,7 +227,10 @@ fn recovered(state: &HostState) {
     if health.status == SinkStatus::Degraded {
         (health.status, health.since) = (SinkStatus::Healthy, state.store().now().micros() / 1000);
         (health.consecutive_failures, health.last_error) = (0, None);
-        tracing::info!(worker = &*state.setup.worker_id, "event sink recovered: no event awaits a retry");
+        tracing::info!(
+            worker = &*state.setup.worker_id,
+            "event sink recovered: no event awaits a retry"
+        );
         state.bells.presence.notify_one();
     }
 }

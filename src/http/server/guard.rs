@@ -35,29 +35,40 @@ pub(super) async fn guard(State(served): State<Served>, request: Request, next: 
         None => next.run(request).await,
     };
     for (name, value) in RESPONSE_HEADERS {
-        response.headers_mut().entry(name).or_insert(HeaderValue::from_static(value));
+        response
+            .headers_mut()
+            .entry(name)
+            .or_insert(HeaderValue::from_static(value));
     }
     response
 }
 
 fn refusal(request: &Request, token: Option<&Token>) -> Option<Response> {
     let (path, headers) = (request.uri().path(), request.headers());
-    let forbidden = |why: &str| Some(Problem::new(StatusCode::FORBIDDEN, "FORBIDDEN", why).into_response());
+    let forbidden =
+        |why: &str| Some(Problem::new(StatusCode::FORBIDDEN, "FORBIDDEN", why).into_response());
     match token {
         _ if path == HEALTH_PATH => None,
-        _ if is_from_another_origin(request) => forbidden("a page on another origin may not use this server"),
-        // A page whose own name has been pointed at 127.0.0.1 is of the same origin, but sends that name.
-        None if !text(headers, "host").is_some_and(is_loopback) => {
-            forbidden("without a token, this server answers only as localhost or a loopback address")
+        _ if is_from_another_origin(request) => {
+            forbidden("a page on another origin may not use this server")
         }
-        Some(token) if !console::is_public(path) && !is_authorized(headers, token) => Some(match api::owns(path) {
-            true => {
-                let problem =
-                    Problem::new(StatusCode::UNAUTHORIZED, "UNAUTHORIZED", "send the API token as `Authorization: Bearer`");
-                ([(header::WWW_AUTHENTICATE, "Bearer")], problem).into_response()
-            }
-            false => console::ask_for_token(request),
-        }),
+        // A page whose own name has been pointed at 127.0.0.1 is of the same origin, but sends that name.
+        None if !text(headers, "host").is_some_and(is_loopback) => forbidden(
+            "without a token, this server answers only as localhost or a loopback address",
+        ),
+        Some(token) if !console::is_public(path) && !is_authorized(headers, token) => {
+            Some(match api::owns(path) {
+                true => {
+                    let problem = Problem::new(
+                        StatusCode::UNAUTHORIZED,
+                        "UNAUTHORIZED",
+                        "send the API token as `Authorization: Bearer`",
+                    );
+                    ([(header::WWW_AUTHENTICATE, "Bearer")], problem).into_response()
+                }
+                false => console::ask_for_token(request),
+            })
+        }
         _ => None,
     }
 }
@@ -65,12 +76,17 @@ fn refusal(request: &Request, token: Option<&Token>) -> Option<Response> {
 /// Only browsers send these headers, and no page can forge them. A link from elsewhere may open a page.
 fn is_from_another_origin(request: &Request) -> bool {
     let header = |name| text(request.headers(), name);
-    match (header("sec-fetch-site"), request.headers().get(header::ORIGIN)) {
+    match (
+        header("sec-fetch-site"),
+        request.headers().get(header::ORIGIN),
+    ) {
         (Some("same-origin" | "none"), _) => false,
-        (Some(_), _) => request.method() != Method::GET || header("sec-fetch-dest") != Some("document"),
-        (None, Some(_)) => {
-            header("origin").and_then(|origin| origin.split_once("://")).is_none_or(|(_, host)| Some(host) != header("host"))
+        (Some(_), _) => {
+            request.method() != Method::GET || header("sec-fetch-dest") != Some("document")
         }
+        (None, Some(_)) => header("origin")
+            .and_then(|origin| origin.split_once("://"))
+            .is_none_or(|(_, host)| Some(host) != header("host")),
         (None, None) => false,
     }
 }
@@ -78,15 +94,22 @@ fn is_from_another_origin(request: &Request) -> bool {
 fn is_loopback(host: &str) -> bool {
     host.parse::<Authority>().is_ok_and(|authority| {
         let address = authority.host().trim_matches(['[', ']']).parse::<IpAddr>();
-        authority.host().eq_ignore_ascii_case("localhost") || address.is_ok_and(|address| address.to_canonical().is_loopback())
+        authority.host().eq_ignore_ascii_case("localhost")
+            || address.is_ok_and(|address| address.to_canonical().is_loopback())
     })
 }
 
 fn is_authorized(headers: &HeaderMap, token: &Token) -> bool {
     let bearer = text(headers, "authorization").and_then(|value| value.split_once(' '));
-    let cookies = text(headers, "cookie").unwrap_or_default().split(';').filter_map(|cookie| cookie.trim().split_once('='));
-    bearer.is_some_and(|(scheme, offered)| scheme.eq_ignore_ascii_case("bearer") && token.is(offered))
-        || cookies.into_iter().any(|(name, value)| name == console::SESSION_COOKIE && token.has_session(value, Timestamp::now()))
+    let cookies = text(headers, "cookie")
+        .unwrap_or_default()
+        .split(';')
+        .filter_map(|cookie| cookie.trim().split_once('='));
+    bearer
+        .is_some_and(|(scheme, offered)| scheme.eq_ignore_ascii_case("bearer") && token.is(offered))
+        || cookies.into_iter().any(|(name, value)| {
+            name == console::SESSION_COOKIE && token.has_session(value, Timestamp::now())
+        })
 }
 
 pub(super) fn text<'a>(headers: &'a HeaderMap, name: &str) -> Option<&'a str> {

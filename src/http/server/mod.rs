@@ -17,7 +17,8 @@ use tokio_util::sync::CancellationToken;
 use self::token::Token;
 use crate::{Client, Error, Result};
 
-pub(crate) const DEFAULT_ADDRESS: SocketAddr = SocketAddr::new(IpAddr::V4(Ipv4Addr::LOCALHOST), 7420);
+pub(crate) const DEFAULT_ADDRESS: SocketAddr =
+    SocketAddr::new(IpAddr::V4(Ipv4Addr::LOCALHOST), 7420);
 
 /// How long requests under way may take once the server is stopping.
 const DRAIN: std::time::Duration = std::time::Duration::from_secs(5);
@@ -25,7 +26,12 @@ const DRAIN: std::time::Duration = std::time::Duration::from_secs(5);
 #[derive(Clone, clap::Args)]
 pub(crate) struct Access {
     /// The bearer token that the API and the console ask for. Prefer the variable: other users can see a flag.
-    #[arg(long, env = "HOSTPOOL_API_TOKEN", hide_env_values = true, value_name = "TOKEN")]
+    #[arg(
+        long,
+        env = "HOSTPOOL_API_TOKEN",
+        hide_env_values = true,
+        value_name = "TOKEN"
+    )]
     api_token: Option<String>,
 }
 
@@ -53,7 +59,11 @@ impl Server {
             )));
         }
         let (listener, address) = crate::program::listen(address).await?;
-        Ok(Self { listener, address, token })
+        Ok(Self {
+            listener,
+            address,
+            token,
+        })
     }
 
     pub fn url(&self) -> String {
@@ -61,9 +71,18 @@ impl Server {
     }
 
     /// Serves until `stop`. `probes` are a worker's, when one runs in the same process.
-    pub async fn run(self, client: Client, probes: Option<Router>, stop: impl Future) -> Result<()> {
+    pub async fn run(
+        self,
+        client: Client,
+        probes: Option<Router>,
+        stop: impl Future,
+    ) -> Result<()> {
         let stopping = CancellationToken::new();
-        let served = Served { client, token: self.token, stopping: stopping.clone() };
+        let served = Served {
+            client,
+            token: self.token,
+            stopping: stopping.clone(),
+        };
         let router = Router::new()
             .merge(api::router())
             .merge(console::router())
@@ -71,8 +90,11 @@ impl Server {
             .with_state(served.clone())
             .merge(probes.unwrap_or_else(|| Router::new().route(guard::HEALTH_PATH, get("ok\n"))))
             .layer(middleware::from_fn_with_state(served, guard::guard));
-        let listener = self.listener.tap_io(|connection| drop(connection.set_nodelay(true)));
-        let serving = axum::serve(listener, router).with_graceful_shutdown(stopping.clone().cancelled_owned());
+        let listener = self
+            .listener
+            .tap_io(|connection| drop(connection.set_nodelay(true)));
+        let serving = axum::serve(listener, router)
+            .with_graceful_shutdown(stopping.clone().cancelled_owned());
         let drained = async {
             stop.await;
             stopping.cancel();

@@ -34,7 +34,13 @@ fn as_number<S: Serializer>(status: &StatusCode, serializer: S) -> Result<S::Ok,
 impl Problem {
     pub fn new(status: StatusCode, code: &'static str, detail: impl Into<String>) -> Self {
         let title = status.canonical_reason().unwrap_or_default();
-        Self { r#type: "about:blank", title, status, code, detail: limits::clip(detail.into()) }
+        Self {
+            r#type: "about:blank",
+            title,
+            status,
+            code,
+            detail: limits::clip(detail.into()),
+        }
     }
 
     /// The request is not as the OpenAPI document says.
@@ -46,8 +52,12 @@ impl Problem {
 impl From<Error> for Problem {
     fn from(error: Error) -> Self {
         let status = match &error {
-            Error::UnknownWorkflow(_) | Error::UnknownVersion(_) | Error::NotFound(_) => StatusCode::NOT_FOUND,
-            Error::VersionRetired(_) | Error::Conflict(_) | Error::IdempotencyConflict(_) => StatusCode::CONFLICT,
+            Error::UnknownWorkflow(_) | Error::UnknownVersion(_) | Error::NotFound(_) => {
+                StatusCode::NOT_FOUND
+            }
+            Error::VersionRetired(_) | Error::Conflict(_) | Error::IdempotencyConflict(_) => {
+                StatusCode::CONFLICT
+            }
             Error::InvalidInput(_) => StatusCode::UNPROCESSABLE_ENTITY,
             Error::NotMigrated => StatusCode::SERVICE_UNAVAILABLE,
             error if error.is_transient() => StatusCode::SERVICE_UNAVAILABLE,
@@ -74,7 +84,14 @@ malformed_if_rejected!(FormRejection, PathRejection, QueryRejection);
 
 impl IntoResponse for Problem {
     fn into_response(self) -> Response {
-        let retry = (self.status == StatusCode::SERVICE_UNAVAILABLE).then_some([(header::RETRY_AFTER, "1")]);
-        (self.status, retry, [(header::CONTENT_TYPE, MEDIA_TYPE)], axum::Json(self)).into_response()
+        let retry = (self.status == StatusCode::SERVICE_UNAVAILABLE)
+            .then_some([(header::RETRY_AFTER, "1")]);
+        (
+            self.status,
+            retry,
+            [(header::CONTENT_TYPE, MEDIA_TYPE)],
+            axum::Json(self),
+        )
+            .into_response()
     }
 }

@@ -23,7 +23,9 @@ impl Token {
                 "the API token must be at least {SHORTEST} ASCII characters with no space; `openssl rand -hex 32` makes one"
             )));
         }
-        Ok(Self(Hmac::new_from_slice(token.as_bytes()).expect("HMAC takes a key of any length")))
+        Ok(Self(
+            Hmac::new_from_slice(token.as_bytes()).expect("HMAC takes a key of any length"),
+        ))
     }
 
     pub fn is(&self, offered: &str) -> bool {
@@ -38,7 +40,9 @@ impl Token {
 
     pub fn has_session(&self, session: &str, now: Timestamp) -> bool {
         let is_ahead = |end: &str| end.parse().is_ok_and(|end: i64| end > now.micros());
-        session.split_once('.').is_some_and(|(end, signature)| is_ahead(end) && self.has_signed(end, signature))
+        session
+            .split_once('.')
+            .is_some_and(|(end, signature)| is_ahead(end) && self.has_signed(end, signature))
     }
 
     fn sign(&self, text: &str) -> String {
@@ -46,7 +50,13 @@ impl Token {
     }
 
     fn has_signed(&self, text: &str, signature: &str) -> bool {
-        hex::decode(signature).is_ok_and(|signature| self.0.clone().chain_update(text).verify_slice(&signature).is_ok())
+        hex::decode(signature).is_ok_and(|signature| {
+            self.0
+                .clone()
+                .chain_update(text)
+                .verify_slice(&signature)
+                .is_ok()
+        })
     }
 }
 
@@ -61,6 +71,10 @@ mod tests {
         assert!(token.has_session(&session, now + SESSION / 2));
         assert!(!token.has_session(&session, now + SESSION));
         assert!(!token.has_session(&format!("1{session}"), now));
-        assert!(!Token::new("0123456789abcdeg").unwrap().has_session(&session, now));
+        assert!(
+            !Token::new("0123456789abcdeg")
+                .unwrap()
+                .has_session(&session, now)
+        );
     }
 }

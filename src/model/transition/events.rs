@@ -52,19 +52,42 @@ impl OpenRun {
     }
 
     pub(super) fn emit_for(&mut self, job: &Job, kind: EventKind, at: Timestamp, data: Data<'_>) {
-        let stage_id = Some(self.definition.structure.stages[job.position as usize].id.as_str());
-        self.change.events.push(kind, at, self.definition.id, &Data { stage_id, attempt: Some(job.attempt), ..data });
+        let stage_id = Some(
+            self.definition.structure.stages[job.position as usize]
+                .id
+                .as_str(),
+        );
+        self.change.events.push(
+            kind,
+            at,
+            self.definition.id,
+            &Data {
+                stage_id,
+                attempt: Some(job.attempt),
+                ..data
+            },
+        );
     }
 
     /// Tells of a journal entry, if it is of a kind that has an event.
     pub(super) fn emit_entry(&mut self, job: &Job, at: Timestamp, entry: &Entry) {
         let (kind, data) = match entry {
-            Entry::Progress { fraction, message } => {
-                (EventKind::StageProgress, Data { progress: Some(*fraction), message: Some(message), ..Data::default() })
-            }
-            Entry::Annotation { key, value } => {
-                (EventKind::AnnotationCreated, Data { key: Some(key), value: small(value).then_some(value), ..Data::default() })
-            }
+            Entry::Progress { fraction, message } => (
+                EventKind::StageProgress,
+                Data {
+                    progress: Some(*fraction),
+                    message: Some(message),
+                    ..Data::default()
+                },
+            ),
+            Entry::Annotation { key, value } => (
+                EventKind::AnnotationCreated,
+                Data {
+                    key: Some(key),
+                    value: small(value).then_some(value),
+                    ..Data::default()
+                },
+            ),
             _ => return,
         };
         self.emit_for(job, kind, at, data);

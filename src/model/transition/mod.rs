@@ -9,7 +9,10 @@ use std::{
 
 use self::events::{Data, small};
 use super::job::{CURSOR, Fence, Handoff, Job, JobState, Outcome, Report, StepRecord, Verdict};
-use super::{Definition, Entry, EventKind, EventLines, Failure, Group, Json, Payload, RunStatus, StageStatus, Timestamp, Usage};
+use super::{
+    Definition, Entry, EventKind, EventLines, Failure, Group, Json, Payload, RunStatus,
+    StageStatus, Timestamp, Usage,
+};
 
 mod events;
 mod interventions;
@@ -72,15 +75,33 @@ pub(crate) struct Change {
 }
 
 impl OpenRun {
-    pub fn new(definition: Arc<Definition>, cursor: Job, created_at: Timestamp, now: Timestamp) -> Self {
+    pub fn new(
+        definition: Arc<Definition>,
+        cursor: Job,
+        created_at: Timestamp,
+        now: Timestamp,
+    ) -> Self {
         let (branches, settled, signals, change) = Default::default();
-        Self { definition, now, created_at, cursor, branches, settled, signals, change }
+        Self {
+            definition,
+            now,
+            created_at,
+            cursor,
+            branches,
+            settled,
+            signals,
+            change,
+        }
     }
 
     /// Applies a host's report, if its claim still stands.
     pub fn report(&mut self, report: &Report) -> Verdict {
         let branch = report.job.branch;
-        let Some(mut job) = self.job(branch).filter(|job| job.fence() == report.job.fence()).cloned() else {
+        let Some(mut job) = self
+            .job(branch)
+            .filter(|job| job.fence() == report.job.fence())
+            .cloned()
+        else {
             return Verdict::Lost;
         };
         job.writes = job.writes.wrapping_add(1);
@@ -91,23 +112,51 @@ impl OpenRun {
         let worker_id = Some(&report.worker_id);
         match &report.outcome {
             None => self.put(job),
-            Some(Outcome::Completed(output)) => self.settle(job, Ok(output), worker_id, Some(report)),
-            Some(Outcome::Failed { failure, retry_in: None }) => self.settle(job, Err(failure), worker_id, None),
-            Some(Outcome::Failed { failure, retry_in: Some(pause) }) => {
+            Some(Outcome::Completed(output)) => {
+                self.settle(job, Ok(output), worker_id, Some(report))
+            }
+            Some(Outcome::Failed {
+                failure,
+                retry_in: None,
+            }) => self.settle(job, Err(failure), worker_id, None),
+            Some(Outcome::Failed {
+                failure,
+                retry_in: Some(pause),
+            }) => {
                 let wake_at = Some(self.now + *pause);
                 self.emit_for(
                     &job,
                     EventKind::StageRetrying,
                     self.now,
-                    Data { error: Some(failure), wake_at, ..Data::default() },
+                    Data {
+                        error: Some(failure),
+                        wake_at,
+                        ..Data::default()
+                    },
                 );
                 self.interrupt(&mut job, failure, worker_id);
                 (job.attempt, job.losses) = (job.attempt + 1, 0);
                 self.wait(job, wake_at, &[]);
             }
-            Some(Outcome::Suspended { wake_at, awaits, is_new }) => {
-                for kind in [EventKind::StageSuspended, EventKind::WorkflowSuspended].into_iter().filter(|_| *is_new) {
-                    self.emit_for(&job, kind, self.now, Data { wake_at: *wake_at, awaits, ..Data::default() });
+            Some(Outcome::Suspended {
+                wake_at,
+                awaits,
+                is_new,
+            }) => {
+                for kind in [EventKind::StageSuspended, EventKind::WorkflowSuspended]
+                    .into_iter()
+                    .filter(|_| *is_new)
+                {
+                    self.emit_for(
+                        &job,
+                        kind,
+                        self.now,
+                        Data {
+                            wake_at: *wake_at,
+                            awaits,
+                            ..Data::default()
+                        },
+                    );
                 }
                 (job.losses, job.interrupted) = (0, false);
                 self.wait(job, *wake_at, awaits);
@@ -127,18 +176,31 @@ impl OpenRun {
 
     /// The jobs that this change leaves behind, with the cursor.
     pub fn changed_jobs(&self) -> impl Iterator<Item = &Job> {
-        let branches = self.change.branches.iter().filter_map(|branch| self.branches.get(branch));
+        let branches = self
+            .change
+            .branches
+            .iter()
+            .filter_map(|branch| self.branches.get(branch));
         branches.chain(self.job(CURSOR))
     }
 
     fn job(&self, branch: i32) -> Option<&Job> {
-        let job = if branch == CURSOR { Some(&self.cursor) } else { self.branches.get(&branch) };
+        let job = if branch == CURSOR {
+            Some(&self.cursor)
+        } else {
+            self.branches.get(&branch)
+        };
         job.filter(|_| self.change.end.is_none())
     }
 
     fn put(&mut self, job: Job) {
         if job.branch == CURSOR {
-            self.cursor = Job { begun: self.cursor.begun, cost: self.cursor.cost, tokens: self.cursor.tokens, ..job };
+            self.cursor = Job {
+                begun: self.cursor.begun,
+                cost: self.cursor.cost,
+                tokens: self.cursor.tokens,
+                ..job
+            };
         } else {
             self.change.branches.insert(job.branch);
             self.branches.insert(job.branch, job);
@@ -149,7 +211,11 @@ impl OpenRun {
     fn take_notes(&mut self, job: &mut Job, report: &Report) {
         if !self.cursor.begun {
             self.cursor.begun = true;
-            self.emit(EventKind::WorkflowStarted, report.began_at, &Data::default());
+            self.emit(
+                EventKind::WorkflowStarted,
+                report.began_at,
+                &Data::default(),
+            );
         }
         if job.started_at.is_none() {
             job.started_at = Some(report.began_at);
@@ -157,7 +223,10 @@ impl OpenRun {
                 job,
                 EventKind::StageStarted,
                 report.began_at,
-                Data { worker_id: Some(&report.worker_id), ..Data::default() },
+                Data {
+                    worker_id: Some(&report.worker_id),
+                    ..Data::default()
+                },
             );
         }
         let mut usage = self.cursor.usage();
@@ -183,13 +252,20 @@ impl OpenRun {
             worker_id: worker_id.map(|id| id.to_string()),
             error: Some(failure.clone()),
         };
-        self.change.journal.push(JournalRecord { position: job.position, attempt: job.attempt, at: self.now, entry });
+        self.change.journal.push(JournalRecord {
+            position: job.position,
+            attempt: job.attempt,
+            at: self.now,
+            entry,
+        });
         job.interrupted = true;
     }
 
     fn wait(&mut self, mut job: Job, wake_at: Option<Timestamp>, awaits: &[String]) {
         // A signal may have come between the stage's look and this write.
-        if wake_at.is_some_and(|at| at <= self.now) || awaits.iter().any(|name| self.signals.contains(name)) {
+        if wake_at.is_some_and(|at| at <= self.now)
+            || awaits.iter().any(|name| self.signals.contains(name))
+        {
             job.release(JobState::Ready);
         } else {
             job.release(JobState::Waiting);
@@ -199,8 +275,18 @@ impl OpenRun {
     }
 
     /// Records a stage's outcome and, if it is the last of its group, moves the run on.
-    fn settle(&mut self, job: Job, outcome: Result<&Payload, &Failure>, worker_id: Option<&Arc<str>>, report: Option<&Report>) {
-        let status = if outcome.is_ok() { StageStatus::Completed } else { StageStatus::Failed };
+    fn settle(
+        &mut self,
+        job: Job,
+        outcome: Result<&Payload, &Failure>,
+        worker_id: Option<&Arc<str>>,
+        report: Option<&Report>,
+    ) {
+        let status = if outcome.is_ok() {
+            StageStatus::Completed
+        } else {
+            StageStatus::Failed
+        };
         self.record(&job, status, outcome.err(), outcome.ok(), worker_id);
         let is_branch = job.branch != CURSOR;
         if is_branch {
@@ -220,21 +306,38 @@ impl OpenRun {
             return self.end(RunStatus::Failed, Some(failure), None);
         }
         let Some(next) = groups.get(index + 1) else {
-            let outputs: Option<Vec<_>> =
-                outcomes.iter().map(|stage| stage.output.as_ref()?.inline().filter(|json| small(json)).cloned()).collect();
+            let outputs: Option<Vec<_>> = outcomes
+                .iter()
+                .map(|stage| {
+                    stage
+                        .output
+                        .as_ref()?
+                        .inline()
+                        .filter(|json| small(json))
+                        .cloned()
+                })
+                .collect();
             let output = outputs.map(|outputs| definition.structure.join(&groups[index], &outputs));
             return self.end(RunStatus::Completed, None, output.filter(small));
         };
         match report.filter(|_| !is_branch && !next.parallel) {
-            Some(Report { handoff: Handoff::Keep, terms, .. }) => {
+            Some(Report {
+                handoff: Handoff::Keep,
+                terms,
+                ..
+            }) => {
                 let mut job = job;
                 job.begin_stage(next.stages.start);
                 job.cap_at = terms.cap.map(|cap| self.now + cap);
                 self.put(job);
             }
-            Some(Report { handoff: Handoff::Yield(pause), .. }) if !pause.is_zero() => {
+            Some(Report {
+                handoff: Handoff::Yield(pause),
+                ..
+            }) if !pause.is_zero() => {
                 self.enter(next, next.stages.clone());
-                (self.cursor.host_id, self.cursor.lease_until) = (job.host_id, Some(self.now + *pause));
+                (self.cursor.host_id, self.cursor.lease_until) =
+                    (job.host_id, Some(self.now + *pause));
             }
             _ => self.enter(next, next.stages.clone()),
         }
@@ -246,9 +349,17 @@ impl OpenRun {
         self.cursor.release(JobState::Ready);
         self.cursor.open_branches = 0;
         if group.parallel {
-            let template = Job { cost: 0, tokens: 0, ..self.cursor.clone() };
+            let template = Job {
+                cost: 0,
+                tokens: 0,
+                ..self.cursor.clone()
+            };
             for position in positions {
-                self.put(Job { branch: position as i32 + 1, position: position as i32, ..template.clone() });
+                self.put(Job {
+                    branch: position as i32 + 1,
+                    position: position as i32,
+                    ..template.clone()
+                });
                 self.cursor.open_branches += 1;
             }
             self.cursor.state = JobState::Joining;
@@ -263,14 +374,29 @@ impl OpenRun {
         output: Option<&Payload>,
         worker_id: Option<&Arc<str>>,
     ) {
-        let duration = job.started_at.map(|started_at| self.now.millis_since(started_at));
+        let duration = job
+            .started_at
+            .map(|started_at| self.now.millis_since(started_at));
         match status {
-            StageStatus::Completed => {
-                self.emit_for(job, EventKind::StageCompleted, self.now, Data { duration, ..Data::default() })
-            }
-            StageStatus::Failed => {
-                self.emit_for(job, EventKind::StageFailed, self.now, Data { duration, error, ..Data::default() })
-            }
+            StageStatus::Completed => self.emit_for(
+                job,
+                EventKind::StageCompleted,
+                self.now,
+                Data {
+                    duration,
+                    ..Data::default()
+                },
+            ),
+            StageStatus::Failed => self.emit_for(
+                job,
+                EventKind::StageFailed,
+                self.now,
+                Data {
+                    duration,
+                    error,
+                    ..Data::default()
+                },
+            ),
             _ => {}
         }
         self.change.stages.push(StageRecord {
@@ -298,7 +424,8 @@ impl OpenRun {
             total_cost: Some(self.cursor.cost as f64 / Usage::COST_UNITS),
             total_tokens: Some(self.cursor.tokens),
             output: output.as_ref(),
-            output_ref: (failure.is_none() && output.is_none()).then(|| format!("/v1/runs/{}", self.cursor.run_id)),
+            output_ref: (failure.is_none() && output.is_none())
+                .then(|| format!("/v1/runs/{}", self.cursor.run_id)),
             ..Data::default()
         };
         self.emit(kind, self.now, &data);

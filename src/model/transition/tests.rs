@@ -9,7 +9,10 @@ use super::*;
 use crate::model::RunId;
 use crate::model::job::{LeaseTerms, Notes};
 
-const TERMS: LeaseTerms = LeaseTerms { lease: Duration::from_secs(60), cap: None };
+const TERMS: LeaseTerms = LeaseTerms {
+    lease: Duration::from_secs(60),
+    cap: None,
+};
 
 /// The happening that no case picks, and that ends each.
 const FINISH_ONE: u8 = 12;
@@ -51,9 +54,27 @@ impl Tables {
             host_id: None,
             awaits: vec![],
         };
-        let mut run = OpenRun::new(Arc::new(Definition::sketch(1, sketch)), cursor, Timestamp::default(), Timestamp::default());
-        run.resume(&run.definition.structure.groups[0].stages.clone().collect::<Vec<_>>(), JobState::Ready, |_| 1);
-        Self { run, stages: vec![], end: None, claims: vec![], tokens_spent: 0 }
+        let mut run = OpenRun::new(
+            Arc::new(Definition::sketch(1, sketch)),
+            cursor,
+            Timestamp::default(),
+            Timestamp::default(),
+        );
+        run.resume(
+            &run.definition.structure.groups[0]
+                .stages
+                .clone()
+                .collect::<Vec<_>>(),
+            JobState::Ready,
+            |_| 1,
+        );
+        Self {
+            run,
+            stages: vec![],
+            end: None,
+            claims: vec![],
+            tokens_spent: 0,
+        }
     }
 
     fn jobs(&mut self) -> impl Iterator<Item = &mut Job> {
@@ -64,7 +85,9 @@ impl Tables {
     fn claim(&mut self) {
         let mut claims = std::mem::take(&mut self.claims);
         let lease_until = Some(self.run.now + TERMS.lease);
-        for job in self.jobs().filter(|job| matches!(job.state, JobState::Ready | JobState::Suspect) || job.wake_at.is_some()) {
+        for job in self.jobs().filter(|job| {
+            matches!(job.state, JobState::Ready | JobState::Suspect) || job.wake_at.is_some()
+        }) {
             job.release(JobState::Running);
             (job.token, job.writes, job.lease_until) = (Some(claims.len() as i64), 0, lease_until);
             claims.push(job.clone());
@@ -74,15 +97,30 @@ impl Tables {
 
     fn report(&mut self, claim: usize, outcome: Option<Outcome>, handoff: Handoff) {
         let (job, now) = (self.claims[claim].clone(), self.run.now);
-        let notes = Notes { usage: Usage { cost: 0, tokens: 1 }, ..Notes::default() };
-        let report =
-            Report { job, worker_id: "w".into(), terms: TERMS, began_at: now, run_created_at: now, notes, outcome, handoff };
+        let notes = Notes {
+            usage: Usage { cost: 0, tokens: 1 },
+            ..Notes::default()
+        };
+        let report = Report {
+            job,
+            worker_id: "w".into(),
+            terms: TERMS,
+            began_at: now,
+            run_created_at: now,
+            notes,
+            outcome,
+            handoff,
+        };
         let verdict = self.run.report(&report);
         self.tokens_spent += i64::from(verdict != Verdict::Lost);
         if let Verdict::Holding(job) = verdict {
             self.claims.push(job);
         }
-        assert_eq!(self.run.report(&report), Verdict::Lost, "a report counts once");
+        assert_eq!(
+            self.run.report(&report),
+            Verdict::Lost,
+            "a report counts once"
+        );
         self.commit();
     }
 
@@ -91,27 +129,50 @@ impl Tables {
         self.stages.extend(change.stages);
         self.end = change.end.map(|(status, _)| status);
         let first = self.run.cursor.position;
-        self.run.settled = self.stages.iter().filter(|stage| stage.position >= first).cloned().collect();
+        self.run.settled = self
+            .stages
+            .iter()
+            .filter(|stage| stage.position >= first)
+            .cloned()
+            .collect();
     }
 
     fn happen(&mut self, what: u8, pick: usize) {
-        let claim = self.claims.len().checked_sub(1 + pick % self.claims.len().clamp(1, 6));
-        let failed = |retry_in| Some(Outcome::Failed { failure: Failure::new("X", ""), retry_in });
+        let claim = self
+            .claims
+            .len()
+            .checked_sub(1 + pick % self.claims.len().clamp(1, 6));
+        let failed = |retry_in| {
+            Some(Outcome::Failed {
+                failure: Failure::new("X", ""),
+                retry_in,
+            })
+        };
         let done = || Some(Outcome::Completed(Payload::Inline(Json::null())));
         match (what, claim) {
             (0..=2, Some(claim)) => self.report(claim, done(), Handoff::Keep),
             (3, Some(claim)) => self.report(claim, done(), Handoff::Yield(Duration::from_secs(1))),
-            (4, Some(claim)) => {
-                self.report(claim, failed((!pick.is_multiple_of(5)).then_some(Duration::from_secs(1))), Handoff::Keep)
-            }
+            (4, Some(claim)) => self.report(
+                claim,
+                failed((!pick.is_multiple_of(5)).then_some(Duration::from_secs(1))),
+                Handoff::Keep,
+            ),
             (5, Some(claim)) => {
                 self.report(
                     claim,
-                    Some(Outcome::Suspended { wake_at: None, awaits: vec!["go".into()], is_new: true }),
+                    Some(Outcome::Suspended {
+                        wake_at: None,
+                        awaits: vec!["go".into()],
+                        is_new: true,
+                    }),
                     Handoff::Keep,
                 );
             }
-            (6, Some(claim)) => self.report(claim, pick.is_multiple_of(2).then_some(Outcome::HandedBack), Handoff::Keep),
+            (6, Some(claim)) => self.report(
+                claim,
+                pick.is_multiple_of(2).then_some(Outcome::HandedBack),
+                Handoff::Keep,
+            ),
             (7, Some(claim)) => {
                 self.run.now = self.run.now + TERMS.lease;
                 self.run.reap(self.claims[claim].branch);
@@ -124,7 +185,11 @@ impl Tables {
             }
             (FINISH_ONE, _) => {
                 self.claim();
-                let running = self.jobs().find(|job| job.state == JobState::Running).expect("an open run has a job").clone();
+                let running = self
+                    .jobs()
+                    .find(|job| job.state == JobState::Running)
+                    .expect("an open run has a job")
+                    .clone();
                 self.claims.push(running);
                 self.report(self.claims.len() - 1, done(), Handoff::Keep);
             }

@@ -51,14 +51,21 @@ mod tests {
         for (plural, yaml) in definitions() {
             let path = format!("{}/crds/{plural}.yaml", env!("CARGO_MANIFEST_DIR"));
             let committed = std::fs::read_to_string(&path).unwrap();
-            assert!(committed.ends_with(&yaml), "{path} is out of date: run `make generate`");
+            assert!(
+                committed.ends_with(&yaml),
+                "{path} is out of date: run `make generate`"
+            );
         }
     }
 
     #[test]
     fn each_definition_fits_well_within_the_annotation_that_kubectl_apply_writes() {
         for (plural, yaml) in definitions() {
-            assert!(yaml.len() < 256 * 1024 / 4, "{plural} has {} bytes", yaml.len());
+            assert!(
+                yaml.len() < 256 * 1024 / 4,
+                "{plural} has {} bytes",
+                yaml.len()
+            );
         }
     }
 
@@ -76,7 +83,11 @@ mod tests {
         }
         let crd = serde_json::to_value(WorkflowHostPool::crd()).unwrap();
         let mut found = Vec::new();
-        undescribed("whp", &crd["spec"]["versions"][0]["schema"]["openAPIV3Schema"], &mut found);
+        undescribed(
+            "whp",
+            &crd["spec"]["versions"][0]["schema"]["openAPIV3Schema"],
+            &mut found,
+        );
         assert_eq!(found, [""; 0]);
     }
 }

@@ -83,7 +83,10 @@ impl PoolSpec {
     /// The fewest and the most pods that the pool may have.
     pub fn bounds(&self) -> (u32, u32) {
         match &self.autoscaling {
-            Some(scaling) => (scaling.min_replicas, scaling.max_replicas.max(scaling.min_replicas)),
+            Some(scaling) => (
+                scaling.min_replicas,
+                scaling.max_replicas.max(scaling.min_replicas),
+            ),
             None => (self.replicas, self.replicas),
         }
     }
@@ -237,9 +240,14 @@ impl RolloutPolicy {
     pub fn budget(&self, size: u32) -> (u32, u32) {
         let hundredths = |amount: &IntOrString| match amount {
             IntOrString::Int(pods) => pods.unsigned_abs().saturating_mul(100),
-            IntOrString::String(percent) => size.saturating_mul(percent.trim_end_matches('%').parse().unwrap_or(0)),
+            IntOrString::String(percent) => {
+                size.saturating_mul(percent.trim_end_matches('%').parse().unwrap_or(0))
+            }
         };
-        match (hundredths(&self.max_surge).div_ceil(100), hundredths(&self.max_unavailable) / 100) {
+        match (
+            hundredths(&self.max_surge).div_ceil(100),
+            hundredths(&self.max_unavailable) / 100,
+        ) {
             (0, 0) => (0, 1),
             budget => budget,
         }
@@ -282,7 +290,11 @@ pub(crate) struct OldRevisions {
 
 impl Default for OldRevisions {
     fn default() -> Self {
-        Self { scale_down_delay: seconds::<30>(), keep_for: seconds::<{ 7 * 24 * 3600 }>(), history_limit: 10 }
+        Self {
+            scale_down_delay: seconds::<30>(),
+            keep_for: seconds::<{ 7 * 24 * 3600 }>(),
+            history_limit: 10,
+        }
     }
 }
 
@@ -299,7 +311,11 @@ fn seconds<const N: u64>() -> Span {
 fn count_or_percent(_: &mut SchemaGenerator) -> Schema {
     let mut schema = json_schema!({"x-kubernetes-int-or-string": true, "maxLength": 4});
     let rule = "type(self) == int ? self >= 0 : self.matches('^(100|[1-9]?[0-9])%$')";
-    Check { rule, message: "write a number of pods, such as 1, or a percentage, such as 25%" }.transform(&mut schema);
+    Check {
+        rule,
+        message: "write a number of pods, such as 1, or a percentage, such as 25%",
+    }
+    .transform(&mut schema);
     schema
 }
 
@@ -311,6 +327,9 @@ struct Check {
 
 impl Transform for Check {
     fn transform(&mut self, schema: &mut Schema) {
-        schema.insert("x-kubernetes-validations".into(), json!([{"rule": self.rule, "message": self.message}]));
+        schema.insert(
+            "x-kubernetes-validations".into(),
+            json!([{"rule": self.rule, "message": self.message}]),
+        );
     }
 }

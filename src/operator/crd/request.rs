@@ -34,17 +34,29 @@ pub(crate) enum Action {
 impl Request {
     /// The well-formed requests among a pool's annotations.
     pub fn all_in(annotations: &BTreeMap<String, String>) -> Vec<Self> {
-        REQUEST_ANNOTATIONS.iter().filter_map(|key| Self::parse(key, annotations.get(*key)?)).collect()
+        REQUEST_ANNOTATIONS
+            .iter()
+            .filter_map(|key| Self::parse(key, annotations.get(*key)?))
+            .collect()
     }
 
     fn parse(key: &str, value: &str) -> Option<Self> {
-        let (revision, detail) = value.split_once(':').map_or((value, None), |(name, rest)| (name, Some(rest)));
+        let (revision, detail) = value
+            .split_once(':')
+            .map_or((value, None), |(name, rest)| (name, Some(rest)));
         let action = match key {
-            PROMOTE => Action::Promote { step: detail.map(str::parse).transpose().ok()? },
+            PROMOTE => Action::Promote {
+                step: detail.map(str::parse).transpose().ok()?,
+            },
             ABORT => Action::Abort,
-            _ => Action::Restart { token: detail?.to_owned() },
+            _ => Action::Restart {
+                token: detail?.to_owned(),
+            },
         };
-        Some(Self { revision: revision.to_owned(), action })
+        Some(Self {
+            revision: revision.to_owned(),
+            action,
+        })
     }
 
     /// The key and the value of its annotation.

@@ -1,6 +1,9 @@
 //! The record of a revision: all that is needed to rebuild its pods and to carry on its rollout.
 
-#![allow(clippy::duplicated_attributes, reason = "two printer columns may have the same type")]
+#![allow(
+    clippy::duplicated_attributes,
+    reason = "two printer columns may have the same type"
+)]
 
 use std::collections::BTreeMap;
 
@@ -26,9 +29,21 @@ use crate::store::fleet::{Outcomes, Retention};
     category = "hostpool",
     namespaced,
     printcolumn(name = "Image", type_ = "string", json_path = ".spec.profile.image"),
-    printcolumn(name = "Sequence", type_ = "integer", json_path = ".spec.state.sequence"),
-    printcolumn(name = "Failure", type_ = "string", json_path = ".spec.state.failure.reason"),
-    printcolumn(name = "Age", type_ = "date", json_path = ".metadata.creationTimestamp")
+    printcolumn(
+        name = "Sequence",
+        type_ = "integer",
+        json_path = ".spec.state.sequence"
+    ),
+    printcolumn(
+        name = "Failure",
+        type_ = "string",
+        json_path = ".spec.state.failure.reason"
+    ),
+    printcolumn(
+        name = "Age",
+        type_ = "date",
+        json_path = ".metadata.creationTimestamp"
+    )
 )]
 pub(crate) struct RevisionSpec {
     /// The rendered pod template.

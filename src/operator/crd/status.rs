@@ -54,11 +54,14 @@ pub(crate) struct PoolStatus {
 
 impl PoolStatus {
     pub fn condition(&self, kind: ConditionType) -> Option<&Condition> {
-        self.conditions.iter().find(|condition| condition.kind == kind)
+        self.conditions
+            .iter()
+            .find(|condition| condition.kind == kind)
     }
 
     pub fn is(&self, kind: ConditionType) -> bool {
-        self.condition(kind).is_some_and(|condition| condition.status == Truth::True)
+        self.condition(kind)
+            .is_some_and(|condition| condition.status == Truth::True)
     }
 
     pub fn revision(&self, name: &str) -> Option<&RevisionStatus> {
@@ -110,7 +113,14 @@ pub(crate) enum Phase {
 }
 
 impl Phase {
-    pub const ALL: [Self; 6] = [Self::Candidate, Self::Current, Self::Draining, Self::Parked, Self::Drained, Self::Failed];
+    pub const ALL: [Self; 6] = [
+        Self::Candidate,
+        Self::Current,
+        Self::Draining,
+        Self::Parked,
+        Self::Drained,
+        Self::Failed,
+    ];
 }
 
 #[derive(JsonSchema, Serialize, Deserialize, Clone, Debug, PartialEq)]
@@ -140,7 +150,9 @@ pub(crate) struct SinkSummary {
     pub oldest_undelivered_at: Option<Time>,
 }
 
-#[derive(JsonSchema, Serialize, Deserialize, Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+#[derive(
+    JsonSchema, Serialize, Deserialize, Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord,
+)]
 pub(crate) enum Health {
     Degraded,
     Unknown,
@@ -264,6 +276,9 @@ pub(crate) struct Problem {
 
 impl Reason {
     pub fn because(self, message: impl fmt::Display) -> Problem {
-        Problem { reason: self, message: message.to_string() }
+        Problem {
+            reason: self,
+            message: message.to_string(),
+        }
     }
 }

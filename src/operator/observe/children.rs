@@ -65,7 +65,12 @@ pub(crate) struct DeploymentView {
 
 /// A kind of child that is cached.
 pub(crate) trait Cached:
-    Resource<DynamicType = (), Scope = NamespaceResourceScope> + Clone + DeserializeOwned + Debug + Send + 'static
+    Resource<DynamicType = (), Scope = NamespaceResourceScope>
+    + Clone
+    + DeserializeOwned
+    + Debug
+    + Send
+    + 'static
 {
     type View: Clone;
     fn index(children: &Children) -> &Index<Self::View>;
@@ -82,7 +87,10 @@ impl Cached for DeserializeGuard<WorkflowHostRevision> {
 
     fn view(&self) -> Self::View {
         let spec = &self.0.as_ref().ok()?.spec;
-        Some(Record { profile: Arc::new(spec.profile.clone()), state: spec.state.clone() })
+        Some(Record {
+            profile: Arc::new(spec.profile.clone()),
+            state: spec.state.clone(),
+        })
     }
 }
 
@@ -95,17 +103,29 @@ impl Cached for Deployment {
 
     fn view(&self) -> DeploymentView {
         let (spec, status) = (self.spec.as_ref(), self.status.as_ref());
-        let conditions = status.iter().flat_map(|status| status.conditions.iter().flatten());
-        let refusal = conditions.clone().find(|condition| condition.type_ == "ReplicaFailure" && condition.status == "True");
-        let annotations = spec.and_then(|spec| spec.template.metadata.as_ref()?.annotations.as_ref());
+        let conditions = status
+            .iter()
+            .flat_map(|status| status.conditions.iter().flatten());
+        let refusal = conditions
+            .clone()
+            .find(|condition| condition.type_ == "ReplicaFailure" && condition.status == "True");
+        let annotations =
+            spec.and_then(|spec| spec.template.metadata.as_ref()?.annotations.as_ref());
         DeploymentView {
             deployment: plan::Deployment {
-                replicas: spec.and_then(|spec| spec.replicas).unwrap_or(0).unsigned_abs(),
-                restarting: status.is_some_and(|status| status.updated_replicas.unwrap_or(0) < status.replicas.unwrap_or(0)),
-                lagging: status.and_then(|status| status.observed_generation) < self.metadata.generation,
+                replicas: spec
+                    .and_then(|spec| spec.replicas)
+                    .unwrap_or(0)
+                    .unsigned_abs(),
+                restarting: status.is_some_and(|status| {
+                    status.updated_replicas.unwrap_or(0) < status.replicas.unwrap_or(0)
+                }),
+                lagging: status.and_then(|status| status.observed_generation)
+                    < self.metadata.generation,
                 trouble: refusal.and_then(|condition| condition.message.clone()),
             },
-            kubectl_restart: annotations.and_then(|annotations| annotations.get(KUBECTL_RESTART).cloned()),
+            kubectl_restart: annotations
+                .and_then(|annotations| annotations.get(KUBECTL_RESTART).cloned()),
         }
     }
 }
@@ -145,7 +165,11 @@ impl Cached for Pod {
         let mut departed = children.departed.lock();
         departed.retain(|pod| pod.at.elapsed() < REMEMBER_ENDINGS);
         if let (Some(ending), Some(pool)) = (self.view().ending, self.labels().get(POOL_LABEL)) {
-            departed.push(Departed { at: Instant::now(), pool: pool.clone(), ending });
+            departed.push(Departed {
+                at: Instant::now(),
+                pool: pool.clone(),
+                ending,
+            });
         }
     }
 }
@@ -159,8 +183,20 @@ pub(crate) trait Listener: Sync {
 
 impl Children {
     /// Watches one namespace, or all, for ever. Each watch waits at `listed` once, when it has seen everything.
-    pub async fn watch(&self, client: &Client, namespace: Option<&str>, listener: &impl Listener, listed: &Barrier) {
-        let watch = Watch { children: self, client, namespace, listener, listed };
+    pub async fn watch(
+        &self,
+        client: &Client,
+        namespace: Option<&str>,
+        listener: &impl Listener,
+        listed: &Barrier,
+    ) {
+        let watch = Watch {
+            children: self,
+            client,
+            namespace,
+            listener,
+            listed,
+        };
         tokio::join!(
             watch.run::<DeserializeGuard<WorkflowHostRevision>>(POOL_LABEL),
             watch.run::<Deployment>(POOL_LABEL),
@@ -173,27 +209,54 @@ impl Children {
     /// A pool's revisions in the order of their names, as if their Secrets were unchanged.
     pub fn revisions(&self, owner: &Owner) -> Vec<plan::Revision> {
         let (deployments, pods) = (self.deployments.of(owner), self.pods.of(owner));
-        let records = self.records.of(owner).into_iter().filter(|record| record.belongs_to(owner));
-        let revisions = records.filter_map(|Child { revision: name, view, .. }| {
-            let Record { profile, state } = view?;
-            let deployment = deployments.iter().find(|child| child.revision == name && child.belongs_to(owner));
-            Some(plan::Revision {
-                profile,
-                secrets: Ok(state.launch.secrets.clone().unwrap_or_default()),
-                state,
-                deployment: deployment.map(|child| child.view.deployment.clone()),
-                pods: pods.iter().filter(|child| child.revision == name).map(|child| child.view.pod.clone()).collect(),
-                name,
-            })
-        });
+        let records = self
+            .records
+            .of(owner)
+            .into_iter()
+            .filter(|record| record.belongs_to(owner));
+        let revisions = records.filter_map(
+            |Child {
+                 revision: name,
+                 view,
+                 ..
+             }| {
+                let Record { profile, state } = view?;
+                let deployment = deployments
+                    .iter()
+                    .find(|child| child.revision == name && child.belongs_to(owner));
+                Some(plan::Revision {
+                    profile,
+                    secrets: Ok(state.launch.secrets.clone().unwrap_or_default()),
+                    state,
+                    deployment: deployment.map(|child| child.view.deployment.clone()),
+                    pods: pods
+                        .iter()
+                        .filter(|child| child.revision == name)
+                        .map(|child| child.view.pod.clone())
+                        .collect(),
+                    name,
+                })
+            },
+        );
         revisions.collect()
     }
 
     /// The endings of a pool's pods, those that were deleted lately too.
     pub fn endings(&self, owner: &Owner) -> Vec<Ending> {
-        let present = self.pods.of(owner).into_iter().filter_map(|pod| pod.view.ending);
+        let present = self
+            .pods
+            .of(owner)
+            .into_iter()
+            .filter_map(|pod| pod.view.ending);
         let departed = self.departed.lock();
-        present.chain(departed.iter().filter(|pod| pod.pool == owner.name).map(|pod| pod.ending.clone())).collect()
+        present
+            .chain(
+                departed
+                    .iter()
+                    .filter(|pod| pod.pool == owner.name)
+                    .map(|pod| pod.ending.clone()),
+            )
+            .collect()
     }
 }
 
@@ -234,19 +297,37 @@ impl<L: Listener> Watch<'_, L> {
 
     fn tell(&self, metadata: &ObjectMeta) {
         let namespace = metadata.namespace.as_deref().unwrap_or_default();
-        match metadata.labels.as_ref().and_then(|labels| labels.get(POOL_LABEL)) {
+        match metadata
+            .labels
+            .as_ref()
+            .and_then(|labels| labels.get(POOL_LABEL))
+        {
             Some(pool) => self.listener.child_changed(namespace, pool),
-            None => self.listener.other_changed(namespace, metadata.name.as_deref().unwrap_or_default()),
+            None => self
+                .listener
+                .other_changed(namespace, metadata.name.as_deref().unwrap_or_default()),
         }
     }
 }
 
 /// The events of a kind in one namespace, or in all. Errors are logged and retried, so the stream never ends.
-pub(crate) fn events<K>(client: &Client, namespace: Option<&str>, selector: &str) -> impl Stream<Item = Event<K>> + use<K>
+pub(crate) fn events<K>(
+    client: &Client,
+    namespace: Option<&str>,
+    selector: &str,
+) -> impl Stream<Item = Event<K>> + use<K>
 where
-    K: Resource<DynamicType = (), Scope = NamespaceResourceScope> + Clone + DeserializeOwned + Debug + Send + 'static,
+    K: Resource<DynamicType = (), Scope = NamespaceResourceScope>
+        + Clone
+        + DeserializeOwned
+        + Debug
+        + Send
+        + 'static,
 {
-    let api = namespace.map_or_else(|| Api::all(client.clone()), |namespace| Api::namespaced(client.clone(), namespace));
+    let api = namespace.map_or_else(
+        || Api::all(client.clone()),
+        |namespace| Api::namespaced(client.clone(), namespace),
+    );
     // Small pages, because a whole page is in memory at once.
     let config = watcher::Config::default().labels(selector).page_size(25);
     watcher::watcher(api, config).default_backoff().filter_map(|event| {

@@ -55,15 +55,32 @@ impl Databases {
     pub fn connect(&self, address: &DatabaseConfig) -> Connection {
         let mut open = self.0.lock();
         open.retain(|_, shared| shared.strong_count() > 0);
-        let shared = open.get(address).and_then(Weak::upgrade).unwrap_or_else(|| {
-            let (sender, polls) = watch::channel(None);
-            let hurry = Arc::new(Notify::new());
-            let poller = Poller { address: address.clone(), store: None, census: None };
-            let task = tokio::spawn(poller.run(sender, hurry.clone()));
-            Arc::new(Shared { address: address.clone(), polls, hurry, _poller: AbortOnDropHandle::new(task) })
-        });
+        let shared = open
+            .get(address)
+            .and_then(Weak::upgrade)
+            .unwrap_or_else(|| {
+                let (sender, polls) = watch::channel(None);
+                let hurry = Arc::new(Notify::new());
+                let poller = Poller {
+                    address: address.clone(),
+                    store: None,
+                    census: None,
+                };
+                let task = tokio::spawn(poller.run(sender, hurry.clone()));
+                Arc::new(Shared {
+                    address: address.clone(),
+                    polls,
+                    hurry,
+                    _poller: AbortOnDropHandle::new(task),
+                })
+            });
         open.insert(address.clone(), Arc::downgrade(&shared));
-        Connection { polls: shared.polls.clone(), shared, wrote_at: Instant::now(), retention: None }
+        Connection {
+            polls: shared.polls.clone(),
+            shared,
+            wrote_at: Instant::now(),
+            retention: None,
+        }
     }
 }
 
@@ -101,9 +118,18 @@ impl Poller {
         let mut snapshot = bounded(store.fleet_snapshot(Some(COUNT_LIMIT))).await?;
         if !snapshot.reaches(COUNT_LIMIT) {
             self.census = None;
-        } else if self.census.as_ref().is_none_or(|(at, _)| at.elapsed() >= CENSUS_INTERVAL) {
+        } else if self
+            .census
+            .as_ref()
+            .is_none_or(|(at, _)| at.elapsed() >= CENSUS_INTERVAL)
+        {
             // If counting everything takes too long, the bounded counts will do.
-            self.census = Some((Instant::now(), bounded(store.fleet_snapshot(None)).await.unwrap_or_else(|_| snapshot.clone())));
+            self.census = Some((
+                Instant::now(),
+                bounded(store.fleet_snapshot(None))
+                    .await
+                    .unwrap_or_else(|_| snapshot.clone()),
+            ));
         }
         if let Some((_, census)) = &self.census {
             snapshot.complete_from(census, COUNT_LIMIT);
@@ -113,7 +139,9 @@ impl Poller {
 }
 
 async fn bounded<T>(call: impl Future<Output = Result<T>>) -> Result<T> {
-    tokio::time::timeout(TIMEOUT, call).await.unwrap_or(Err(Error::Timeout(TIMEOUT)))
+    tokio::time::timeout(TIMEOUT, call)
+        .await
+        .unwrap_or(Err(Error::Timeout(TIMEOUT)))
 }
 
 /// One pool's use of its database.
@@ -148,24 +176,49 @@ impl Connection {
     }
 
     pub fn is_failing(&self) -> bool {
-        matches!(*self.polls.borrow(), Some(Poll { found: Found::Failure(_), .. }))
+        matches!(
+            *self.polls.borrow(),
+            Some(Poll {
+                found: Found::Failure(_),
+                ..
+            })
+        )
     }
 
     /// Waits for a snapshot that `read` has not given yet.
     pub async fn changed(&mut self) {
-        self.polls.changed().await.expect("the poller lives as long as its connections");
+        self.polls
+            .changed()
+            .await
+            .expect("the poller lives as long as its connections");
     }
 
     /// Waits for a snapshot that is fresh and shows this pool's last write, or for a failure.
-    pub async fn read(&mut self, owner: &Owner, spec: &PoolSpec, revisions: &[Revision]) -> Reading {
+    pub async fn read(
+        &mut self,
+        owner: &Owner,
+        spec: &PoolSpec,
+        revisions: &[Revision],
+    ) -> Reading {
         let (wrote_at, asked) = (self.wrote_at, Instant::now());
         let is_usable = |poll: &Poll| {
             matches!(poll.found, Found::Failure(_))
                 || poll.begun >= wrote_at && asked.saturating_duration_since(poll.begun) < FRESH_FOR
         };
-        let poll = self.polls.wait_for(|poll| poll.as_ref().is_some_and(is_usable)).await.ok().and_then(|poll| poll.clone());
-        let found = poll.expect("the poller lives as long as its connections").found;
-        let mut reading = Reading { found, trial: None, retention_due: false };
+        let poll = self
+            .polls
+            .wait_for(|poll| poll.as_ref().is_some_and(is_usable))
+            .await
+            .ok()
+            .and_then(|poll| poll.clone());
+        let found = poll
+            .expect("the poller lives as long as its connections")
+            .found;
+        let mut reading = Reading {
+            found,
+            trial: None,
+            retention_due: false,
+        };
         if let Found::Tables(store, _) = &reading.found {
             match bounded(self.details(store, owner, spec, revisions)).await {
                 Ok(details) => (reading.trial, reading.retention_due) = details,
@@ -188,27 +241,57 @@ impl Connection {
         if let Some(wanted) = plan::wanted(revisions).map(|index| &revisions[index])
             && let Some(rollout) = &wanted.state.rollout
         {
-            let gate = spec.rollout.gate.as_ref().map(|gate| gate.workflow.as_str());
-            let found =
-                store.trial(&pool, &wanted.name, Timestamp(rollout.started_at), gate, &gate_key(&owner.uid, wanted)).await?;
+            let gate = spec
+                .rollout
+                .gate
+                .as_ref()
+                .map(|gate| gate.workflow.as_str());
+            let found = store
+                .trial(
+                    &pool,
+                    &wanted.name,
+                    Timestamp(rollout.started_at),
+                    gate,
+                    &gate_key(&owner.uid, wanted),
+                )
+                .await?;
             trial = Some((wanted.state.sequence, found));
         }
 
         let current = plan::current(revisions).map(|index| &revisions[index]);
-        let sleeps = spec.autoscaling.as_ref().is_some_and(|scaling| scaling.min_replicas == 0);
-        match current.and_then(|current| current.profile.retention.as_ref()).filter(|_| sleeps) {
+        let sleeps = spec
+            .autoscaling
+            .as_ref()
+            .is_some_and(|scaling| scaling.min_replicas == 0);
+        match current
+            .and_then(|current| current.profile.retention.as_ref())
+            .filter(|_| sleeps)
+        {
             None => self.retention = None,
-            Some(_) if self.retention.is_some_and(|(at, due)| !due && at.elapsed() < RETENTION_INTERVAL) => {}
-            Some(retention) => self.retention = Some((Instant::now(), store.retention_is_due(&pool, retention).await?)),
+            Some(_)
+                if self
+                    .retention
+                    .is_some_and(|(at, due)| !due && at.elapsed() < RETENTION_INTERVAL) => {}
+            Some(retention) => {
+                self.retention = Some((
+                    Instant::now(),
+                    store.retention_is_due(&pool, retention).await?,
+                ))
+            }
         }
         Ok((trial, self.retention.is_some_and(|(_, due)| due)))
     }
 
     /// Makes a change, and has the next `read` wait until it shows.
-    pub async fn write<T, F: Future<Output = Result<T>>>(&mut self, change: impl FnOnce(Store) -> F) -> Result<T> {
+    pub async fn write<T, F: Future<Output = Result<T>>>(
+        &mut self,
+        change: impl FnOnce(Store) -> F,
+    ) -> Result<T> {
         let found = self.polls.borrow().as_ref().map(|poll| poll.found.clone());
         let Some(Found::Tables(store, _)) = found else {
-            return Err(Error::Conflict("the database was lost since it was read".into()));
+            return Err(Error::Conflict(
+                "the database was lost since it was read".into(),
+            ));
         };
         let outcome = bounded(change(store)).await;
         self.wrote_at = Instant::now();

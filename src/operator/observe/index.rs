@@ -38,7 +38,10 @@ impl<V> Default for Index<V> {
 }
 
 fn key(metadata: &ObjectMeta) -> (String, String) {
-    (metadata.namespace.clone().unwrap_or_default(), metadata.name.clone().unwrap_or_default())
+    (
+        metadata.namespace.clone().unwrap_or_default(),
+        metadata.name.clone().unwrap_or_default(),
+    )
 }
 
 impl<V: Clone> Index<V> {
@@ -46,7 +49,12 @@ impl<V: Clone> Index<V> {
     pub fn of(&self, owner: &Owner) -> Vec<Child<V>> {
         let bound = |after: char| (owner.namespace.clone(), format!("{}{after}", owner.name));
         let children = self.0.lock();
-        children.range(bound('-')..bound('.')).map(|(_, child)| child).filter(|child| child.pool == owner.name).cloned().collect()
+        children
+            .range(bound('-')..bound('.'))
+            .map(|(_, child)| child)
+            .filter(|child| child.pool == owner.name)
+            .cloned()
+            .collect()
     }
 
     /// Takes in an object from a watch, unless the answer to a later write of ours came first.
@@ -65,7 +73,11 @@ impl<V: Clone> Index<V> {
             self.remove(metadata);
             return;
         };
-        let controller = metadata.owner_references.iter().flatten().find(|owner| owner.controller == Some(true));
+        let controller = metadata
+            .owner_references
+            .iter()
+            .flatten()
+            .find(|owner| owner.controller == Some(true));
         let child = Child {
             revision,
             uid: metadata.uid.clone().unwrap_or_default(),
@@ -77,7 +89,9 @@ impl<V: Clone> Index<V> {
         };
         let mut children = self.0.lock();
         match children.get_mut(&key(metadata)) {
-            Some(known) if known.uid == child.uid && child.generation < known.generation + lead => known.doubtful = false,
+            Some(known) if known.uid == child.uid && child.generation < known.generation + lead => {
+                known.doubtful = false
+            }
             _ => drop(children.insert(key(metadata), child)),
         }
     }
@@ -96,6 +110,8 @@ impl<V: Clone> Index<V> {
     }
 
     pub fn end_listing(&self, namespace: Option<&str>) {
-        self.0.lock().retain(|(of, _), child| !(child.doubtful && namespace.is_none_or(|n| n == of)));
+        self.0
+            .lock()
+            .retain(|(of, _), child| !(child.doubtful && namespace.is_none_or(|n| n == of)));
     }
 }

@@ -21,13 +21,29 @@ pub(crate) struct PodView {
 pub(super) fn view(pod: &Pod) -> PodView {
     let no_status = PodStatus::default();
     let status = pod.status.as_ref().unwrap_or(&no_status);
-    let worker = status.container_statuses.iter().flatten().find(|container| container.name == WORKER);
+    let worker = status
+        .container_statuses
+        .iter()
+        .flatten()
+        .find(|container| container.name == WORKER);
     let is_final = matches!(status.phase.as_deref(), Some("Succeeded" | "Failed"));
-    let ready = status.conditions.iter().flatten().any(|condition| condition.type_ == "Ready" && condition.status == "True");
+    let ready = status
+        .conditions
+        .iter()
+        .flatten()
+        .any(|condition| condition.type_ == "Ready" && condition.status == "True");
     let uid = pod.uid().unwrap_or_default();
-    let image = pod.spec.iter().flat_map(|spec| &spec.containers).find(|c| c.name == WORKER).and_then(|c| c.image.as_deref());
+    let image = pod
+        .spec
+        .iter()
+        .flat_map(|spec| &spec.containers)
+        .find(|c| c.name == WORKER)
+        .and_then(|c| c.image.as_deref());
     PodView {
-        ending: (worker.and_then(last_end).and_then(|end| end.finished_at.as_ref())).map(|at| Ending {
+        ending: (worker
+            .and_then(last_end)
+            .and_then(|end| end.finished_at.as_ref()))
+        .map(|at| Ending {
             pod_uid: uid.clone(),
             at: time(at),
             is_final,
@@ -35,12 +51,23 @@ pub(super) fn view(pod: &Pod) -> PodView {
         pod: plan::Pod {
             name: pod.name_any(),
             uid,
-            created_at: pod.metadata.creation_timestamp.as_ref().map(time).unwrap_or_default(),
+            created_at: pod
+                .metadata
+                .creation_timestamp
+                .as_ref()
+                .map(time)
+                .unwrap_or_default(),
             ready,
             leaving: is_final || pod.metadata.deletion_timestamp.is_some(),
             restarts: worker.map_or(0, |worker| worker.restart_count.unsigned_abs()),
-            deletion_cost: pod.annotations().get(DELETION_COST).and_then(|cost| cost.parse().ok()).unwrap_or(0),
-            resolved_image: image.zip(worker).and_then(|(image, worker)| by_digest(image, &worker.image_id)),
+            deletion_cost: pod
+                .annotations()
+                .get(DELETION_COST)
+                .and_then(|cost| cost.parse().ok())
+                .unwrap_or(0),
+            resolved_image: image
+                .zip(worker)
+                .and_then(|(image, worker)| by_digest(image, &worker.image_id)),
             trouble: if ready { None } else { trouble(status) },
         },
     }
@@ -52,7 +79,9 @@ fn time(time: &KubeTime) -> Time {
 
 /// The latest end that the container runtime saw. For a container that it lost track of, the kubelet makes one up.
 fn last_end(container: &ContainerStatus) -> Option<&ContainerStateTerminated> {
-    let mut ends = [&container.state, &container.last_state].into_iter().filter_map(|state| state.as_ref()?.terminated.as_ref());
+    let mut ends = [&container.state, &container.last_state]
+        .into_iter()
+        .filter_map(|state| state.as_ref()?.terminated.as_ref());
     ends.find(|end| end.reason.as_deref() != Some("ContainerStatusUnknown"))
 }
 
@@ -60,30 +89,69 @@ fn last_end(container: &ContainerStatus) -> Option<&ContainerStateTerminated> {
 fn by_digest(image: &str, image_id: &str) -> Option<String> {
     let image_id = image_id.trim_start_matches("docker-pullable://");
     let (resolved, _) = image_id.split_once('@').filter(|_| !image.contains('@'))?;
-    let repository = image.rsplit_once(':').filter(|(_, tag)| !tag.contains('/')).map_or(image, |(repository, _)| repository);
-    (resolved == repository || resolved.ends_with(&format!("/{repository}"))).then(|| image_id.to_owned())
+    let repository = image
+        .rsplit_once(':')
+        .filter(|(_, tag)| !tag.contains('/'))
+        .map_or(image, |(repository, _)| repository);
+    (resolved == repository || resolved.ends_with(&format!("/{repository}")))
+        .then(|| image_id.to_owned())
 }
 
 /// Why a pod is not ready, in words that stay the same from one retry of the kubelet's to the next.
 fn trouble(status: &PodStatus) -> Option<String> {
-    let containers = [&status.init_container_statuses, &status.container_statuses].into_iter().flatten().flatten();
-    let of_container = containers.filter(|container| !container.ready).find_map(|container| {
-        let waiting = container.state.as_ref()?.waiting.as_ref();
-        match (waiting.and_then(|waiting| waiting.reason.as_deref()), last_end(container)) {
-            (Some("ErrImagePull" | "ImagePullBackOff" | "ErrImageNeverPull" | "InvalidImageName"), _) => {
-                Some(format!("the image {} cannot be pulled", container.image))
+    let containers = [&status.init_container_statuses, &status.container_statuses]
+        .into_iter()
+        .flatten()
+        .flatten();
+    let of_container = containers
+        .filter(|container| !container.ready)
+        .find_map(|container| {
+            let waiting = container.state.as_ref()?.waiting.as_ref();
+            match (
+                waiting.and_then(|waiting| waiting.reason.as_deref()),
+                last_end(container),
+            ) {
+                (
+                    Some(
+                        "ErrImagePull" | "ImagePullBackOff" | "ErrImageNeverPull"
+                        | "InvalidImageName",
+                    ),
+                    _,
+                ) => Some(format!("the image {} cannot be pulled", container.image)),
+                (
+                    Some(
+                        "CreateContainerConfigError" | "CreateContainerError" | "RunContainerError",
+                    ),
+                    _,
+                ) => waiting?.message.clone(),
+                (_, Some(end)) => {
+                    let last_words = end
+                        .message
+                        .iter()
+                        .flat_map(|log| log.lines())
+                        .rfind(|line| !line.trim().is_empty());
+                    let cause = end
+                        .reason
+                        .as_deref()
+                        .filter(|reason| *reason == "OOMKilled")
+                        .or(last_words);
+                    let cause =
+                        cause.map_or_else(String::new, |cause| format!(" ({})", cause.trim()));
+                    Some(format!(
+                        "container {} exited with {}{cause}",
+                        container.name, end.exit_code
+                    ))
+                }
+                _ => None,
             }
-            (Some("CreateContainerConfigError" | "CreateContainerError" | "RunContainerError"), _) => waiting?.message.clone(),
-            (_, Some(end)) => {
-                let last_words = end.message.iter().flat_map(|log| log.lines()).rfind(|line| !line.trim().is_empty());
-                let cause = end.reason.as_deref().filter(|reason| *reason == "OOMKilled").or(last_words);
-                let cause = cause.map_or_else(String::new, |cause| format!(" ({})", cause.trim()));
-                Some(format!("container {} exited with {}{cause}", container.name, end.exit_code))
-            }
-            _ => None,
-        }
-    });
-    let unscheduled = || status.conditions.iter().flatten().find(|c| c.type_ == "PodScheduled" && c.status == "False");
+        });
+    let unscheduled = || {
+        status
+            .conditions
+            .iter()
+            .flatten()
+            .find(|c| c.type_ == "PodScheduled" && c.status == "False")
+    };
     of_container.or_else(|| unscheduled()?.message.clone())
 }
 
@@ -96,14 +164,34 @@ mod tests {
     #[test]
     fn only_a_digest_of_the_same_repository_pins_an_image() {
         for (image, image_id, pins) in [
-            ("example.org:5000/billing:1.4", "example.org:5000/billing@sha256:ab", true),
-            ("example.org:5000/billing", "example.org:5000/billing@sha256:ab", true),
+            (
+                "example.org:5000/billing:1.4",
+                "example.org:5000/billing@sha256:ab",
+                true,
+            ),
+            (
+                "example.org:5000/billing",
+                "example.org:5000/billing@sha256:ab",
+                true,
+            ),
             ("billing:1", "docker.io/library/billing@sha256:ab", true),
-            ("billing:1", "docker.io/library/import-2027-01-02@sha256:ab", false),
+            (
+                "billing:1",
+                "docker.io/library/import-2027-01-02@sha256:ab",
+                false,
+            ),
             ("billing:1", "sha256:ab", false),
-            ("billing@sha256:ab", "docker.io/library/billing@sha256:ab", false),
+            (
+                "billing@sha256:ab",
+                "docker.io/library/billing@sha256:ab",
+                false,
+            ),
         ] {
-            assert_eq!(by_digest(image, image_id), pins.then(|| image_id.to_owned()), "{image}");
+            assert_eq!(
+                by_digest(image, image_id),
+                pins.then(|| image_id.to_owned()),
+                "{image}"
+            );
         }
     }
 
@@ -111,9 +199,14 @@ mod tests {
     fn only_an_end_that_the_runtime_saw_is_an_ending() {
         let has_ended = |phase: &str, state: Value| {
             let worker = json!({"name": "worker", "state": state});
-            view(&serde_json::from_value(json!({"status": {"phase": phase, "containerStatuses": [worker]}})).unwrap())
-                .ending
-                .is_some()
+            view(
+                &serde_json::from_value(
+                    json!({"status": {"phase": phase, "containerStatuses": [worker]}}),
+                )
+                .unwrap(),
+            )
+            .ending
+            .is_some()
         };
         let end = |reason| json!({"terminated": {"reason": reason, "exitCode": 137, "finishedAt": "2027-01-02T06:00:00Z"}});
         assert!(has_ended("Running", end("OOMKilled")));

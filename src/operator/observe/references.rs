@@ -14,7 +14,10 @@ use url::Url;
 
 use crate::DatabaseConfig;
 use crate::operator::cluster::{Cluster, Error};
-use crate::operator::crd::{Database, Launch, PoolSpec, Problem, Reason, Reference, ReferenceKind, RevisionSpec, SecretKeyRef};
+use crate::operator::crd::{
+    Database, Launch, PoolSpec, Problem, Reason, Reference, ReferenceKind, RevisionSpec,
+    SecretKeyRef,
+};
 use crate::operator::plan::{self, Revision};
 use crate::operator::resources::deployment::Settings;
 use crate::operator::resources::revision::Files;
@@ -40,7 +43,11 @@ pub(crate) struct Resolved {
 impl Resolved {
     /// `text`, which a pod wrote, without any of the pool's credentials.
     pub fn redact(&self, text: &str) -> String {
-        self.credentials.iter().fold(text.to_owned(), |text, credential| text.replace(credential, "***"))
+        self.credentials
+            .iter()
+            .fold(text.to_owned(), |text, credential| {
+                text.replace(credential, "***")
+            })
     }
 }
 
@@ -50,11 +57,24 @@ pub(crate) async fn resolve(
     spec: &PoolSpec,
     revisions: &[Revision],
 ) -> Result<Resolved, Error> {
-    let mut reader = Reader { cluster, namespace: &owner.namespace, objects: BTreeMap::new(), credentials: Vec::new() };
-    reader.note_credential(spec.event_sink.as_ref().and_then(|sink| sink.url.as_deref()).unwrap_or_default());
+    let mut reader = Reader {
+        cluster,
+        namespace: &owner.namespace,
+        objects: BTreeMap::new(),
+        credentials: Vec::new(),
+    };
+    reader.note_credential(
+        spec.event_sink
+            .as_ref()
+            .and_then(|sink| sink.url.as_deref())
+            .unwrap_or_default(),
+    );
     let mut secrets = BTreeMap::new();
     for revision in revisions {
-        secrets.insert(revision.name.clone(), settle(reader.digest(&revision.profile.references).await)?);
+        secrets.insert(
+            revision.name.clone(),
+            settle(reader.digest(&revision.profile.references).await)?,
+        );
     }
     let mut database = settle(reader.address(&spec.database).await)?;
     let mut wanted = settle(wanted(&mut reader, owner, spec, revisions).await)?;
@@ -69,9 +89,13 @@ pub(crate) async fn resolve(
     }
     // No rollout would find out that the operator's own URL is wrong, so that must show at once.
     let own_url = |index: usize| &revisions[index].profile.database.operator_secret_key_ref;
-    fallback.take_if(|_| plan::current(revisions).map(own_url) != Some(&spec.database.operator_secret_key_ref));
+    fallback.take_if(|_| {
+        plan::current(revisions).map(own_url) != Some(&spec.database.operator_secret_key_ref)
+    });
     let new_record = wanted.as_mut().ok().and_then(|(_, record)| record.take());
-    reader.credentials.sort_by_key(|credential| std::cmp::Reverse(credential.len()));
+    reader
+        .credentials
+        .sort_by_key(|credential| std::cmp::Reverse(credential.len()));
     Ok(Resolved {
         wanted: wanted.map(|(name, _)| name),
         new_record,
@@ -89,7 +113,11 @@ async fn wanted(
     revisions: &[Revision],
 ) -> Result<(String, Option<Box<RevisionSpec>>), Setback> {
     let files = match &spec.workflows {
-        Some(workflows) => reader.object(ReferenceKind::ConfigMap, &workflows.config_map_ref.name).await?.entries.clone(),
+        Some(workflows) => reader
+            .object(ReferenceKind::ConfigMap, &workflows.config_map_ref.name)
+            .await?
+            .entries
+            .clone(),
         None => Files::new(),
     };
     let (name, record) = revision::describe(owner, spec, files)?;
@@ -97,7 +125,9 @@ async fn wanted(
     match revisions.iter().find(|revision| revision.name == name) {
         Some(known) if known.profile.digest == record.profile.digest => Ok((name, None)),
         Some(_) => Err(Reason::InvalidSpec
-            .because(format!("another template has the name {name}: change any field of the template"))
+            .because(format!(
+                "another template has the name {name}: change any field of the template"
+            ))
             .into()),
         None => {
             try_out(reader.cluster, owner, &name, spec, &record).await?;
@@ -107,18 +137,37 @@ async fn wanted(
 }
 
 /// Has the API server judge a template, before anything is made of it. Whatever it answers, the other revisions go on.
-async fn try_out(cluster: &Cluster, owner: &Owner, name: &str, spec: &PoolSpec, record: &RevisionSpec) -> Result<(), Problem> {
-    let deployment = deployment::build(owner, name, &record.template, &Settings::new(1, Launch::default(), &spec.rollout, None));
+async fn try_out(
+    cluster: &Cluster,
+    owner: &Owner,
+    name: &str,
+    spec: &PoolSpec,
+    record: &RevisionSpec,
+) -> Result<(), Problem> {
+    let deployment = deployment::build(
+        owner,
+        name,
+        &record.template,
+        &Settings::new(1, Launch::default(), &spec.rollout, None),
+    );
     let dry_run = PatchParams::apply(MANAGER).force().dry_run();
     let api = cluster.api::<Deployment>(&owner.namespace);
-    match cluster.read(api.patch(&owner.child_name(name), &dry_run, &Patch::Apply(deployment))).await {
+    match cluster
+        .read(api.patch(&owner.child_name(name), &dry_run, &Patch::Apply(deployment)))
+        .await
+    {
         // An admission policy answers 403, and an unknown field comes back as a 500.
         Err(Error::Api(kube::Error::Api(status)))
             if matches!(status.code, 400 | 403 | 422) || status.message.contains("typed patch") =>
         {
-            Err(Reason::InvalidSpec.because(format!("the API server refuses the pod template: {}", status.message)))
+            Err(Reason::InvalidSpec.because(format!(
+                "the API server refuses the pod template: {}",
+                status.message
+            )))
         }
-        Err(error) => Err(Reason::ReconcileFailed.because(format!("cannot check the pod template: {error}"))),
+        Err(error) => {
+            Err(Reason::ReconcileFailed.because(format!("cannot check the pod template: {error}")))
+        }
         Ok(_) => Ok(()),
     }
 }
@@ -164,7 +213,11 @@ struct Reader<'a> {
 }
 
 fn missing(kind: ReferenceKind, message: String) -> Setback {
-    let reason = if kind == ReferenceKind::Secret { Reason::SecretMissing } else { Reason::ConfigMapMissing };
+    let reason = if kind == ReferenceKind::Secret {
+        Reason::SecretMissing
+    } else {
+        Reason::ConfigMapMissing
+    };
     reason.because(message).into()
 }
 
@@ -174,26 +227,50 @@ impl Reader<'_> {
         let object = match self.objects.entry((kind, name.to_owned())) {
             Entry::Occupied(known) => known.into_mut(),
             // A template may name anything, and these cannot stand in a request's path.
-            Entry::Vacant(slot) if ["", ".", ".."].contains(&name) || name.contains(['/', '%']) => slot.insert(None),
+            Entry::Vacant(slot) if ["", ".", ".."].contains(&name) || name.contains(['/', '%']) => {
+                slot.insert(None)
+            }
             Entry::Vacant(slot) => slot.insert(match kind {
-                ReferenceKind::Secret => (cluster.read(cluster.api::<Secret>(namespace).get_opt(name)).await?).map(|secret| {
-                    Object { uid: secret.metadata.uid.unwrap_or_default(), entries: secret.data.unwrap_or_default() }
-                }),
-                ReferenceKind::ConfigMap => cluster.read(cluster.api::<ConfigMap>(namespace).get_opt(name)).await?.map(|map| {
-                    let texts = map.data.into_iter().flatten().map(|(key, text)| (key, ByteString(text.into())));
-                    Object {
-                        uid: map.metadata.uid.unwrap_or_default(),
-                        entries: texts.chain(map.binary_data.into_iter().flatten()).collect(),
-                    }
-                }),
+                ReferenceKind::Secret => (cluster
+                    .read(cluster.api::<Secret>(namespace).get_opt(name))
+                    .await?)
+                    .map(|secret| Object {
+                        uid: secret.metadata.uid.unwrap_or_default(),
+                        entries: secret.data.unwrap_or_default(),
+                    }),
+                ReferenceKind::ConfigMap => cluster
+                    .read(cluster.api::<ConfigMap>(namespace).get_opt(name))
+                    .await?
+                    .map(|map| {
+                        let texts = map
+                            .data
+                            .into_iter()
+                            .flatten()
+                            .map(|(key, text)| (key, ByteString(text.into())));
+                        Object {
+                            uid: map.metadata.uid.unwrap_or_default(),
+                            entries: texts.chain(map.binary_data.into_iter().flatten()).collect(),
+                        }
+                    }),
             }),
         };
-        object.as_ref().ok_or_else(|| missing(kind, format!("{kind:?} {name} does not exist in namespace {namespace}")))
+        object.as_ref().ok_or_else(|| {
+            missing(
+                kind,
+                format!("{kind:?} {name} does not exist in namespace {namespace}"),
+            )
+        })
     }
 
-    async fn value(&mut self, kind: ReferenceKind, name: &str, key: &str) -> Result<String, Setback> {
+    async fn value(
+        &mut self,
+        kind: ReferenceKind,
+        name: &str,
+        key: &str,
+    ) -> Result<String, Setback> {
         let entry = self.object(kind, name).await?.entries.get(key);
-        let entry = entry.ok_or_else(|| missing(kind, format!("{kind:?} {name} has no key {key}")))?;
+        let entry =
+            entry.ok_or_else(|| missing(kind, format!("{kind:?} {name} has no key {key}")))?;
         let value = crate::text::trim_setting(&String::from_utf8_lossy(&entry.0)).to_owned();
         if kind == ReferenceKind::Secret {
             self.note_credential(&value);
@@ -207,8 +284,13 @@ impl Reader<'_> {
 
     fn note_credential(&mut self, value: &str) {
         let url = Url::parse(value).ok();
-        for credential in [Some(value), url.as_ref().and_then(Url::password)].into_iter().flatten() {
-            if credential.len() >= SHORTEST_CREDENTIAL && !self.credentials.iter().any(|known| known == credential) {
+        for credential in [Some(value), url.as_ref().and_then(Url::password)]
+            .into_iter()
+            .flatten()
+        {
+            if credential.len() >= SHORTEST_CREDENTIAL
+                && !self.credentials.iter().any(|known| known == credential)
+            {
                 self.credentials.push(credential.to_owned());
             }
         }
@@ -231,21 +313,38 @@ impl Reader<'_> {
     }
 
     async fn address(&mut self, database: &Database) -> Result<DatabaseConfig, Setback> {
-        let url = self.secret(database.operator_secret_key_ref.as_ref().unwrap_or(&database.secret_key_ref)).await?;
+        let url = self
+            .secret(
+                database
+                    .operator_secret_key_ref
+                    .as_ref()
+                    .unwrap_or(&database.secret_key_ref),
+            )
+            .await?;
         let ca = match &database.ca_secret_key_ref {
             Some(key) => Some(self.secret(key).await?),
             None => None,
         };
         let config = DatabaseConfig::new(qualify(url, self.namespace));
-        Ok(DatabaseConfig { ca, schema: database.schema.clone().unwrap_or(config.schema), ..config })
+        Ok(DatabaseConfig {
+            ca,
+            schema: database.schema.clone().unwrap_or(config.schema),
+            ..config
+        })
     }
 }
 
 /// Makes a Service's short name, which works in the pool's namespace, work in the operator's.
 fn qualify(url: String, namespace: &str) -> String {
-    let Ok(mut parsed) = Url::parse(&url) else { return url };
-    let is_short = |host: &&str| !host.contains(['.', ':', '%']) && !["", "localhost"].contains(host);
-    let qualified = parsed.host_str().filter(is_short).map(|host| format!("{host}.{namespace}.svc"));
+    let Ok(mut parsed) = Url::parse(&url) else {
+        return url;
+    };
+    let is_short =
+        |host: &&str| !host.contains(['.', ':', '%']) && !["", "localhost"].contains(host);
+    let qualified = parsed
+        .host_str()
+        .filter(is_short)
+        .map(|host| format!("{host}.{namespace}.svc"));
     match qualified.map(|host| parsed.set_host(Some(&host))) {
         Some(Ok(())) => parsed.into(),
         _ => url,
@@ -258,8 +357,17 @@ mod tests {
 
     #[test]
     fn only_a_dotless_host_is_taken_as_a_service_of_the_pools_namespace() {
-        assert_eq!(qualify("postgres://u:p%40@db:5432/x?a=b".into(), "shop"), "postgres://u:p%40@db.shop.svc:5432/x?a=b");
-        for url in ["postgres://db.shop/x", "postgres://localhost/x", "postgres://[::1]/x", "postgres:///x", "nonsense"] {
+        assert_eq!(
+            qualify("postgres://u:p%40@db:5432/x?a=b".into(), "shop"),
+            "postgres://u:p%40@db.shop.svc:5432/x?a=b"
+        );
+        for url in [
+            "postgres://db.shop/x",
+            "postgres://localhost/x",
+            "postgres://[::1]/x",
+            "postgres:///x",
+            "nonsense",
+        ] {
             assert_eq!(qualify(url.into(), "shop"), url);
         }
     }
@@ -276,6 +384,9 @@ mod tests {
             fallback: None,
             credentials,
         };
-        assert_eq!(resolved.redact("postgres://u:hunter2@db/x refused hunter2"), "*** refused ***");
+        assert_eq!(
+            resolved.redact("postgres://u:hunter2@db/x refused hunter2"),
+            "*** refused ***"
+        );
     }
 }

@@ -16,11 +16,18 @@ pub(crate) struct Forget {
 }
 
 /// Copies what each revision serves into its record. Once it has taken real work, that never changes.
-pub(super) fn record_registrations(seen: &Observation, snapshot: &Snapshot, revisions: &mut [Revision]) {
+pub(super) fn record_registrations(
+    seen: &Observation,
+    snapshot: &Snapshot,
+    revisions: &mut [Revision],
+) {
     let has_current = roles::current(revisions).is_some();
     for revision in revisions {
-        let Some(row) = snapshot.revision(seen.pool, &revision.name) else { continue };
-        let is_untried = revision.stage() == Some(Stage::Starting) && revision.state.promotion.is_none();
+        let Some(row) = snapshot.revision(seen.pool, &revision.name) else {
+            continue;
+        };
+        let is_untried =
+            revision.stage() == Some(Stage::Starting) && revision.state.promotion.is_none();
         let state = &mut revision.state;
         // Its record was deleted and has been made again, and it need not prove itself a second time.
         if state.database_id.is_none() && row.is_current && has_current {
@@ -28,7 +35,11 @@ pub(super) fn record_registrations(seen: &Observation, snapshot: &Snapshot, revi
         }
         if state.database_id.is_none() || is_untried {
             state.database_id = Some(snapshot.installation);
-            state.serves = row.serves.iter().map(|id| snapshot.definitions[id].pair.clone()).collect();
+            state.serves = row
+                .serves
+                .iter()
+                .map(|id| snapshot.definitions[id].pair.clone())
+                .collect();
             state.serves.sort();
         }
     }
@@ -50,17 +61,25 @@ pub(super) fn age(
         if is_old {
             state.rollout = None;
         }
-        state.unneeded_since = (is_old && !roles.of[index].is_needed()).then(|| state.unneeded_since.unwrap_or(seen.now));
+        state.unneeded_since = (is_old && !roles.of[index].is_needed())
+            .then(|| state.unneeded_since.unwrap_or(seen.now));
     }
 
     let policy = &seen.spec.old_revisions;
-    let mut old: Vec<usize> = (0..revisions.len()).filter(|&i| roles.is_old(i) && Some(i) != roles.wanted).collect();
+    let mut old: Vec<usize> = (0..revisions.len())
+        .filter(|&i| roles.is_old(i) && Some(i) != roles.wanted)
+        .collect();
     old.sort_by_key(|&i| Reverse(revisions[i].state.sequence));
-    let surplus: Vec<usize> =
-        old.iter().copied().filter(|&i| roles.of[i].keeps.is_empty()).skip(policy.history_limit as usize).collect();
+    let surplus: Vec<usize> = old
+        .iter()
+        .copied()
+        .filter(|&i| roles.of[i].keeps.is_empty())
+        .skip(policy.history_limit as usize)
+        .collect();
     let index = old.into_iter().rfind(|&i| {
         let revision = &revisions[i];
-        let is_gone = !sizes[i].deployed && revision.deployment.is_none() && revision.pods.is_empty();
+        let is_gone =
+            !sizes[i].deployed && revision.deployment.is_none() && revision.pods.is_empty();
         let is_due = |since| surplus.contains(&i) || has_passed(policy.keep_for, since, seen.now);
         is_gone && revision.state.unneeded_since.is_some_and(is_due)
     })?;
@@ -69,5 +88,8 @@ pub(super) fn age(
     for other in (0..revisions.len()).filter(|&other| other != index) {
         retire = &retire - &revisions[other].serves(snapshot);
     }
-    Some(Forget { revision: revisions[index].name.clone(), retire: retire.into_iter().collect() })
+    Some(Forget {
+        revision: revisions[index].name.clone(),
+        retire: retire.into_iter().collect(),
+    })
 }

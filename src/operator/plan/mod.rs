@@ -86,20 +86,39 @@ pub(crate) fn plan(seen: &Observation, memory: &mut Memory) -> Plan {
     for (revision, size) in revisions.iter_mut().zip(&sizes) {
         healing::refresh_launch(revision, size, snapshot.is_some());
     }
-    let forget = snapshot.and_then(|snapshot| history::age(seen, snapshot, &mut revisions, &roles, &sizes));
+    let forget =
+        snapshot.and_then(|snapshot| history::age(seen, snapshot, &mut revisions, &roles, &sizes));
 
     let changed = matches!(&database, Database::Unknown(problem) if problem.reason == Reason::DatabaseChanged);
-    let findings = Findings { seen, database, revisions: &revisions, roles: &roles, sizes: &sizes, progress };
+    let findings = Findings {
+        seen,
+        database,
+        revisions: &revisions,
+        roles: &roles,
+        sizes: &sizes,
+        progress,
+    };
     let (status, gauges) = status::describe(&findings);
-    let when_known = |decide: fn(&Findings, &Snapshot) -> Vec<Uuid>| snapshot.map_or_else(Vec::new, |s| decide(&findings, s));
-    let unrecorded = seen.wanted.as_ref().ok().filter(|name| revisions.iter().all(|r| r.name != **name));
+    let when_known = |decide: fn(&Findings, &Snapshot) -> Vec<Uuid>| {
+        snapshot.map_or_else(Vec::new, |s| decide(&findings, s))
+    };
+    let unrecorded = seen
+        .wanted
+        .as_ref()
+        .ok()
+        .filter(|name| revisions.iter().all(|r| r.name != **name));
     // Until the current revision has its deleted record back, an earlier one would pass for current.
-    let is_whole =
-        |snapshot: &&Snapshot| !unrecorded.and_then(|name| snapshot.revision(seen.pool, name)).is_some_and(|row| row.is_current);
+    let is_whole = |snapshot: &&Snapshot| {
+        !unrecorded
+            .and_then(|name| snapshot.revision(seen.pool, name))
+            .is_some_and(|row| row.is_current)
+    };
     let whole = snapshot.filter(is_whole);
     Plan {
         introduce: !changed && unrecorded.is_some(),
-        directives: whole.map(|snapshot| routing::direct(&findings, snapshot, pool_size)).unwrap_or_default(),
+        directives: whole
+            .map(|snapshot| routing::direct(&findings, snapshot, pool_size))
+            .unwrap_or_default(),
         start_gate,
         cancel_runs: when_known(rollout::abandoned_gate_runs),
         release_hosts: when_known(healing::ended_hosts),
@@ -136,5 +155,7 @@ fn trusted_database<'a>(seen: &Observation<'a>) -> Database<'a> {
 
 /// Whether `span` has gone by between `since` and `now`.
 fn has_passed(span: impl Into<Duration>, since: Time, now: Time) -> bool {
-    (now - since).to_std().is_ok_and(|elapsed| elapsed >= span.into())
+    (now - since)
+        .to_std()
+        .is_ok_and(|elapsed| elapsed >= span.into())
 }

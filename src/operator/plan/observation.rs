@@ -4,7 +4,9 @@ use std::collections::BTreeSet;
 use std::sync::Arc;
 
 use crate::model::DefinitionId;
-use crate::operator::crd::{PoolSpec, PoolStatus, Problem, Profile, Request, RevisionState, Stage, Time};
+use crate::operator::crd::{
+    PoolSpec, PoolStatus, Problem, Profile, Request, RevisionState, Stage, Time,
+};
 use crate::store::fleet::{Snapshot, Trial};
 
 /// One pool, as seen at one moment.
@@ -63,7 +65,9 @@ pub(crate) struct Revision {
 impl Revision {
     /// How many pods its Deployment asks for.
     pub fn replicas(&self) -> u32 {
-        self.deployment.as_ref().map_or(0, |deployment| deployment.replicas)
+        self.deployment
+            .as_ref()
+            .map_or(0, |deployment| deployment.replicas)
     }
 
     /// Its pods, less those that are on their way out.
@@ -84,15 +88,28 @@ impl Revision {
     }
 
     pub fn serves(&self, snapshot: &Snapshot) -> BTreeSet<DefinitionId> {
-        self.state.serves.iter().filter_map(|pair| snapshot.definition_id(pair)).collect()
+        self.state
+            .serves
+            .iter()
+            .filter_map(|pair| snapshot.definition_id(pair))
+            .collect()
     }
 
     /// Why a pod is missing or not ready, as the end of a sentence.
     pub fn trouble(&self) -> String {
         let reference = self.secrets.as_ref().err().map(|problem| &problem.message);
-        let pod = self.live_pods().filter_map(|pod| pod.trouble.as_ref()).min();
-        let deployment = self.deployment.as_ref().and_then(|deployment| deployment.trouble.as_ref());
-        reference.or(pod).or(deployment).map_or_else(String::new, |trouble| format!(": {trouble}"))
+        let pod = self
+            .live_pods()
+            .filter_map(|pod| pod.trouble.as_ref())
+            .min();
+        let deployment = self
+            .deployment
+            .as_ref()
+            .and_then(|deployment| deployment.trouble.as_ref());
+        reference
+            .or(pod)
+            .or(deployment)
+            .map_or_else(String::new, |trouble| format!(": {trouble}"))
     }
 }
 

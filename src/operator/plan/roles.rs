@@ -35,11 +35,15 @@ impl Role {
 }
 
 pub(crate) fn wanted(revisions: &[Revision]) -> Option<usize> {
-    (0..revisions.len()).filter(|&i| revisions[i].state.sequence > 0).max_by_key(|&i| revisions[i].state.sequence)
+    (0..revisions.len())
+        .filter(|&i| revisions[i].state.sequence > 0)
+        .max_by_key(|&i| revisions[i].state.sequence)
 }
 
 pub(crate) fn current(revisions: &[Revision]) -> Option<usize> {
-    (0..revisions.len()).filter(|&i| revisions[i].state.promotion.is_some()).max_by_key(|&i| revisions[i].state.promotion)
+    (0..revisions.len())
+        .filter(|&i| revisions[i].state.promotion.is_some())
+        .max_by_key(|&i| revisions[i].state.promotion)
 }
 
 pub(super) fn candidate(revisions: &[Revision]) -> Option<usize> {
@@ -47,7 +51,11 @@ pub(super) fn candidate(revisions: &[Revision]) -> Option<usize> {
 }
 
 impl Roles {
-    pub(super) fn assign(seen: &Observation, snapshot: Option<&Snapshot>, revisions: &[Revision]) -> Self {
+    pub(super) fn assign(
+        seen: &Observation,
+        snapshot: Option<&Snapshot>,
+        revisions: &[Revision],
+    ) -> Self {
         let mut roles = Self {
             wanted: wanted(revisions),
             current: current(revisions),
@@ -66,13 +74,22 @@ impl Roles {
 
     /// The revisions that may take real work, best first.
     fn ranking(&self, revisions: &[Revision]) -> Vec<usize> {
-        let is_admitted = |i: usize| Some(i) == self.candidate && revisions[i].stage() == Some(Stage::Admitted);
-        let is_untried = |i: usize| Some(i) == self.candidate && !is_admitted(i) && revisions[i].state.promotion.is_none();
+        let is_admitted =
+            |i: usize| Some(i) == self.candidate && revisions[i].stage() == Some(Stage::Admitted);
+        let is_untried = |i: usize| {
+            Some(i) == self.candidate && !is_admitted(i) && revisions[i].state.promotion.is_none()
+        };
         let mut ranking: Vec<usize> = (0..revisions.len()).filter(|&i| !is_untried(i)).collect();
         ranking.sort_by_key(|&i| {
             let state = &revisions[i].state;
             let proven = state.promotion.is_some();
-            Reverse((is_admitted(i), Some(i) == self.current, state.failure.is_none(), proven, state.sequence))
+            Reverse((
+                is_admitted(i),
+                Some(i) == self.current,
+                state.failure.is_none(),
+                proven,
+                state.sequence,
+            ))
         });
         ranking
     }
@@ -82,12 +99,17 @@ impl Roles {
         let mut delivered = BTreeSet::new();
         for index in self.ranking(revisions) {
             let serves = revisions[index].serves(snapshot);
-            let sink = snapshot.revision(seen.pool, &revisions[index].name).and_then(|row| row.sink.as_ref());
+            let sink = snapshot
+                .revision(seen.pool, &revisions[index].name)
+                .and_then(|row| row.sink.as_ref());
             let role = &mut self.of[index];
             for id in serves {
                 let name = &snapshot.definitions[&id].pair.workflow;
                 let workflow = &snapshot.workflows[name];
-                if sink.is_some() && sink == workflow.routing.sink.as_ref() && delivered.insert(name) {
+                if sink.is_some()
+                    && sink == workflow.routing.sink.as_ref()
+                    && delivered.insert(name)
+                {
                     role.delivers |= workflow.events.deliverable;
                 }
                 if taken.insert(id) {

@@ -3,7 +3,9 @@
 use uuid::Uuid;
 
 use super::{Database, Findings, Observation, Revision, has_passed, roles};
-use crate::operator::crd::{Action, Gate, Problem, Reason, Rollout, RolloutPolicy, Stage, Step, Time};
+use crate::operator::crd::{
+    Action, Gate, Problem, Reason, Rollout, RolloutPolicy, Stage, Step, Time,
+};
 use crate::store::fleet::{GateRun, GateState, Outcomes, Snapshot, Trial};
 
 /// How often a candidate's worker may restart before it is given up, without waiting for the deadline.
@@ -19,19 +21,31 @@ pub(crate) enum Progress {
 
 /// The idempotency key of a rollout's gate run, so that a restarted operator finds it again.
 pub(crate) fn gate_key(pool_uid: &str, revision: &Revision) -> String {
-    format!("gate/{pool_uid}/{}/{}", revision.name, revision.state.sequence)
+    format!(
+        "gate/{pool_uid}/{}/{}",
+        revision.name, revision.state.sequence
+    )
 }
 
 /// Starts a rollout if the spec has turned to another revision.
 pub(super) fn follow_spec(seen: &Observation, revisions: &mut [Revision]) {
-    let named = seen.wanted.as_ref().ok().and_then(|name| revisions.iter().position(|r| r.name == *name));
+    let named = seen
+        .wanted
+        .as_ref()
+        .ok()
+        .and_then(|name| revisions.iter().position(|r| r.name == *name));
     if let Some(index) = named.filter(|&index| Some(index) != roles::wanted(revisions)) {
         begin(revisions, index, seen.now);
     }
 }
 
 fn begin(revisions: &mut [Revision], index: usize, now: Time) {
-    let sequence = revisions.iter().map(|revision| revision.state.sequence).max().unwrap_or(0) + 1;
+    let sequence = revisions
+        .iter()
+        .map(|revision| revision.state.sequence)
+        .max()
+        .unwrap_or(0)
+        + 1;
     let is_current = roles::current(revisions) == Some(index);
     let state = &mut revisions[index].state;
     state.sequence = sequence;
@@ -55,7 +69,12 @@ fn begin(revisions: &mut [Revision], index: usize, now: Time) {
 
 pub(super) fn follow_requests(seen: &Observation, revisions: &mut [Revision]) {
     for request in seen.requests {
-        let Some(index) = revisions.iter().position(|revision| revision.name == request.revision) else { continue };
+        let Some(index) = revisions
+            .iter()
+            .position(|revision| revision.name == request.revision)
+        else {
+            continue;
+        };
         let is_wanted = roles::wanted(revisions) == Some(index);
         let can_go_back = roles::current(revisions).is_some();
         let revision = &mut revisions[index];
@@ -67,10 +86,16 @@ pub(super) fn follow_requests(seen: &Observation, revisions: &mut [Revision]) {
                     rollout.timer = rollout.timer.filter(|_| rollout.stage == Stage::Gate);
                 }
             }
-            (Action::Abort, Some(_)) if can_go_back => abandon(revision, Reason::Aborted.because("its rollout was aborted")),
-            (Action::Restart { token }, _) if revision.state.launch.restart_token.as_ref() != Some(token) => {
+            (Action::Abort, Some(_)) if can_go_back => {
+                abandon(revision, Reason::Aborted.because("its rollout was aborted"))
+            }
+            (Action::Restart { token }, _)
+                if revision.state.launch.restart_token.as_ref() != Some(token) =>
+            {
                 revision.state.launch.restart_token = Some(token.clone());
-                if is_wanted && (revision.state.failure.is_some() || revision.state.rollout.is_some()) {
+                if is_wanted
+                    && (revision.state.failure.is_some() || revision.state.rollout.is_some())
+                {
                     begin(revisions, index, seen.now);
                 }
             }
@@ -86,7 +111,10 @@ fn abandon(revision: &mut Revision, failure: Problem) {
 
 /// The step that an admitted candidate is at. Past the last one, it grows to the pool's whole size.
 pub(crate) fn step_of<'a>(policy: &'a RolloutPolicy, rollout: &Rollout) -> Option<&'a Step> {
-    policy.steps.get(rollout.steps_done as usize).filter(|_| rollout.stage == Stage::Admitted)
+    policy
+        .steps
+        .get(rollout.steps_done as usize)
+        .filter(|_| rollout.stage == Stage::Admitted)
 }
 
 /// How many pods a candidate should reach for now. It has one even in an idle pool, or it could not be judged.
@@ -105,12 +133,29 @@ pub(super) fn advance(
     revisions: &mut [Revision],
     pool_size: u32,
 ) -> (Option<Progress>, Option<GateRun>) {
-    let Some(index) = roles::candidate(revisions) else { return (None, None) };
+    let Some(index) = roles::candidate(revisions) else {
+        return (None, None);
+    };
     let is_first = roles::current(revisions).is_none();
-    let mut rollout = revisions[index].state.rollout.clone().expect("a candidate has a rollout");
+    let mut rollout = revisions[index]
+        .state
+        .rollout
+        .clone()
+        .expect("a candidate has a rollout");
     let revision = &revisions[index];
-    let trial = seen.trial.as_ref().filter(|(sequence, _)| *sequence == revision.state.sequence).map(|(_, trial)| trial);
-    let mut judge = Judge { seen, revision, trial, is_first, pool_size, gate_run: None };
+    let trial = seen
+        .trial
+        .as_ref()
+        .filter(|(sequence, _)| *sequence == revision.state.sequence)
+        .map(|(_, trial)| trial);
+    let mut judge = Judge {
+        seen,
+        revision,
+        trial,
+        is_first,
+        pool_size,
+        gate_run: None,
+    };
 
     let verdict = if let Database::Unknown(problem) = database {
         rollout.frozen_at.get_or_insert(seen.now);
@@ -142,7 +187,10 @@ pub(super) fn advance(
 /// Moves the clocks on by the time for which they stood still.
 fn thaw(rollout: &mut Rollout, now: Time) {
     if let Some(frozen_at) = rollout.frozen_at.take() {
-        for clock in [&mut rollout.timer, &mut rollout.waiting_since].into_iter().flatten() {
+        for clock in [&mut rollout.timer, &mut rollout.waiting_since]
+            .into_iter()
+            .flatten()
+        {
             *clock += now - frozen_at;
         }
     }
@@ -180,23 +228,42 @@ impl Judge<'_> {
                 return Verdict::Promote;
             }
         }
-        self.failure_rate(rollout).map_or_else(|| self.ramp(rollout), Verdict::Fail)
+        self.failure_rate(rollout)
+            .map_or_else(|| self.ramp(rollout), Verdict::Fail)
     }
 
     fn crash_loop(&self, rollout: &Rollout) -> Option<Problem> {
         // A pod's creation time is cut to the second.
-        let is_of_this_try = |created_at: Time| created_at.timestamp() >= rollout.started_at.timestamp();
+        let is_of_this_try =
+            |created_at: Time| created_at.timestamp() >= rollout.started_at.timestamp();
         // With nothing to go back to, a worker that has recovered may go on.
-        let mut pods = self.revision.live_pods().filter(|pod| !(self.is_first && pod.ready));
+        let mut pods = self
+            .revision
+            .live_pods()
+            .filter(|pod| !(self.is_first && pod.ready));
         pods.any(|pod| pod.restarts >= RESTART_LIMIT && is_of_this_try(pod.created_at))
-            .then(|| Reason::CrashLooping.because(format!("its worker keeps crashing{}", self.revision.trouble())))
+            .then(|| {
+                Reason::CrashLooping.because(format!(
+                    "its worker keeps crashing{}",
+                    self.revision.trouble()
+                ))
+            })
     }
 
     /// Admits the candidate, or says why not.
     fn admit(&mut self, snapshot: Option<&Snapshot>, rollout: &mut Rollout) -> Option<Verdict> {
         let was_current = self.revision.state.promotion.is_some();
-        let starting = || Reason::Starting.because(format!("waiting for its first pod{}", self.revision.trouble()));
-        let registered = snapshot.filter(|snapshot| snapshot.revision(self.seen.pool, &self.revision.name).is_some());
+        let starting = || {
+            Reason::Starting.because(format!(
+                "waiting for its first pod{}",
+                self.revision.trouble()
+            ))
+        };
+        let registered = snapshot.filter(|snapshot| {
+            snapshot
+                .revision(self.seen.pool, &self.revision.name)
+                .is_some()
+        });
         let (Some(snapshot), Some(trial)) = (registered, self.trial) else {
             return Some(self.await_pods(rollout, 0, starting()));
         };
@@ -204,7 +271,14 @@ impl Judge<'_> {
             return Some(self.await_pods(rollout, 0, starting()));
         }
         (rollout.waiting_since, rollout.most_ready) = (None, 0);
-        if let Some(gate) = self.seen.spec.rollout.gate.as_ref().filter(|_| !was_current) {
+        if let Some(gate) = self
+            .seen
+            .spec
+            .rollout
+            .gate
+            .as_ref()
+            .filter(|_| !was_current)
+        {
             rollout.stage = Stage::Gate;
             let began = *rollout.timer.get_or_insert(self.seen.now);
             if let Some(verdict) = self.gate(snapshot, gate, trial, began) {
@@ -220,21 +294,38 @@ impl Judge<'_> {
         None
     }
 
-    fn gate(&mut self, snapshot: &Snapshot, gate: &Gate, trial: &Trial, began: Time) -> Option<Verdict> {
+    fn gate(
+        &mut self,
+        snapshot: &Snapshot,
+        gate: &Gate,
+        trial: &Trial,
+        began: Time,
+    ) -> Option<Verdict> {
         let fail = |message: String| Some(Verdict::Fail(Reason::GateFailed.because(message)));
         match &trial.gate {
             Some(GateState::Completed) => return None,
             Some(GateState::Failed { run, code }) => {
-                return fail(format!("its gate run ended with {code}: see `hostpool run get {run}`"));
+                return fail(format!(
+                    "its gate run ended with {code}: see `hostpool run get {run}`"
+                ));
             }
             _ if has_passed(gate.timeout, began, self.seen.now) => {
-                return fail(format!("its gate run did not finish within {}{}", gate.timeout, self.revision.trouble()));
+                return fail(format!(
+                    "its gate run did not finish within {}{}",
+                    gate.timeout,
+                    self.revision.trouble()
+                ));
             }
             Some(GateState::Open) => {}
             None => {
-                let row = snapshot.revision(self.seen.pool, &self.revision.name).expect("it has registered");
+                let row = snapshot
+                    .revision(self.seen.pool, &self.revision.name)
+                    .expect("it has registered");
                 let Some(version) = snapshot.offer(row, &gate.workflow) else {
-                    return fail(format!("it does not serve the gate's workflow, {}", gate.workflow));
+                    return fail(format!(
+                        "it does not serve the gate's workflow, {}",
+                        gate.workflow
+                    ));
                 };
                 self.gate_run = Some(GateRun {
                     revision_id: row.id,
@@ -244,7 +335,9 @@ impl Judge<'_> {
                 });
             }
         }
-        Some(Verdict::Wait(Reason::GateRunning.because(format!("running its gate, {}", gate.workflow))))
+        Some(Verdict::Wait(
+            Reason::GateRunning.because(format!("running its gate, {}", gate.workflow)),
+        ))
     }
 
     fn failure_rate(&self, rollout: &Rollout) -> Option<Problem> {
@@ -252,9 +345,12 @@ impl Judge<'_> {
         let failed = now.failed.saturating_sub(before.failed);
         let ended = failed + now.completed.saturating_sub(before.completed);
         let limit = self.policy().max_failure_percent;
-        (ended >= u64::from(self.policy().min_sample_size) && failed * 100 > ended * u64::from(limit)).then(|| {
-            Reason::FailureRateExceeded
-                .because(format!("{failed} of the {ended} runs that ended on it failed, which is more than {limit}%"))
+        (ended >= u64::from(self.policy().min_sample_size)
+            && failed * 100 > ended * u64::from(limit))
+        .then(|| {
+            Reason::FailureRateExceeded.because(format!(
+                "{failed} of the {ended} runs that ended on it failed, which is more than {limit}%"
+            ))
         })
     }
 
@@ -263,21 +359,35 @@ impl Judge<'_> {
         loop {
             let step = step_of(self.policy(), rollout);
             let at = |step: &Step| {
-                format!("at step {} of {}, with {}%", rollout.steps_done + 1, self.policy().steps.len(), step.percent)
+                format!(
+                    "at step {} of {}, with {}%",
+                    rollout.steps_done + 1,
+                    self.policy().steps.len(),
+                    step.percent
+                )
             };
             let place = step.map(at);
             if ready < goal(self.policy(), rollout, self.pool_size) {
                 let trouble = self.revision.trouble();
                 let reason = match place {
-                    Some(place) => Reason::Ramping.because(format!("{place}, waiting for pods{trouble}")),
-                    None => Reason::Replacing.because(format!("replacing the pods of the current revision{trouble}")),
+                    Some(place) => {
+                        Reason::Ramping.because(format!("{place}, waiting for pods{trouble}"))
+                    }
+                    None => Reason::Replacing.because(format!(
+                        "replacing the pods of the current revision{trouble}"
+                    )),
                 };
                 return self.await_pods(rollout, ready, reason);
             }
             (rollout.waiting_since, rollout.most_ready) = (None, 0);
-            let Some((step, place)) = step.zip(place) else { return Verdict::Promote };
+            let Some((step, place)) = step.zip(place) else {
+                return Verdict::Promote;
+            };
             let Some(pause) = step.pause else {
-                return Verdict::Wait(Reason::AwaitingPromotion.because(format!("{place}, until `hostpool pool promote`")));
+                return Verdict::Wait(
+                    Reason::AwaitingPromotion
+                        .because(format!("{place}, until `hostpool pool promote`")),
+                );
             };
             if !has_passed(pause, *rollout.timer.get_or_insert(now), now) {
                 return Verdict::Wait(Reason::Ramping.because(format!("{place}, for {pause}")));
@@ -293,8 +403,15 @@ impl Judge<'_> {
             (rollout.waiting_since, rollout.most_ready) = (None, ready);
         }
         let deadline = self.policy().progress_deadline;
-        if has_passed(deadline, *rollout.waiting_since.get_or_insert(self.seen.now), self.seen.now) {
-            let message = format!("a pod did not get ready within {deadline}{}", self.revision.trouble());
+        if has_passed(
+            deadline,
+            *rollout.waiting_since.get_or_insert(self.seen.now),
+            self.seen.now,
+        ) {
+            let message = format!(
+                "a pod did not get ready within {deadline}{}",
+                self.revision.trouble()
+            );
             return Verdict::Fail(Reason::ProgressDeadlineExceeded.because(message));
         }
         Verdict::Wait(reason)
@@ -303,8 +420,18 @@ impl Judge<'_> {
 
 /// Open gate runs whose rollout is over. Only their own revision could run them, so they would stay open for ever.
 pub(super) fn abandoned_gate_runs(found: &Findings, snapshot: &Snapshot) -> Vec<Uuid> {
-    let gating = found.roles.candidate.map(|i| &found.revisions[i]).filter(|r| r.stage() == Some(Stage::Gate));
+    let gating = found
+        .roles
+        .candidate
+        .map(|i| &found.revisions[i])
+        .filter(|r| r.stage() == Some(Stage::Gate));
     let awaited = gating.map(|revision| gate_key(found.seen.uid, revision));
-    let gate_runs = snapshot.revisions_of(found.seen.pool).iter().flat_map(|row| &row.gate_runs);
-    gate_runs.filter(|run| Some(&run.key) != awaited.as_ref()).map(|run| run.id).collect()
+    let gate_runs = snapshot
+        .revisions_of(found.seen.pool)
+        .iter()
+        .flat_map(|row| &row.gate_runs);
+    gate_runs
+        .filter(|run| Some(&run.key) != awaited.as_ref())
+        .map(|run| run.id)
+        .collect()
 }

@@ -8,5 +8,8 @@ use crate::operator::crd::RevisionSpec;
 
 pub(crate) fn build(owner: &Owner, revision: &str, record: &RevisionSpec) -> Value {
     // An apply is read as YAML, which refuses or changes some of the characters that a text file may hold.
-    owner.child::<ConfigMap>(revision, json!({"immutable": true, "binaryData": record.files}))
+    owner.child::<ConfigMap>(
+        revision,
+        json!({"immutable": true, "binaryData": record.files}),
+    )
 }

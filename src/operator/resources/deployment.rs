@@ -22,9 +22,21 @@ pub(crate) struct Settings {
 }
 
 impl Settings {
-    pub fn new(replicas: u32, launch: Launch, policy: &RolloutPolicy, kubectl_restart: Option<String>) -> Self {
-        let (max_surge, max_unavailable) = (policy.max_surge.clone(), policy.max_unavailable.clone());
-        Self { replicas, launch, max_surge, max_unavailable, kubectl_restart }
+    pub fn new(
+        replicas: u32,
+        launch: Launch,
+        policy: &RolloutPolicy,
+        kubectl_restart: Option<String>,
+    ) -> Self {
+        let (max_surge, max_unavailable) =
+            (policy.max_surge.clone(), policy.max_unavailable.clone());
+        Self {
+            replicas,
+            launch,
+            max_surge,
+            max_unavailable,
+            kubectl_restart,
+        }
     }
 }
 
@@ -40,9 +52,14 @@ pub(crate) fn build(owner: &Owner, revision: &str, template: &Value, settings: &
             template["metadata"]["annotations"][key] = json!(value);
         }
     }
-    let mut containers = template["spec"]["containers"].as_array_mut().into_iter().flatten();
-    if let (Some(image), Some(worker)) = (&settings.launch.pinned_image, containers.find(|container| container["name"] == WORKER))
-    {
+    let mut containers = template["spec"]["containers"]
+        .as_array_mut()
+        .into_iter()
+        .flatten();
+    if let (Some(image), Some(worker)) = (
+        &settings.launch.pinned_image,
+        containers.find(|container| container["name"] == WORKER),
+    ) {
         worker["image"] = json!(image);
     }
     let spec = json!({

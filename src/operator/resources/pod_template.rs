@@ -19,17 +19,29 @@ const USER: u32 = 65532;
 /// For handing leases back, after the waits for stages and for events.
 const EXIT_SECONDS: u64 = 10;
 
-pub(super) fn render(owner: &Owner, revision: &str, spec: &PoolSpec, host: &HostOptions) -> Result<Value, Problem> {
+pub(super) fn render(
+    owner: &Owner,
+    revision: &str,
+    spec: &PoolSpec,
+    host: &HostOptions,
+) -> Result<Value, Problem> {
     let mut users = spec.template.clone().unwrap_or_else(|| json!({}));
     remove_nulls(&mut users);
     let invalid = |message: String| Reason::InvalidSpec.because(format!("spec.template{message}"));
-    serde_path_to_error::deserialize::<_, PodTemplateSpec>(&users).map_err(|error| invalid(format!(".{error}")))?;
-    let worker = users["spec"]["containers"].as_array().and_then(|all| all.iter().find(|container| container["name"] == WORKER));
+    serde_path_to_error::deserialize::<_, PodTemplateSpec>(&users)
+        .map_err(|error| invalid(format!(".{error}")))?;
+    let worker = users["spec"]["containers"]
+        .as_array()
+        .and_then(|all| all.iter().find(|container| container["name"] == WORKER));
     if worker.is_some_and(|worker| worker.get("image").is_some()) {
-        return Err(invalid(": remove the image of the container `worker`, which is spec.image".into()));
+        return Err(invalid(
+            ": remove the image of the container `worker`, which is spec.image".into(),
+        ));
     }
 
-    let asked = users["spec"]["terminationGracePeriodSeconds"].as_u64().unwrap_or(0);
+    let asked = users["spec"]["terminationGracePeriodSeconds"]
+        .as_u64()
+        .unwrap_or(0);
     let grace = asked.max((2 * host.shutdown_timeout()).as_secs_f64().ceil() as u64 + EXIT_SECONDS);
     let dictated = dictated(owner, revision, spec, host, grace);
     let mut template = defaults(&users, worker.unwrap_or(&Value::Null));
@@ -52,9 +64,15 @@ fn defaults(users: &Value, users_worker: &Value) -> Value {
     let own = [
         ("readinessProbe", probe("/readyz", 2, 3)),
         ("livenessProbe", probe("/healthz", 10, 6)),
-        ("resources", json!({"requests": {"cpu": "10m", "memory": "32Mi"}})),
+        (
+            "resources",
+            json!({"requests": {"cpu": "10m", "memory": "32Mi"}}),
+        ),
     ];
-    for (field, default) in own.into_iter().filter(|(field, _)| users_worker.get(field).is_none()) {
+    for (field, default) in own
+        .into_iter()
+        .filter(|(field, _)| users_worker.get(field).is_none())
+    {
         worker[field] = default;
     }
 
@@ -63,13 +81,19 @@ fn defaults(users: &Value, users_worker: &Value) -> Value {
         "enableServiceLinks": false,
         "securityContext": {"runAsNonRoot": true, "seccompProfile": {"type": "RuntimeDefault"}},
     });
-    if users["spec"]["securityContext"].get("runAsNonRoot").is_none() {
+    if users["spec"]["securityContext"]
+        .get("runAsNonRoot")
+        .is_none()
+    {
         pod["securityContext"]["runAsUser"] = USER.into();
     }
     if users["spec"].get("serviceAccountName").is_none() {
         pod["automountServiceAccountToken"] = false.into();
     }
-    if !users_worker["volumeMounts"].as_array().is_some_and(|mounts| mounts.iter().any(|mount| mount["mountPath"] == "/tmp")) {
+    if !users_worker["volumeMounts"]
+        .as_array()
+        .is_some_and(|mounts| mounts.iter().any(|mount| mount["mountPath"] == "/tmp"))
+    {
         pod["volumes"] = json!([{"name": "hostpool-tmp", "emptyDir": {}}]);
         worker["volumeMounts"] = json!([{"name": "hostpool-tmp", "mountPath": "/tmp"}]);
     }
@@ -77,7 +101,13 @@ fn defaults(users: &Value, users_worker: &Value) -> Value {
     json!({"metadata": {"annotations": {"kubectl.kubernetes.io/default-container": WORKER}}, "spec": pod})
 }
 
-fn dictated(owner: &Owner, revision: &str, spec: &PoolSpec, host: &HostOptions, grace_seconds: u64) -> Value {
+fn dictated(
+    owner: &Owner,
+    revision: &str,
+    spec: &PoolSpec,
+    host: &HostOptions,
+    grace_seconds: u64,
+) -> Value {
     let mut worker = json!({
         "name": WORKER,
         "image": spec.image,
@@ -87,9 +117,9 @@ fn dictated(owner: &Owner, revision: &str, spec: &PoolSpec, host: &HostOptions, 
     let mut pod = json!({"terminationGracePeriodSeconds": grace_seconds});
     if spec.workflows.is_some() {
         // Executable, so that a stage can run a script beside its workflow.
-        pod["volumes"] =
-            json!([{"name": "hostpool-workflows", "configMap": {"name": owner.child_name(revision), "defaultMode": 0o555}}]);
-        worker["volumeMounts"] = json!([{"name": "hostpool-workflows", "mountPath": WORKFLOWS_PATH, "readOnly": true}]);
+        pod["volumes"] = json!([{"name": "hostpool-workflows", "configMap": {"name": owner.child_name(revision), "defaultMode": 0o555}}]);
+        worker["volumeMounts"] =
+            json!([{"name": "hostpool-workflows", "mountPath": WORKFLOWS_PATH, "readOnly": true}]);
     }
     pod["containers"] = json!([worker]);
     json!({"metadata": {"labels": owner.labels(revision)}, "spec": pod})
@@ -97,33 +127,64 @@ fn dictated(owner: &Owner, revision: &str, spec: &PoolSpec, host: &HostOptions, 
 
 fn environment(owner: &Owner, revision: &str, spec: &PoolSpec, host: &HostOptions) -> Vec<Value> {
     let (database, sink) = (&spec.database, spec.event_sink.as_ref());
-    let serves = spec.serves.as_ref().map(|serves| match &serves.definitions {
-        Some(pairs) => pairs.iter().map(ToString::to_string).collect::<Vec<_>>().join(","),
-        None => "all".into(),
-    });
+    let serves = spec
+        .serves
+        .as_ref()
+        .map(|serves| match &serves.definitions {
+            Some(pairs) => pairs
+                .iter()
+                .map(ToString::to_string)
+                .collect::<Vec<_>>()
+                .join(","),
+            None => "all".into(),
+        });
     let texts = [
         ("HOSTPOOL_POOL", Some(owner.key())),
         ("HOSTPOOL_REVISION", Some(revision.into())),
         ("HOSTPOOL_LISTEN", Some(format!("[::]:{PORT}"))),
-        ("HOSTPOOL_WORKFLOWS", spec.workflows.as_ref().map(|_| WORKFLOWS_PATH.into())),
+        (
+            "HOSTPOOL_WORKFLOWS",
+            spec.workflows.as_ref().map(|_| WORKFLOWS_PATH.into()),
+        ),
         ("HOSTPOOL_SCHEMA", database.schema.clone()),
         ("HOSTPOOL_SERVES", serves),
-        ("HOSTPOOL_EVENT_SINK", sink.and_then(|sink| sink.url.clone())),
+        (
+            "HOSTPOOL_EVENT_SINK",
+            sink.and_then(|sink| sink.url.clone()),
+        ),
     ];
     let secrets: [(&str, Option<&SecretKeyRef>); 5] = [
         ("DATABASE_URL", Some(&database.secret_key_ref)),
-        ("HOSTPOOL_DATABASE_DIRECT_URL", database.direct_secret_key_ref.as_ref()),
+        (
+            "HOSTPOOL_DATABASE_DIRECT_URL",
+            database.direct_secret_key_ref.as_ref(),
+        ),
         ("HOSTPOOL_DATABASE_CA", database.ca_secret_key_ref.as_ref()),
-        ("HOSTPOOL_EVENT_SINK", sink.and_then(|sink| sink.url_secret_key_ref.as_ref())),
-        ("HOSTPOOL_EVENT_SINK_SECRET", sink.and_then(|sink| sink.signing_secret_key_ref.as_ref())),
+        (
+            "HOSTPOOL_EVENT_SINK",
+            sink.and_then(|sink| sink.url_secret_key_ref.as_ref()),
+        ),
+        (
+            "HOSTPOOL_EVENT_SINK_SECRET",
+            sink.and_then(|sink| sink.signing_secret_key_ref.as_ref()),
+        ),
     ];
-    let fields = [("HOSTPOOL_POD", "metadata.name"), ("HOSTPOOL_POD_UID", "metadata.uid")];
+    let fields = [
+        ("HOSTPOOL_POD", "metadata.name"),
+        ("HOSTPOOL_POD_UID", "metadata.uid"),
+    ];
 
-    let texts = texts.into_iter().filter_map(|(name, text)| Some((name, text?))).chain(host.env());
+    let texts = texts
+        .into_iter()
+        .filter_map(|(name, text)| Some((name, text?)))
+        .chain(host.env());
     // The kubelet would expand `$(NAME)`.
     let texts = texts.map(|(name, text)| json!({"name": name, "value": text.replace('$', "$$")}));
-    let secrets = secrets.into_iter().filter_map(|(name, key)| Some(json!({"name": name, "valueFrom": {"secretKeyRef": key?}})));
-    let fields = fields.map(|(name, path)| json!({"name": name, "valueFrom": {"fieldRef": {"fieldPath": path}}}));
+    let secrets = secrets
+        .into_iter()
+        .filter_map(|(name, key)| Some(json!({"name": name, "valueFrom": {"secretKeyRef": key?}})));
+    let fields = fields
+        .map(|(name, path)| json!({"name": name, "valueFrom": {"fieldRef": {"fieldPath": path}}}));
     texts.chain(secrets).chain(fields).collect()
 }
 
@@ -139,10 +200,18 @@ fn merge(lower: &mut Value, upper: Value) {
             "containers" | "env" | "ports" | "volumes" => Some("name"),
             _ => None,
         };
-        match (identity, lower_fields.entry(&key).or_insert(Value::Null), upper) {
+        match (
+            identity,
+            lower_fields.entry(&key).or_insert(Value::Null),
+            upper,
+        ) {
             (Some(identity), Value::Array(entries), Value::Array(additions)) => {
                 for addition in additions {
-                    let is_namesake = |entry: &&mut Value| addition.get(identity).is_some_and(|id| entry[identity] == *id);
+                    let is_namesake = |entry: &&mut Value| {
+                        addition
+                            .get(identity)
+                            .is_some_and(|id| entry[identity] == *id)
+                    };
                     match entries.iter_mut().find(is_namesake) {
                         Some(entry) if key == "containers" => merge(entry, addition),
                         Some(entry) => *entry = addition,
@@ -158,7 +227,11 @@ fn merge(lower: &mut Value, upper: Value) {
 /// The Secrets and ConfigMaps that a pod of this template cannot start without, but for its own snapshot.
 pub(super) fn references(template: &Value, snapshot: &str) -> Vec<Reference> {
     fn visit(value: &Value, found: &mut BTreeSet<Reference>) {
-        value.as_array().into_iter().flatten().for_each(|item| visit(item, found));
+        value
+            .as_array()
+            .into_iter()
+            .flatten()
+            .for_each(|item| visit(item, found));
         for (field, value) in value.as_object().into_iter().flatten() {
             let kind = match field.as_str() {
                 "secretKeyRef" | "secretRef" | "secret" => ReferenceKind::Secret,
@@ -168,14 +241,25 @@ pub(super) fn references(template: &Value, snapshot: &str) -> Vec<Reference> {
                     continue;
                 }
             };
-            if let Some(name) = value["name"].as_str().or(value["secretName"].as_str()).filter(|_| value["optional"] != true) {
-                found.insert(Reference { kind, name: name.into(), key: value["key"].as_str().map(Into::into) });
+            if let Some(name) = value["name"]
+                .as_str()
+                .or(value["secretName"].as_str())
+                .filter(|_| value["optional"] != true)
+            {
+                found.insert(Reference {
+                    kind,
+                    name: name.into(),
+                    key: value["key"].as_str().map(Into::into),
+                });
             }
         }
     }
     let mut found = BTreeSet::new();
     visit(&template["spec"], &mut found);
-    found.into_iter().filter(|reference| reference.name != snapshot).collect()
+    found
+        .into_iter()
+        .filter(|reference| reference.name != snapshot)
+        .collect()
 }
 
 #[cfg(test)]
@@ -186,12 +270,21 @@ mod tests {
         let mut spec = json!({"image": "billing:1", "database": {"secretKeyRef": {"name": "db", "key": "uri"}}});
         merge(&mut spec, fields);
         let spec: PoolSpec = serde_json::from_value(spec).unwrap();
-        let owner = Owner { namespace: "shop".into(), name: "billing".into(), uid: "u".into() };
+        let owner = Owner {
+            namespace: "shop".into(),
+            name: "billing".into(),
+            uid: "u".into(),
+        };
         render(&owner, "r1", &spec, &spec.host.clone().unwrap_or_default())
     }
 
     fn variable<'a>(template: &'a Value, name: &str) -> &'a Value {
-        template["spec"]["containers"][0]["env"].as_array().unwrap().iter().find(|entry| entry["name"] == name).unwrap()
+        template["spec"]["containers"][0]["env"]
+            .as_array()
+            .unwrap()
+            .iter()
+            .find(|entry| entry["name"] == name)
+            .unwrap()
     }
 
     #[test]
@@ -201,39 +294,61 @@ mod tests {
             {"name": "worker", "readinessProbe": {"exec": {"command": ["true"]}}, "securityContext": {"readOnlyRootFilesystem": false},
              "env": [{"name": "REGION", "value": "eu"}, {"name": "DATABASE_URL", "value": "elsewhere"}]},
         ]);
-        let users =
-            json!({"metadata": {"labels": {"team": "a", "hostpool.dev/revision": "x"}}, "spec": {"containers": containers}});
+        let users = json!({"metadata": {"labels": {"team": "a", "hostpool.dev/revision": "x"}}, "spec": {"containers": containers}});
         let template = rendered(json!({"template": users})).unwrap();
         let worker = &template["spec"]["containers"][0];
         assert_eq!(template["spec"]["containers"][1], containers[0]);
         assert_eq!(worker["readinessProbe"], containers[1]["readinessProbe"]);
         assert_eq!(worker["securityContext"]["readOnlyRootFilesystem"], false);
-        assert_eq!(worker["securityContext"]["capabilities"]["drop"], json!(["ALL"]));
-        assert_eq!(worker["env"].as_array().unwrap().last(), Some(&containers[1]["env"][0]), "it may refer to ours");
+        assert_eq!(
+            worker["securityContext"]["capabilities"]["drop"],
+            json!(["ALL"])
+        );
+        assert_eq!(
+            worker["env"].as_array().unwrap().last(),
+            Some(&containers[1]["env"][0]),
+            "it may refer to ours"
+        );
         assert_eq!(variable(&template, "DATABASE_URL").get("value"), None);
         assert_eq!(template["metadata"]["labels"]["team"], "a");
-        assert_eq!(template["metadata"]["labels"]["hostpool.dev/revision"], "r1");
+        assert_eq!(
+            template["metadata"]["labels"]["hostpool.dev/revision"],
+            "r1"
+        );
     }
 
     #[test]
     fn the_grace_period_covers_both_waits_of_a_shutdown() {
         for (asked, expected) in [(1, 130), (500, 500)] {
-            let fields =
-                json!({"host": {"shutdownTimeout": "1m"}, "template": {"spec": {"terminationGracePeriodSeconds": asked}}});
-            assert_eq!(rendered(fields).unwrap()["spec"]["terminationGracePeriodSeconds"], expected);
+            let fields = json!({"host": {"shutdownTimeout": "1m"}, "template": {"spec": {"terminationGracePeriodSeconds": asked}}});
+            assert_eq!(
+                rendered(fields).unwrap()["spec"]["terminationGracePeriodSeconds"],
+                expected
+            );
         }
     }
 
     #[test]
     fn a_sink_url_is_not_expanded() {
-        let template = rendered(json!({"eventSink": {"url": "https://example.org/$(DATABASE_URL)"}})).unwrap();
-        assert_eq!(variable(&template, "HOSTPOOL_EVENT_SINK")["value"], "https://example.org/$$(DATABASE_URL)");
+        let template =
+            rendered(json!({"eventSink": {"url": "https://example.org/$(DATABASE_URL)"}})).unwrap();
+        assert_eq!(
+            variable(&template, "HOSTPOOL_EVENT_SINK")["value"],
+            "https://example.org/$$(DATABASE_URL)"
+        );
     }
 
     #[test]
     fn a_malformed_template_is_refused_by_its_path() {
-        let problem = rendered(json!({"template": {"spec": {"containers": {"name": "worker"}}}})).unwrap_err();
-        assert!(problem.message.starts_with("spec.template.spec.containers: invalid type"), "{}", problem.message);
+        let problem = rendered(json!({"template": {"spec": {"containers": {"name": "worker"}}}}))
+            .unwrap_err();
+        assert!(
+            problem
+                .message
+                .starts_with("spec.template.spec.containers: invalid type"),
+            "{}",
+            problem.message
+        );
     }
 
     #[test]
@@ -242,8 +357,14 @@ mod tests {
             "volumes": [{"name": "tls", "secret": {"secretName": "tls"}}],
             "containers": [{"name": "worker", "envFrom": [{"configMapRef": {"name": "env"}}, {"secretRef": {"name": "x", "optional": true}}]}],
         });
-        let template = rendered(json!({"workflows": {"configMapRef": {"name": "w"}}, "template": {"spec": pod}})).unwrap();
-        let names: Vec<_> = references(&template, "billing-r1").into_iter().map(|reference| reference.name).collect();
+        let template = rendered(
+            json!({"workflows": {"configMapRef": {"name": "w"}}, "template": {"spec": pod}}),
+        )
+        .unwrap();
+        let names: Vec<_> = references(&template, "billing-r1")
+            .into_iter()
+            .map(|reference| reference.name)
+            .collect();
         assert_eq!(names, ["db", "tls", "env"]);
     }
 }

@@ -7,7 +7,9 @@ use serde_json::{Value, json};
 use sha2::{Digest, Sha256};
 
 use super::{Owner, pod_template};
-use crate::operator::crd::{Database, PoolSpec, Problem, Profile, Reason, RevisionSpec, RevisionState, WorkflowHostRevision};
+use crate::operator::crd::{
+    Database, PoolSpec, Problem, Profile, Reason, RevisionSpec, RevisionState, WorkflowHostRevision,
+};
 use crate::store::fleet::Retention;
 
 const NAME_LENGTH: usize = 10;
@@ -15,9 +17,14 @@ const NAME_LENGTH: usize = 10;
 pub(crate) type Files = BTreeMap<String, ByteString>;
 
 /// The revision that a spec describes: its name, and its record as it starts out.
-pub(crate) fn describe(owner: &Owner, spec: &PoolSpec, files: Files) -> Result<(String, RevisionSpec), Problem> {
+pub(crate) fn describe(
+    owner: &Owner,
+    spec: &PoolSpec,
+    files: Files,
+) -> Result<(String, RevisionSpec), Problem> {
     let host = spec.host.clone().unwrap_or_default();
-    host.validate().map_err(|error| Reason::InvalidSpec.because(format!("spec.host: {error}")))?;
+    host.validate()
+        .map_err(|error| Reason::InvalidSpec.because(format!("spec.host: {error}")))?;
     let digest = digest(spec, &files);
     let name = digest[..NAME_LENGTH].to_owned();
     let template = pod_template::render(owner, &name, spec, &host)?;
@@ -26,16 +33,31 @@ pub(crate) fn describe(owner: &Owner, spec: &PoolSpec, files: Files) -> Result<(
         image: spec.image.clone(),
         database: spec.database.clone(),
         slots: host.concurrency(),
-        serves_all: spec.serves.as_ref().is_some_and(|serves| serves.all == Some(true)),
+        serves_all: spec
+            .serves
+            .as_ref()
+            .is_some_and(|serves| serves.all == Some(true)),
         has_files: spec.workflows.is_some(),
         has_sink: spec.event_sink.is_some(),
         retention: host.retention.as_ref().map(|retention| Retention {
             older_than: retention.older_than,
-            statuses: retention.statuses().iter().map(ToString::to_string).collect(),
+            statuses: retention
+                .statuses()
+                .iter()
+                .map(ToString::to_string)
+                .collect(),
         }),
         references: pod_template::references(&template, &owner.child_name(&name)),
     };
-    Ok((name, RevisionSpec { template, files, profile, state: RevisionState::default() }))
+    Ok((
+        name,
+        RevisionSpec {
+            template,
+            files,
+            profile,
+            state: RevisionState::default(),
+        },
+    ))
 }
 
 pub(crate) fn build(owner: &Owner, revision: &str, record: &RevisionSpec) -> Value {
@@ -59,7 +81,10 @@ fn digest(spec: &PoolSpec, files: &Files) -> String {
         "template": spec.template,
     });
     remove_nulls(&mut input);
-    input.as_object_mut().expect("it is an object").retain(|_, value| *value != json!({}));
+    input
+        .as_object_mut()
+        .expect("it is an object")
+        .retain(|_, value| *value != json!({}));
     input.sort_all_objects();
     hex::encode(Sha256::digest(input.to_string()))
 }
@@ -81,8 +106,13 @@ mod tests {
 
     fn name(fields: Value, file: Option<&str>) -> String {
         let mut spec = json!({"image": "example.org/billing:1.4", "database": {"secretKeyRef": {"name": "db", "key": "uri"}}});
-        spec.as_object_mut().unwrap().extend(fields.as_object().unwrap().clone());
-        let files = file.iter().map(|text| ("a.yaml".to_owned(), ByteString(text.as_bytes().into()))).collect();
+        spec.as_object_mut()
+            .unwrap()
+            .extend(fields.as_object().unwrap().clone());
+        let files = file
+            .iter()
+            .map(|text| ("a.yaml".to_owned(), ByteString(text.as_bytes().into())))
+            .collect();
         digest(&serde_json::from_value(spec).unwrap(), &files)[..NAME_LENGTH].to_owned()
     }
 
@@ -108,7 +138,11 @@ mod tests {
             json!({"host": {}, "template": {}}),
             json!({"database": {"secretKeyRef": secret("db"), "operatorSecretKeyRef": secret("other")}}),
         ] {
-            assert_eq!(name(fields.clone(), None), name(json!({}), None), "{fields}");
+            assert_eq!(
+                name(fields.clone(), None),
+                name(json!({}), None),
+                "{fields}"
+            );
         }
         let timeout = |text: &str| name(json!({"host": {"shutdownTimeout": text}}), None);
         assert_eq!(timeout("60s"), timeout("1m"));
@@ -125,7 +159,8 @@ mod tests {
             json!({"host": {"concurrency": 16}}),
             json!({"template": {"metadata": {"labels": {"team": "a"}}}}),
         ];
-        let mut names: std::collections::BTreeSet<_> = edits.iter().map(|edit| name(edit.clone(), None)).collect();
+        let mut names: std::collections::BTreeSet<_> =
+            edits.iter().map(|edit| name(edit.clone(), None)).collect();
         names.extend([name(json!({}), Some("a")), name(json!({}), Some("b"))]);
         assert_eq!(names.len(), edits.len() + 2);
     }

@@ -10,7 +10,9 @@ use std::collections::BTreeSet;
 pub(crate) use conditions::stalled;
 pub(crate) use events::transitions;
 
-use super::crd::{OpenRuns, POOL_LABEL, Phase, PoolStatus, REVISION_LABEL, RevisionStatus, StepStatus};
+use super::crd::{
+    OpenRuns, POOL_LABEL, Phase, PoolStatus, REVISION_LABEL, RevisionStatus, StepStatus,
+};
 use super::plan::{Findings, step_of};
 use crate::model::DefinitionId;
 use crate::store::fleet::Snapshot;
@@ -28,9 +30,14 @@ pub(crate) fn describe(found: &Findings) -> (PoolStatus, Gauges) {
     let (seen, roles) = (found.seen, found.roles);
     let snapshot = found.database.snapshot();
     let name_of = |index: usize| found.revisions[index].name.clone();
-    let serving = roles.current.or(roles.candidate).map(|index| &found.revisions[index]);
+    let serving = roles
+        .current
+        .or(roles.candidate)
+        .map(|index| &found.revisions[index]);
     let pool_name = seen.pool.rsplit('/').next().unwrap_or_default();
-    let workflows = snapshot.map(|snapshot| own_workflows(found, snapshot)).unwrap_or_default();
+    let workflows = snapshot
+        .map(|snapshot| own_workflows(found, snapshot))
+        .unwrap_or_default();
     let (event_sink, hosts) = sink::describe(found, &workflows);
 
     let mut order: Vec<usize> = (0..found.revisions.len()).collect();
@@ -39,48 +46,93 @@ pub(crate) fn describe(found: &Findings) -> (PoolStatus, Gauges) {
         observed_generation: seen.generation,
         replicas: serving.map_or(0, |revision| revision.live()),
         ready_replicas: serving.map_or(0, |revision| revision.ready()),
-        selector: serving.map(|revision| format!("{POOL_LABEL}={pool_name},{REVISION_LABEL}={}", revision.name)),
+        selector: serving.map(|revision| {
+            format!(
+                "{POOL_LABEL}={pool_name},{REVISION_LABEL}={}",
+                revision.name
+            )
+        }),
         current_revision: roles.current.map(name_of),
         wanted_revision: seen.wanted.clone().ok().or(roles.wanted.map(name_of)),
         rollout: step(found),
-        revisions: order.into_iter().map(|index| revision(found, index)).collect(),
-        unserved: snapshot.map_or_else(|| seen.status.unserved.clone(), |snapshot| unserved(found, snapshot, &workflows)),
+        revisions: order
+            .into_iter()
+            .map(|index| revision(found, index))
+            .collect(),
+        unserved: snapshot.map_or_else(
+            || seen.status.unserved.clone(),
+            |snapshot| unserved(found, snapshot, &workflows),
+        ),
         event_sink,
         hosts,
         conditions: Vec::new(),
     };
     status.conditions = conditions::describe(found, &status);
-    (status, snapshot.map(|snapshot| gauges(found, snapshot, &workflows)).unwrap_or_default())
+    (
+        status,
+        snapshot
+            .map(|snapshot| gauges(found, snapshot, &workflows))
+            .unwrap_or_default(),
+    )
 }
 
 /// The status without the figures that move under load, which alone are no reason to write it at once.
 pub(crate) fn without_counters(status: &PoolStatus) -> PoolStatus {
     let mut status = status.clone();
-    for runs in status.revisions.iter_mut().flat_map(|revision| &mut revision.held_by).chain(&mut status.unserved) {
+    for runs in status
+        .revisions
+        .iter_mut()
+        .flat_map(|revision| &mut revision.held_by)
+        .chain(&mut status.unserved)
+    {
         runs.open_runs = 0;
     }
     if let Some(sink) = &mut status.event_sink {
         (sink.dead_lettered, sink.oldest_undelivered_at) = (0, None);
     }
-    for sink in status.hosts.iter_mut().filter_map(|host| host.event_sink.as_mut()) {
-        (sink.consecutive_failures, sink.dead_lettered, sink.last_error) = (0, 0, None);
+    for sink in status
+        .hosts
+        .iter_mut()
+        .filter_map(|host| host.event_sink.as_mut())
+    {
+        (
+            sink.consecutive_failures,
+            sink.dead_lettered,
+            sink.last_error,
+        ) = (0, 0, None);
     }
     status
 }
 
 fn step(found: &Findings) -> Option<StepStatus> {
     let policy = &found.seen.spec.rollout;
-    let rollout = found.revisions[found.roles.candidate?].state.rollout.as_ref()?;
+    let rollout = found.revisions[found.roles.candidate?]
+        .state
+        .rollout
+        .as_ref()?;
     let percent = step_of(policy, rollout)?.percent;
-    Some(StepStatus { step: rollout.steps_done + 1, steps: policy.steps.len() as u32, percent })
+    Some(StepStatus {
+        step: rollout.steps_done + 1,
+        steps: policy.steps.len() as u32,
+        percent,
+    })
 }
 
 fn revision(found: &Findings, index: usize) -> RevisionStatus {
     let (revision, size) = (&found.revisions[index], &found.sizes[index]);
     let held_by = match found.database.snapshot() {
         _ if !found.roles.is_old(index) => Vec::new(),
-        Some(snapshot) => found.roles.of[index].held_by.iter().map(|id| open_runs(snapshot, *id)).collect(),
-        None => found.seen.status.revision(&revision.name).map(|before| before.held_by.clone()).unwrap_or_default(),
+        Some(snapshot) => found.roles.of[index]
+            .held_by
+            .iter()
+            .map(|id| open_runs(snapshot, *id))
+            .collect(),
+        None => found
+            .seen
+            .status
+            .revision(&revision.name)
+            .map(|before| before.held_by.clone())
+            .unwrap_or_default(),
     };
     let phase = match &revision.state.failure {
         _ if found.roles.current == Some(index) => Phase::Current,
@@ -107,14 +159,29 @@ fn revision(found: &Findings, index: usize) -> RevisionStatus {
 }
 
 fn open_runs(snapshot: &Snapshot, id: DefinitionId) -> OpenRuns {
-    OpenRuns { pair: snapshot.definitions[&id].pair.clone(), open_runs: snapshot.load(id).open_runs }
+    OpenRuns {
+        pair: snapshot.definitions[&id].pair.clone(),
+        open_runs: snapshot.load(id).open_runs,
+    }
 }
 
 /// The workflows that the pool owns, or that one of its revisions serves.
 fn own_workflows<'a>(found: &Findings<'a>, snapshot: &'a Snapshot) -> BTreeSet<&'a str> {
-    let owned = snapshot.workflows.iter().filter(|(_, workflow)| workflow.owner.as_deref() == Some(found.seen.pool));
-    let served = found.revisions.iter().flat_map(|revision| &revision.state.serves).map(|pair| &pair.workflow);
-    owned.map(|(name, _)| name).chain(served).filter(|name| snapshot.workflows.contains_key(*name)).map(String::as_str).collect()
+    let owned = snapshot
+        .workflows
+        .iter()
+        .filter(|(_, workflow)| workflow.owner.as_deref() == Some(found.seen.pool));
+    let served = found
+        .revisions
+        .iter()
+        .flat_map(|revision| &revision.state.serves)
+        .map(|pair| &pair.workflow);
+    owned
+        .map(|(name, _)| name)
+        .chain(served)
+        .filter(|name| snapshot.workflows.contains_key(*name))
+        .map(String::as_str)
+        .collect()
 }
 
 fn unserved(found: &Findings, snapshot: &Snapshot, workflows: &BTreeSet<&str>) -> Vec<OpenRuns> {
@@ -122,26 +189,52 @@ fn unserved(found: &Findings, snapshot: &Snapshot, workflows: &BTreeSet<&str>) -
     for (index, revision) in found.revisions.iter().enumerate() {
         let serves = revision.serves(snapshot);
         let widens = revision.profile.serves_all && !found.roles.is_old(index);
-        served.extend(if widens { snapshot.with_same_structure(&serves) } else { serves });
+        served.extend(if widens {
+            snapshot.with_same_structure(&serves)
+        } else {
+            serves
+        });
     }
     let is_served_elsewhere = |id: DefinitionId| {
-        let mut others = snapshot.revisions.iter().filter(|(pool, _)| *pool != found.seen.pool);
+        let mut others = snapshot
+            .revisions
+            .iter()
+            .filter(|(pool, _)| *pool != found.seen.pool);
         snapshot.definitions[&id].has_live_host
-            || others.any(|(pool, rows)| rows.iter().any(|row| row.serves.contains(&id)) && (found.seen.pool_exists)(pool))
+            || others.any(|(pool, rows)| {
+                rows.iter().any(|row| row.serves.contains(&id)) && (found.seen.pool_exists)(pool)
+            })
     };
-    (workflows.iter().flat_map(|name| &snapshot.workflows[*name].versions))
-        .filter(|id| snapshot.load(**id).open_runs > 0 && !served.contains(id) && !is_served_elsewhere(**id))
-        .map(|id| open_runs(snapshot, *id))
-        .collect()
+    (workflows
+        .iter()
+        .flat_map(|name| &snapshot.workflows[*name].versions))
+    .filter(|id| {
+        snapshot.load(**id).open_runs > 0 && !served.contains(id) && !is_served_elsewhere(**id)
+    })
+    .map(|id| open_runs(snapshot, *id))
+    .collect()
 }
 
 fn gauges(found: &Findings, snapshot: &Snapshot, workflows: &BTreeSet<&str>) -> Gauges {
-    let loads = || found.roles.of.iter().flat_map(|role| &role.keeps).map(|id| snapshot.load(*id));
-    let oldest_event = workflows.iter().filter_map(|name| snapshot.workflows[*name].events.oldest_at).min();
+    let loads = || {
+        found
+            .roles
+            .of
+            .iter()
+            .flat_map(|role| &role.keeps)
+            .map(|id| snapshot.load(*id))
+    };
+    let oldest_event = workflows
+        .iter()
+        .filter_map(|name| snapshot.workflows[*name].events.oldest_at)
+        .min();
     Gauges {
         open_runs: loads().map(|load| load.open_runs).sum(),
         backlog: loads().map(|load| load.due).sum(),
-        backlog_age_seconds: loads().filter_map(|load| load.backlog_age).fold(0.0, f64::max),
-        undelivered_age_seconds: oldest_event.map_or(0.0, |at| (snapshot.taken_at - at).as_seconds_f64()),
+        backlog_age_seconds: loads()
+            .filter_map(|load| load.backlog_age)
+            .fold(0.0, f64::max),
+        undelivered_age_seconds: oldest_event
+            .map_or(0.0, |at| (snapshot.taken_at - at).as_seconds_f64()),
     }
 }

@@ -83,7 +83,9 @@ pub(crate) struct Retention {
 impl Store {
     /// Reads the whole fleet. Counts stop at `limit`, which bounds the cost however much work is open.
     pub async fn fleet_snapshot(&self, limit: Option<u32>) -> Result<Snapshot> {
-        let (Json(snapshot),) = self.one(query(include_str!("snapshot.sql")).bind(limit.map(i64::from))).await?;
+        let (Json(snapshot),) = self
+            .one(query(include_str!("snapshot.sql")).bind(limit.map(i64::from)))
+            .await?;
         Ok(snapshot)
     }
 
@@ -96,7 +98,12 @@ impl Store {
         gate_workflow: Option<&str>,
         gate_key: &str,
     ) -> Result<Trial> {
-        let statement = query(include_str!("trial.sql")).bind(pool).bind(revision).bind(since).bind(gate_workflow).bind(gate_key);
+        let statement = query(include_str!("trial.sql"))
+            .bind(pool)
+            .bind(revision)
+            .bind(since)
+            .bind(gate_workflow)
+            .bind(gate_key);
         let (Json(trial),) = self.one(statement).await?;
         Ok(trial)
     }
@@ -104,22 +111,53 @@ impl Store {
     /// Whether a pool's hosts would find a run to delete.
     pub async fn retention_is_due(&self, pool: &str, retention: &Retention) -> Result<bool> {
         let statement = query(include_str!("retention_due.sql"));
-        let (due,) = self.one(statement.bind(pool).bind(retention.older_than.0.as_secs_f64()).bind(&retention.statuses)).await?;
+        let (due,) = self
+            .one(
+                statement
+                    .bind(pool)
+                    .bind(retention.older_than.0.as_secs_f64())
+                    .bind(&retention.statuses),
+            )
+            .await?;
         Ok(due)
     }
 
     pub async fn direct_fleet(&self, pool: &str, directives: &Directives) -> Result<()> {
         let mut transaction = self.transaction().await?;
         for (revision_id, claims) in &directives.claims {
-            transaction.execute(query("UPDATE revision SET claims = $2 WHERE id = $1").bind(revision_id).bind(claims)).await?;
+            transaction
+                .execute(
+                    query("UPDATE revision SET claims = $2 WHERE id = $1")
+                        .bind(revision_id)
+                        .bind(claims),
+                )
+                .await?;
         }
-        if let Some(Promotion { revision_id, workflows }) = &directives.promotion {
-            transaction.execute(query(include_str!("revision_promote.sql")).bind(pool).bind(revision_id).bind(workflows)).await?;
+        if let Some(Promotion {
+            revision_id,
+            workflows,
+        }) = &directives.promotion
+        {
+            transaction
+                .execute(
+                    query(include_str!("revision_promote.sql"))
+                        .bind(pool)
+                        .bind(revision_id)
+                        .bind(workflows),
+                )
+                .await?;
         }
         for (workflow, routing) in &directives.routes {
-            let statement = query(include_str!("workflow_route_if_owned.sql")).bind(pool).bind(workflow);
-            let statement = statement.bind(routing.route).bind(routing.ramp_route).bind(routing.ramp_percent as i32);
-            transaction.execute(statement.bind(routing.closed).bind(&routing.sink)).await?;
+            let statement = query(include_str!("workflow_route_if_owned.sql"))
+                .bind(pool)
+                .bind(workflow);
+            let statement = statement
+                .bind(routing.route)
+                .bind(routing.ramp_route)
+                .bind(routing.ramp_percent as i32);
+            transaction
+                .execute(statement.bind(routing.closed).bind(&routing.sink))
+                .await?;
         }
         transaction.commit().await?;
         self.notify(Notice::Fleet);
@@ -130,7 +168,10 @@ impl Store {
         let runs = NewRuns {
             workflow: &gate.pair.workflow,
             version: Some(&gate.pair.version),
-            items: &[(crate::model::Json::encode(&gate.input)?, Some(gate.key.clone()))],
+            items: &[(
+                crate::model::Json::encode(&gate.input)?,
+                Some(gate.key.clone()),
+            )],
             gate_of_revision: Some(gate.revision_id),
             ..Default::default()
         };
@@ -139,13 +180,25 @@ impl Store {
 
     /// Deletes a revision's row, and retires those of `versions` that no other pool or host serves.
     /// Does nothing and returns false if one of them has a run, or is about to get one.
-    pub async fn forget_revision(&self, pool: &str, revision: &str, versions: &[DefinitionId]) -> Result<bool> {
+    pub async fn forget_revision(
+        &self,
+        pool: &str,
+        revision: &str,
+        versions: &[DefinitionId],
+    ) -> Result<bool> {
         let mut transaction = self.transaction().await?;
         let lock = "SELECT coalesce(bool_and(pg_try_advisory_xact_lock('definition'::regclass::oid::int, id)), true) FROM unnest($1::int[]) id";
         let (locked,): (bool,) = transaction.one(query(lock).bind(versions)).await?;
         // A statement of its own, so that it sees whatever was committed before the locks were had.
-        let forget = query(include_str!("revision_forget_if_idle.sql")).bind(pool).bind(revision).bind(versions);
-        let (forgotten,) = if locked { transaction.one(forget).await? } else { (false,) };
+        let forget = query(include_str!("revision_forget_if_idle.sql"))
+            .bind(pool)
+            .bind(revision)
+            .bind(versions);
+        let (forgotten,) = if locked {
+            transaction.one(forget).await?
+        } else {
+            (false,)
+        };
         transaction.commit().await?;
         Ok(forgotten)
     }

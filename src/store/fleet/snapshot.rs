@@ -106,7 +106,12 @@ pub(crate) struct OpenGateRun {
 
 impl Snapshot {
     pub fn definition_id(&self, pair: &Pair) -> Option<DefinitionId> {
-        self.workflows.get(&pair.workflow)?.versions.iter().copied().find(|id| self.definitions[id].pair == *pair)
+        self.workflows
+            .get(&pair.workflow)?
+            .versions
+            .iter()
+            .copied()
+            .find(|id| self.definitions[id].pair == *pair)
     }
 
     pub fn load(&self, id: DefinitionId) -> &Load {
@@ -120,7 +125,13 @@ impl Snapshot {
     /// `versions`, and those that differ from one of them only by their label.
     pub fn with_same_structure(&self, versions: &BTreeSet<DefinitionId>) -> BTreeSet<DefinitionId> {
         let hash = |id: &DefinitionId| &self.definitions[id].structure_hash;
-        let twins = |id| self.workflow_of(id).versions.iter().copied().filter(move |other| hash(other) == hash(&id));
+        let twins = |id| {
+            self.workflow_of(id)
+                .versions
+                .iter()
+                .copied()
+                .filter(move |other| hash(other) == hash(&id))
+        };
         versions.iter().copied().flat_map(twins).collect()
     }
 
@@ -134,32 +145,59 @@ impl Snapshot {
 
     /// The version of a workflow that a revision offers for new runs.
     pub fn offer(&self, revision: &RevisionRow, workflow: &str) -> Option<DefinitionId> {
-        revision.offers.iter().copied().find(|id| self.definitions[id].pair.workflow == workflow)
+        revision
+            .offers
+            .iter()
+            .copied()
+            .find(|id| self.definitions[id].pair.workflow == workflow)
     }
 
     /// Whether a count may have stopped at `limit`.
     pub fn reaches(&self, limit: u32) -> bool {
-        let loads = self.definitions.values().flat_map(|definition| [definition.load.open_runs, definition.load.due]);
-        loads.chain(self.workflows.values().map(|workflow| workflow.events.holds)).any(|count| count >= limit.into())
+        let loads = self
+            .definitions
+            .values()
+            .flat_map(|definition| [definition.load.open_runs, definition.load.due]);
+        loads
+            .chain(
+                self.workflows
+                    .values()
+                    .map(|workflow| workflow.events.holds),
+            )
+            .any(|count| count >= limit.into())
     }
 
     /// Raises the counts that stopped at `limit` to those of an earlier snapshot that had no limit.
     pub fn complete_from(&mut self, census: &Self, limit: u32) {
         let limit = u64::from(limit);
         for (id, DefinitionRow { load, .. }) in &mut self.definitions {
-            let Some(whole) = census.definitions.get(id).map(|definition| &definition.load) else { continue };
+            let Some(whole) = census
+                .definitions
+                .get(id)
+                .map(|definition| &definition.load)
+            else {
+                continue;
+            };
             if load.open_runs >= limit {
                 load.open_runs = load.open_runs.max(whole.open_runs);
             }
             if load.due >= limit {
                 load.due = load.due.max(whole.due);
-                load.backlog_age = load.backlog_age.into_iter().chain(whole.backlog_age).reduce(f64::max);
+                load.backlog_age = load
+                    .backlog_age
+                    .into_iter()
+                    .chain(whole.backlog_age)
+                    .reduce(f64::max);
             }
         }
         for (name, WorkflowRow { events, .. }) in &mut self.workflows {
             if let Some(whole) = census.workflows.get(name).filter(|_| events.holds >= limit) {
                 events.dead_letters = whole.events.dead_letters;
-                events.oldest_at = events.oldest_at.into_iter().chain(whole.events.oldest_at).min();
+                events.oldest_at = events
+                    .oldest_at
+                    .into_iter()
+                    .chain(whole.events.oldest_at)
+                    .min();
             }
         }
     }
@@ -175,6 +213,9 @@ impl WorkflowRow {
 impl RevisionRow {
     /// The latest process of a pod.
     pub fn host_in(&self, pod_uid: &str) -> Option<&HostRow> {
-        self.hosts.iter().filter(|host| host.pod_uid.as_deref() == Some(pod_uid)).max_by_key(|host| host.started_at)
+        self.hosts
+            .iter()
+            .filter(|host| host.pod_uid.as_deref() == Some(pod_uid))
+            .max_by_key(|host| host.started_at)
     }
 }

@@ -31,7 +31,9 @@ impl<'de, T: Checked> Deserialize<'de> for Located<T> {
             }
 
             fn visit_map<A: MapAccess<'de>>(self, map: A) -> Result<Located<T>, A::Error> {
-                T::check(T::Keys::deserialize(MapAccessDeserializer::new(map))?).map(Located).map_err(de::Error::custom)
+                T::check(T::Keys::deserialize(MapAccessDeserializer::new(map))?)
+                    .map(Located)
+                    .map_err(de::Error::custom)
             }
         }
         deserializer.deserialize_map(Mapping(PhantomData))
@@ -57,7 +59,8 @@ impl Checked for WorkflowFile {
     fn check(file: Self) -> Result<Self, String> {
         check_name("the workflow id", &file.id)?;
         if let Some(schema) = &file.input {
-            Schema::compile(schema).map_err(|wrong| format!("`input` is not a valid JSON Schema: {wrong}"))?;
+            Schema::compile(schema)
+                .map_err(|wrong| format!("`input` is not a valid JSON Schema: {wrong}"))?;
         }
         let mut earlier = HashSet::new();
         for Located(item) in &file.stages {
@@ -74,7 +77,10 @@ impl Checked for WorkflowFile {
                 }
             }
             if let Some(repeat) = group.iter().find(|stage| !earlier.insert(&stage.id)) {
-                return Err(format!("two stages have the id {}, in the workflow", repeat.id));
+                return Err(format!(
+                    "two stages have the id {}, in the workflow",
+                    repeat.id
+                ));
             }
         }
         Ok(file)
@@ -98,9 +104,15 @@ pub(super) struct StageFile {
 
 pub(super) enum Action {
     Call(Call),
-    Poll { call: Call, every: Option<Duration>, timeout: Option<Duration> },
+    Poll {
+        call: Call,
+        every: Option<Duration>,
+        timeout: Option<Duration>,
+    },
     Sleep(Duration),
-    Signal { timeout: Option<Duration> },
+    Signal {
+        timeout: Option<Duration>,
+    },
 }
 
 pub(super) enum Call {
@@ -163,11 +175,27 @@ pub(super) struct ItemKeys {
 
 impl ItemKeys {
     fn merged(mut self) -> Self {
-        let Some(base) = self.base.take().map(|base| base.merged()) else { return self };
+        let Some(base) = self.base.take().map(|base| base.merged()) else {
+            return self;
+        };
         macro_rules! inherit {
             ($($key:ident),*) => { Self { $($key: self.$key.or(base.$key),)* base: None } };
         }
-        inherit!(id, name, description, exec, http, poll, sleep, signal, parallel, timeout, retry, config, needs)
+        inherit!(
+            id,
+            name,
+            description,
+            exec,
+            http,
+            poll,
+            sleep,
+            signal,
+            parallel,
+            timeout,
+            retry,
+            config,
+            needs
+        )
     }
 }
 
@@ -176,12 +204,18 @@ fn calls(exec: Option<Vec<String>>, http: Option<Request>) -> Result<Vec<Call>, 
         return Err("`exec` needs a command".into());
     }
     http.as_ref().map(Request::checked_url).transpose()?;
-    Ok(exec.map(Call::Exec).into_iter().chain(http.map(Call::Http)).collect())
+    Ok(exec
+        .map(Call::Exec)
+        .into_iter()
+        .chain(http.map(Call::Http))
+        .collect())
 }
 
 impl Request {
     pub fn checked_url(&self) -> Result<url::Url, String> {
-        let url = url::Url::parse(&self.url).ok().filter(|url| ["http", "https"].contains(&url.scheme()));
+        let url = url::Url::parse(&self.url)
+            .ok()
+            .filter(|url| ["http", "https"].contains(&url.scheme()));
         url.ok_or_else(|| "the `url` of `http` must be an http:// or https:// URL".into())
     }
 }
@@ -191,19 +225,46 @@ impl Checked for Item {
     const EXPECTED: &str = "a stage, or a parallel group";
 
     fn check(keys: ItemKeys) -> Result<Self, String> {
-        let ItemKeys { id, name, exec, http, poll, sleep, signal, parallel, timeout, retry, config, needs, .. } = keys.merged();
+        let ItemKeys {
+            id,
+            name,
+            exec,
+            http,
+            poll,
+            sleep,
+            signal,
+            parallel,
+            timeout,
+            retry,
+            config,
+            needs,
+            ..
+        } = keys.merged();
         let mut actions: Vec<_> = calls(exec, http)?.into_iter().map(Action::Call).collect();
         if let Some(poll) = poll {
-            let [call] = calls(poll.exec, poll.http)?.try_into().map_err(|_| "`poll` needs either `exec` or `http`")?;
+            let [call] = calls(poll.exec, poll.http)?
+                .try_into()
+                .map_err(|_| "`poll` needs either `exec` or `http`")?;
             if poll.every.is_some_and(|every| every.0.is_zero()) {
                 return Err("`every` must be more than 0".into());
             }
-            actions.push(Action::Poll { call, every: poll.every.map(Into::into), timeout: poll.timeout.map(Into::into) });
+            actions.push(Action::Poll {
+                call,
+                every: poll.every.map(Into::into),
+                timeout: poll.timeout.map(Into::into),
+            });
         }
         actions.extend(sleep.map(|duration| Action::Sleep(duration.0)));
-        actions.extend(signal.map(|signal| Action::Signal { timeout: signal.timeout.map(Into::into) }));
+        actions.extend(signal.map(|signal| Action::Signal {
+            timeout: signal.timeout.map(Into::into),
+        }));
         if let Some(group) = parallel {
-            if id.is_some() || !actions.is_empty() || timeout.is_some() || retry.is_some() || config.is_some() || needs.is_some()
+            if id.is_some()
+                || !actions.is_empty()
+                || timeout.is_some()
+                || retry.is_some()
+                || config.is_some()
+                || needs.is_some()
             {
                 return Err("`parallel` stands alone: give the other keys to its stages".into());
             } else if group.is_empty() {
@@ -217,16 +278,40 @@ impl Checked for Item {
         }
         let id = id.ok_or("a stage needs an `id`")?;
         check_name("a stage id", &id)?;
-        let [action] =
-            actions.try_into().map_err(|_| format!("stage {id} needs exactly one of exec, http, poll, sleep and signal"))?;
+        let [action] = actions.try_into().map_err(|_| {
+            format!("stage {id} needs exactly one of exec, http, poll, sleep and signal")
+        })?;
         let retry = retry.unwrap_or_default();
         retry.check()?;
         if timeout.is_some() && matches!(action, Action::Sleep(_) | Action::Signal { .. }) {
-            return Err(format!("stage {id} only waits, so `timeout` would do nothing; a signal's goes inside `signal`"));
-        } else if needs.is_some() && !matches!(action, Action::Call(Call::Exec(_)) | Action::Poll { call: Call::Exec(_), .. }) {
-            return Err(format!("stage {id} runs no command, so `needs` would do nothing"));
+            return Err(format!(
+                "stage {id} only waits, so `timeout` would do nothing; a signal's goes inside `signal`"
+            ));
+        } else if needs.is_some()
+            && !matches!(
+                action,
+                Action::Call(Call::Exec(_))
+                    | Action::Poll {
+                        call: Call::Exec(_),
+                        ..
+                    }
+            )
+        {
+            return Err(format!(
+                "stage {id} runs no command, so `needs` would do nothing"
+            ));
         }
-        let timeout = timeout.map(Into::into).filter(|timeout: &Duration| !timeout.is_zero());
-        Ok(Item::Stage(Box::new(StageFile { id, name, action, timeout, retry, config, needs: needs.unwrap_or_default() })))
+        let timeout = timeout
+            .map(Into::into)
+            .filter(|timeout: &Duration| !timeout.is_zero());
+        Ok(Item::Stage(Box::new(StageFile {
+            id,
+            name,
+            action,
+            timeout,
+            retry,
+            config,
+            needs: needs.unwrap_or_default(),
+        })))
     }
 }

@@ -16,25 +16,41 @@ pub(super) struct Http {
 impl Http {
     pub fn new(request: Request) -> Result<Self, String> {
         let url = request.checked_url()?;
-        let name = |name: &str| HeaderName::try_from(name).map_err(|_| format!("{name:?} is not a header's name"));
-        let mut headers = HeaderMap::from_iter([(CONTENT_TYPE, HeaderValue::from_static("application/json"))]);
+        let name = |name: &str| {
+            HeaderName::try_from(name).map_err(|_| format!("{name:?} is not a header's name"))
+        };
+        let mut headers =
+            HeaderMap::from_iter([(CONTENT_TYPE, HeaderValue::from_static("application/json"))]);
         for (key, value) in &request.headers {
             headers.insert(
                 name(key)?,
-                value.parse().map_err(|_| format!("the value of the header {key} holds a control character"))?,
+                value.parse().map_err(|_| {
+                    format!("the value of the header {key} holds a control character")
+                })?,
             );
         }
         let mut headers_from_env = vec![];
         for (key, variable) in request.headers_from_env {
             if CREDENTIAL_VARIABLES.contains(&variable.as_str()) {
-                return Err(format!("{variable} is the host's own credential, and cannot be sent in a header"));
+                return Err(format!(
+                    "{variable} is the host's own credential, and cannot be sent in a header"
+                ));
             }
             headers_from_env.push((name(&key)?, variable));
         }
-        Ok(Self { url, headers, headers_from_env })
+        Ok(Self {
+            url,
+            headers,
+            headers_from_env,
+        })
     }
 
-    pub async fn call(&self, input: &Json, context: &Context, is_poll: bool) -> StageResult<Option<Json>> {
+    pub async fn call(
+        &self,
+        input: &Json,
+        context: &Context,
+        is_poll: bool,
+    ) -> StageResult<Option<Json>> {
         let mut request = outbound::client_for(&self.url)?
             .post(self.url.clone())
             .headers(self.headers.clone())
@@ -49,8 +65,8 @@ impl Http {
             request = request.header("traceparent", context);
         }
         for (name, variable) in &self.headers_from_env {
-            let value =
-                std::env::var(variable).map_err(|_| StageError::new(format_args!("the variable {variable} is not set")))?;
+            let value = std::env::var(variable)
+                .map_err(|_| StageError::new(format_args!("the variable {variable} is not set")))?;
             request = request.header(name, crate::text::trim_setting(&value));
         }
         let response = request.send().await.map_err(reqwest::Error::without_url)?;
@@ -61,11 +77,20 @@ impl Http {
             StatusCode::ACCEPTED if is_poll => Ok(None),
             _ if status.is_success() => read_output(&body, "the reply").map(Some),
             _ => {
-                let message = format!("HTTP {}: {}", status.as_u16(), String::from_utf8_lossy(&body));
+                let message = format!(
+                    "HTTP {}: {}",
+                    status.as_u16(),
+                    String::from_utf8_lossy(&body)
+                );
                 let message = message.trim_end_matches([':', ' ', '\n', '\r']);
                 // 409 is what a server says while it is still working on the same idempotency key.
-                let may_pass = status.is_server_error() || [408, 409, 425, 429].contains(&status.as_u16());
-                Err(if may_pass { StageError::new(message) } else { StageError::permanent(message) })
+                let may_pass =
+                    status.is_server_error() || [408, 409, 425, 429].contains(&status.as_u16());
+                Err(if may_pass {
+                    StageError::new(message)
+                } else {
+                    StageError::permanent(message)
+                })
             }
         }
     }

@@ -17,8 +17,8 @@ use crate::model::{Json, StageKind, limits};
 pub(super) fn parse(text: &str, folder: &Path) -> Result<Vec<Workflow>, String> {
     let mut workflows = vec![];
     for document in serde_yaml::Deserializer::from_str(text) {
-        if let Some(Located(file)) =
-            Option::<Located<WorkflowFile>>::deserialize(document).map_err(|error| describe(&error, text))?
+        if let Some(Located(file)) = Option::<Located<WorkflowFile>>::deserialize(document)
+            .map_err(|error| describe(&error, text))?
         {
             let workflow = build(file, folder)?;
             workflow.check()?;
@@ -30,10 +30,27 @@ pub(super) fn parse(text: &str, folder: &Path) -> Result<Vec<Workflow>, String> 
 
 /// The parser leaves out the position of an error at the very start.
 fn describe(error: &serde_yaml::Error, text: &str) -> String {
-    let (said, line) = (error.to_string(), error.location().map_or(1, |at| at.line()));
-    let place = if said.contains(" at line ") { String::new() } else { format!(" at line {line}") };
-    let has_tab = text.lines().nth(line - 1).is_some_and(|line| line.trim_start_matches(' ').starts_with('\t'));
-    format!("{said}{place}{}", if has_tab { "; indent with spaces, not tabs" } else { "" })
+    let (said, line) = (
+        error.to_string(),
+        error.location().map_or(1, |at| at.line()),
+    );
+    let place = if said.contains(" at line ") {
+        String::new()
+    } else {
+        format!(" at line {line}")
+    };
+    let has_tab = text
+        .lines()
+        .nth(line - 1)
+        .is_some_and(|line| line.trim_start_matches(' ').starts_with('\t'));
+    format!(
+        "{said}{place}{}",
+        if has_tab {
+            "; indent with spaces, not tabs"
+        } else {
+            ""
+        }
+    )
 }
 
 fn build(file: WorkflowFile, folder: &Path) -> Result<Workflow, String> {
@@ -51,7 +68,10 @@ fn build(file: WorkflowFile, folder: &Path) -> Result<Workflow, String> {
         builder = match item {
             Item::Stage(single) => builder.pipe(stage(*single, folder)?),
             Item::Parallel(group) => {
-                let stages = group.into_iter().map(|member| stage(member, folder)).collect::<Result<Vec<_>, _>>()?;
+                let stages = group
+                    .into_iter()
+                    .map(|member| stage(member, folder))
+                    .collect::<Result<Vec<_>, _>>()?;
                 builder.group(stages.into_branches(), true)
             }
         };
@@ -74,7 +94,12 @@ impl Target {
     }
 
     /// `None` is "not ready yet", which only a poll may answer.
-    async fn call(&self, input: &Json, context: &Context, is_poll: bool) -> StageResult<Option<Json>> {
+    async fn call(
+        &self,
+        input: &Json,
+        context: &Context,
+        is_poll: bool,
+    ) -> StageResult<Option<Json>> {
         match self {
             Self::Exec(exec) => exec.call(input, context, is_poll).await,
             Self::Http(http) => http.call(input, context, is_poll).await,
@@ -85,28 +110,52 @@ impl Target {
 fn stage(file: StageFile, folder: &Path) -> Result<Stage<Json, Json>, String> {
     let mut stage = match file.action {
         Action::Call(call) => {
-            let kind = if matches!(call, Call::Exec(_)) { StageKind::Exec } else { StageKind::Http };
+            let kind = if matches!(call, Call::Exec(_)) {
+                StageKind::Exec
+            } else {
+                StageKind::Http
+            };
             let target = Target::new(call, file.needs, folder)?;
             let body = move |input: Json, context: Context| {
                 let target = target.clone();
-                async move { target.call(&input, &context, false).await?.ok_or_else(|| StageError::new("not ready")) }
+                async move {
+                    target
+                        .call(&input, &context, false)
+                        .await?
+                        .ok_or_else(|| StageError::new("not ready"))
+                }
             };
             Stage::new(file.id, body).kind(kind)
         }
-        Action::Poll { call, every, timeout } => {
-            let (target, poll) = (Target::new(call, file.needs, folder)?, Poll { every, timeout });
+        Action::Poll {
+            call,
+            every,
+            timeout,
+        } => {
+            let (target, poll) = (
+                Target::new(call, file.needs, folder)?,
+                Poll { every, timeout },
+            );
             let body = move |input: Json, context: Context| {
                 let target = target.clone();
-                async move { context.wait_for("poll", poll, || target.call(&input, &context, true)).await }
+                async move {
+                    context
+                        .wait_for("poll", poll, || target.call(&input, &context, true))
+                        .await
+                }
             };
             Stage::new(file.id, body).kind(StageKind::Poll)
         }
         Action::Sleep(duration) => {
-            let body = move |input: Json, context: Context| async move { context.sleep("sleep", duration).await.map(|()| input) };
+            let body = move |input: Json, context: Context| async move {
+                context.sleep("sleep", duration).await.map(|()| input)
+            };
             Stage::new(file.id, body).kind(StageKind::Sleep)
         }
         Action::Signal { timeout } => {
-            let body = move |_: Json, context: Context| async move { context.signal(context.stage_id(), timeout).await };
+            let body = move |_: Json, context: Context| async move {
+                context.signal(context.stage_id(), timeout).await
+            };
             Stage::new(file.id, body).kind(StageKind::Signal)
         }
     };
@@ -131,9 +180,16 @@ fn read_output(bytes: &[u8], what: &str) -> StageResult<Json> {
     if bytes.len() >= MOST_READ {
         return Err(invalid(limits::too_large(what, limits::PAYLOAD_BYTES)));
     }
-    match crate::text::read(bytes, what, limits::PAYLOAD_BYTES).map_err(|error| invalid(error.to_string()))?.trim() {
+    match crate::text::read(bytes, what, limits::PAYLOAD_BYTES)
+        .map_err(|error| invalid(error.to_string()))?
+        .trim()
+    {
         "" => Ok(Json::null()),
-        text => Json::parse(text)
-            .map_err(|error| invalid(format!("{what}: {error}; it starts with {:?}", &text[..text.floor_char_boundary(80)]))),
+        text => Json::parse(text).map_err(|error| {
+            invalid(format!(
+                "{what}: {error}; it starts with {:?}",
+                &text[..text.floor_char_boundary(80)]
+            ))
+        }),
     }
 }

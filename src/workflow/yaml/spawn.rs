@@ -38,12 +38,18 @@ fn spawn_unprivileged(mut command: Command) -> io::Result<Child> {
     let spawn = || {
         let _runtime = runtime.enter();
         let mut sets = thread::capabilities(None)?;
-        for capability in [CapabilitySet::SYS_PTRACE, CapabilitySet::PERFMON, CapabilitySet::SYS_ADMIN] {
+        for capability in [
+            CapabilitySet::SYS_PTRACE,
+            CapabilitySet::PERFMON,
+            CapabilitySet::SYS_ADMIN,
+        ] {
             sets.inheritable.remove(capability);
             // A kernel that does not know a capability does not grant it.
             if thread::capability_is_in_bounding_set(capability).unwrap_or(false) {
                 let refused = |_| {
-                    io::Error::other("as root, it could read the worker's credentials: grant CAP_SETPCAP, or use another user")
+                    io::Error::other(
+                        "as root, it could read the worker's credentials: grant CAP_SETPCAP, or use another user",
+                    )
                 };
                 thread::remove_capability_from_bounding_set(capability).map_err(refused)?;
             }
@@ -52,5 +58,10 @@ fn spawn_unprivileged(mut command: Command) -> io::Result<Child> {
         command.spawn()
     };
     // Capabilities are a thread's, and the program's other threads must keep theirs.
-    std::thread::scope(|scope| std::thread::Builder::new().spawn_scoped(scope, spawn)?.join().expect("spawning does not panic"))
+    std::thread::scope(|scope| {
+        std::thread::Builder::new()
+            .spawn_scoped(scope, spawn)?
+            .join()
+            .expect("spawning does not panic")
+    })
 }

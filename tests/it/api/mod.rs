@@ -40,7 +40,11 @@ impl Api {
 
 async fn send(request: RequestBuilder) -> Answer {
     let response = request.send().await.unwrap();
-    Answer { status: response.status().as_u16(), headers: response.headers().clone(), text: response.text().await.unwrap() }
+    Answer {
+        status: response.status().as_u16(),
+        headers: response.headers().clone(),
+        text: response.text().await.unwrap(),
+    }
 }
 
 impl Answer {
@@ -55,7 +59,13 @@ impl Answer {
     fn assert_problem(&self, status: u16, code: &str, cause: &str) {
         let problem = self.json(status);
         assert_eq!(self.headers["content-type"], "application/problem+json");
-        assert!(problem["status"] == status && problem["code"] == code && problem["title"].is_string(), "{problem}");
-        assert!(problem["detail"].as_str().unwrap().contains(cause), "{problem}");
+        assert!(
+            problem["status"] == status && problem["code"] == code && problem["title"].is_string(),
+            "{problem}"
+        );
+        assert!(
+            problem["detail"].as_str().unwrap().contains(cause),
+            "{problem}"
+        );
     }
 }

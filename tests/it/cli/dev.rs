@@ -16,7 +16,10 @@ use crate::local::*;
 
 /// An empty folder that PostgreSQL can enter, should it run as another user.
 fn folder() -> TempDir {
-    tempfile::Builder::new().permissions(PermissionsExt::from_mode(0o755)).tempdir().unwrap()
+    tempfile::Builder::new()
+        .permissions(PermissionsExt::from_mode(0o755))
+        .tempdir()
+        .unwrap()
 }
 
 fn hostpool(folder: &TempDir, words: &str) -> Command {
@@ -33,14 +36,30 @@ async fn it_runs_the_sample_is_found_by_other_commands_and_keeps_its_data() {
     let mut dev = Daemon::start(&mut hostpool(&folder, DEV)).await;
     dev.prints("COMPLETED").await;
     dev.prints(r#""lines": 3"#).await;
-    let run = hostpool(&folder, "run create analyse --wait --input").arg(r#"{"text": "one two three"}"#).json().await;
+    let run = hostpool(&folder, "run create analyse --wait --input")
+        .arg(r#"{"text": "one two three"}"#)
+        .json()
+        .await;
     assert_eq!(run["output"]["words"], 3);
     for path in ["/", "/v1/runs", "/metrics", "/readyz"] {
-        assert_eq!(http().get(format!("{}{path}", dev.url)).send().await.unwrap().status(), 200, "{path}");
+        assert_eq!(
+            http()
+                .get(format!("{}{path}", dev.url))
+                .send()
+                .await
+                .unwrap()
+                .status(),
+            200,
+            "{path}"
+        );
     }
-    hostpool(&folder, DEV).refuses(1, &["already running"]).await;
+    hostpool(&folder, DEV)
+        .refuses(1, &["already running"])
+        .await;
     dev.stop().await;
-    hostpool(&folder, "run list").refuses(2, &["hostpool dev"]).await;
+    hostpool(&folder, "run list")
+        .refuses(2, &["hostpool dev"])
+        .await;
 
     // Dropping it is SIGKILL, which the next start gets over, without waiting for the lease of the stage that it was in.
     let once = "{id: once, stages: [{id: a, exec: [sh, -c, 'mkdir began || exit 0; while kill -0 $PPID; do sleep 0.1; done']}]}";
@@ -48,12 +67,27 @@ async fn it_runs_the_sample_is_found_by_other_commands_and_keeps_its_data() {
     let with_file = format!("{DEV} -w once.yaml");
     let killed = Daemon::start(&mut hostpool(&folder, &with_file)).await;
     let cut_short = hostpool(&folder, "run create once").json().await;
-    until("the stage has begun", async || folder.path().join("began").exists()).await;
+    until("the stage has begun", async || {
+        folder.path().join("began").exists()
+    })
+    .await;
     drop(killed);
-    until("the killed one is gone", async || hostpool(&folder, "run list").given(b"").await.code == 2).await;
+    until("the killed one is gone", async || {
+        hostpool(&folder, "run list").given(b"").await.code == 2
+    })
+    .await;
     let dev = Daemon::start(&mut hostpool(&folder, &with_file)).await;
-    hostpool(&folder, "run wait").arg(cut_short["runId"].as_str().unwrap()).ok().await;
-    assert_eq!(hostpool(&folder, "run get").arg(run["runId"].as_str().unwrap()).json().await, run);
+    hostpool(&folder, "run wait")
+        .arg(cut_short["runId"].as_str().unwrap())
+        .ok()
+        .await;
+    assert_eq!(
+        hostpool(&folder, "run get")
+            .arg(run["runId"].as_str().unwrap())
+            .json()
+            .await,
+        run
+    );
     dev.stop().await;
 }
 
@@ -62,7 +96,14 @@ async fn it_uses_a_given_database_and_given_workflows() {
     let local = Local::new().await;
     let dev = Daemon::start(local.hostpool(DEV).args(["-w", "workflows.yaml"])).await;
     local.hostpool("run create echo --wait").ok().await;
-    let listed: Value = http().get(format!("{}/v1/runs", dev.url)).send().await.unwrap().json().await.unwrap();
+    let listed: Value = http()
+        .get(format!("{}/v1/runs", dev.url))
+        .send()
+        .await
+        .unwrap()
+        .json()
+        .await
+        .unwrap();
     assert_eq!(listed["runs"].as_array().unwrap().len(), 1);
     assert!(!local.path(".hostpool").exists());
     dev.stop().await;
@@ -74,31 +115,52 @@ async fn release() -> Vec<u8> {
     let bin = folder.path().join("postgresql/bin");
     std::fs::create_dir_all(&bin).unwrap();
     for program in ["initdb", "postgres", "pg_ctl"] {
-        std::fs::write(bin.join(program), format!("#!/bin/sh\nexec '{}' \"$@\"\n", installed.join(program).display())).unwrap();
+        std::fs::write(
+            bin.join(program),
+            format!(
+                "#!/bin/sh\nexec '{}' \"$@\"\n",
+                installed.join(program).display()
+            ),
+        )
+        .unwrap();
         std::fs::set_permissions(bin.join(program), PermissionsExt::from_mode(0o755)).unwrap();
     }
-    command("tar", &["czf", "release.tar.gz", "postgresql"]).current_dir(&folder).ok().await;
+    command("tar", &["czf", "release.tar.gz", "postgresql"])
+        .current_dir(&folder)
+        .ok()
+        .await;
     std::fs::read(folder.path().join("release.tar.gz")).unwrap()
 }
 
 #[tokio::test]
 async fn without_postgresql_it_downloads_one_once_and_checks_it() {
     let (folder, release, downloads) = (folder(), release().await, Arc::new(AtomicUsize::new(0)));
-    let (checksum, counted) = (format!("{}  postgresql.tar.gz\n", hex::encode(Sha256::digest(&release))), downloads.clone());
-    let mirror = serve(Router::new().fallback(async move |uri: Uri| match uri.path().ends_with(".sha256") {
-        true => checksum.into_bytes(),
-        // The first download is cut short.
-        false if counted.fetch_add(1, Ordering::SeqCst) == 0 => release[..100].to_vec(),
-        false => release,
-    }))
-    .await;
+    let (checksum, counted) = (
+        format!(
+            "{}  postgresql.tar.gz\n",
+            hex::encode(Sha256::digest(&release))
+        ),
+        downloads.clone(),
+    );
+    let mirror =
+        serve(Router::new().fallback(
+            async move |uri: Uri| match uri.path().ends_with(".sha256") {
+                true => checksum.into_bytes(),
+                // The first download is cut short.
+                false if counted.fetch_add(1, Ordering::SeqCst) == 0 => release[..100].to_vec(),
+                false => release,
+            },
+        ))
+        .await;
     let dev = || {
         let mut dev = hostpool(&folder, &format!("{DEV} --postgres-mirror {mirror}"));
         dev.env("HOSTPOOL_POSTGRES_BIN", folder.path());
         dev
     };
 
-    dev().refuses(1, &["does not match its SHA-256", "DATABASE_URL"]).await;
+    dev()
+        .refuses(1, &["does not match its SHA-256", "DATABASE_URL"])
+        .await;
     for _ in 0..2 {
         let mut running = Daemon::spawn(&mut dev());
         running.prints("COMPLETED").await;

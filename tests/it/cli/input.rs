@@ -7,7 +7,12 @@ use crate::local::*;
 fn as_saved(text: &str) -> Vec<Vec<u8>> {
     let windows = format!("\u{feff}{}", text.replace('\n', "\r\n"));
     let utf16 = windows.encode_utf16().flat_map(u16::to_le_bytes).collect();
-    vec![text.trim_end().into(), format!("\n{}", text.replace('\n', "\n \t\n")).into(), windows.into(), utf16]
+    vec![
+        text.trim_end().into(),
+        format!("\n{}", text.replace('\n', "\n \t\n")).into(),
+        windows.into(),
+        utf16,
+    ]
 }
 
 #[tokio::test]
@@ -15,8 +20,21 @@ async fn an_input_reads_the_same_however_it_is_saved() {
     let (local, _worker) = Local::with_worker().await;
     for bytes in as_saved("{\n\"name\": \"Zoë 東京\"\n}\n") {
         local.write("input.json", &bytes);
-        assert_eq!(local.hostpool("run create echo --input @input.json").json().await["input"], json!({"name": "Zoë 東京"}));
-        assert_eq!(local.hostpool("run create echo --input - -o json").given(&bytes).await.json()["input"]["name"], "Zoë 東京");
+        assert_eq!(
+            local
+                .hostpool("run create echo --input @input.json")
+                .json()
+                .await["input"],
+            json!({"name": "Zoë 東京"})
+        );
+        assert_eq!(
+            local
+                .hostpool("run create echo --input - -o json")
+                .given(&bytes)
+                .await
+                .json()["input"]["name"],
+            "Zoë 東京"
+        );
     }
 }
 
@@ -26,8 +44,22 @@ async fn a_batch_reads_the_same_however_it_is_saved() {
     for bytes in as_saved("\"Zoë\"\n{\"n\": 2}\n") {
         local.write("batch.jsonl", &bytes);
         let mut inputs = vec![];
-        for id in local.hostpool("run create echo --batch batch.jsonl").ok().await.lines() {
-            inputs.push(local.client.get(id.parse().unwrap()).await.unwrap().input.decode::<Value>().unwrap());
+        for id in local
+            .hostpool("run create echo --batch batch.jsonl")
+            .ok()
+            .await
+            .lines()
+        {
+            inputs.push(
+                local
+                    .client
+                    .get(id.parse().unwrap())
+                    .await
+                    .unwrap()
+                    .input
+                    .decode::<Value>()
+                    .unwrap(),
+            );
         }
         assert_eq!(inputs, [json!("Zoë"), json!({"n": 2})]);
     }
@@ -37,14 +69,26 @@ async fn a_batch_reads_the_same_however_it_is_saved() {
 async fn a_bad_line_is_named_and_no_run_is_created() {
     let (local, _worker) = Local::with_worker().await;
     let cases: [(&[u8], &[&str]); 4] = [
-        (b"{\"amount\": 1}\n\n{\"amount\": }\n", &["b.jsonl, line 3", "not valid JSON", "column 12"]),
-        (b"\n{\"amount\": 1}\n\n{\"amount\": \"1\"}\n", &["b.jsonl, line 4", "amount"]),
-        (b"{\"amount\": 1}\n{\"amount\": 2, \"to\": \"Zo\xeb\"}\n", &["b.jsonl, line 2", "UTF-8"]),
+        (
+            b"{\"amount\": 1}\n\n{\"amount\": }\n",
+            &["b.jsonl, line 3", "not valid JSON", "column 12"],
+        ),
+        (
+            b"\n{\"amount\": 1}\n\n{\"amount\": \"1\"}\n",
+            &["b.jsonl, line 4", "amount"],
+        ),
+        (
+            b"{\"amount\": 1}\n{\"amount\": 2, \"to\": \"Zo\xeb\"}\n",
+            &["b.jsonl, line 2", "UTF-8"],
+        ),
         (b"\r\n", &["b.jsonl holds no input"]),
     ];
     for (content, causes) in cases {
         local.write("b.jsonl", content);
-        local.hostpool("run create approval --batch b.jsonl").refuses(1, causes).await;
+        local
+            .hostpool("run create approval --batch b.jsonl")
+            .refuses(1, causes)
+            .await;
     }
     assert_eq!(local.hostpool("run list").json().await, json!([]));
 }
@@ -52,7 +96,17 @@ async fn a_bad_line_is_named_and_no_run_is_created() {
 #[tokio::test]
 async fn input_past_a_limit_is_refused_before_its_end() {
     let local = Local::new().await;
-    local.hostpool("run create echo --input @/dev/zero").refuses(1, &["32 MiB"]).await;
-    local.hostpool("run create echo --batch /dev/zero").refuses(1, &["line 1", "32 MiB"]).await;
-    local.hostpool("run create echo --input").arg("[".repeat(50_000)).refuses(1, &["nested deeper"]).await;
+    local
+        .hostpool("run create echo --input @/dev/zero")
+        .refuses(1, &["32 MiB"])
+        .await;
+    local
+        .hostpool("run create echo --batch /dev/zero")
+        .refuses(1, &["line 1", "32 MiB"])
+        .await;
+    local
+        .hostpool("run create echo --input")
+        .arg("[".repeat(50_000))
+        .refuses(1, &["nested deeper"])
+        .await;
 }

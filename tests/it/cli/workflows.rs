@@ -20,14 +20,33 @@ async fn a_check_says_what_a_deploy_would_leave_behind() {
     local.waiting_run().await;
     local.write("next.yaml", NEXT);
 
-    let offline = local.hostpool("workflow check next.yaml").env_remove("DATABASE_URL").json().await;
-    assert_eq!(offline[0], json!({"workflow": "approval", "version": "2", "stages": 3}));
+    let offline = local
+        .hostpool("workflow check next.yaml")
+        .env_remove("DATABASE_URL")
+        .json()
+        .await;
+    assert_eq!(
+        offline[0],
+        json!({"workflow": "approval", "version": "2", "stages": 3})
+    );
     let checked = local.hostpool("workflow check next.yaml").ok().await;
-    assert!(checked.contains("a new version; 1 open run left on version 1"), "{checked}");
-    assert_eq!(local.hostpool("workflow check workflows.yaml").json().await[0]["isNew"], false);
+    assert!(
+        checked.contains("a new version; 1 open run left on version 1"),
+        "{checked}"
+    );
+    assert_eq!(
+        local.hostpool("workflow check workflows.yaml").json().await[0]["isNew"],
+        false
+    );
 
-    local.write("clash.yaml", "{id: echo, version: '1', stages: [{id: other, exec: [cat]}]}");
-    local.hostpool("workflow check clash.yaml").refuses(1, &["already stands for other stages"]).await;
+    local.write(
+        "clash.yaml",
+        "{id: echo, version: '1', stages: [{id: other, exec: [cat]}]}",
+    );
+    local
+        .hostpool("workflow check clash.yaml")
+        .refuses(1, &["already stands for other stages"])
+        .await;
 }
 
 #[tokio::test]
@@ -37,17 +56,27 @@ async fn open_runs_are_moved_only_to_a_version_that_they_fit() {
     local.write("next.yaml", NEXT);
     let _new = local.worker(&["-w", "next.yaml"]).await;
 
-    let refused = local.hostpool(&format!("run move {id} --to-version 3")).exits(1).await;
+    let refused = local
+        .hostpool(&format!("run move {id} --to-version 3"))
+        .exits(1)
+        .await;
     assert!(
-        refused.stdout.contains("stage prepare has finished work") && refused.stderr.contains("nothing was moved"),
+        refused.stdout.contains("stage prepare has finished work")
+            && refused.stderr.contains("nothing was moved"),
         "{refused:?}"
     );
     let all = "run move --workflow approval --version 1 --to-version 2";
-    assert_eq!(local.hostpool(all).arg("--dry-run").ok().await, "would move 1 run to version 2\n");
+    assert_eq!(
+        local.hostpool(all).arg("--dry-run").ok().await,
+        "would move 1 run to version 2\n"
+    );
     assert_eq!(local.client.get(id).await.unwrap().version, "1");
     assert_eq!(local.hostpool(all).json().await["moved"], true);
     local.client.signal(id, "approve", ()).await.unwrap();
-    assert_eq!(local.hostpool(&format!("run wait {id}")).json().await["output"], "audited");
+    assert_eq!(
+        local.hostpool(&format!("run wait {id}")).json().await["output"],
+        "audited"
+    );
 }
 
 #[tokio::test]
@@ -60,37 +89,89 @@ async fn a_run_that_no_worker_serves_says_so_and_how_to_move_it() {
 
     let mut dev = Daemon::spawn(&mut local.hostpool("dev --listen 127.0.0.1:0 -w next.yaml"));
     dev.prints(advice).await;
-    assert!(local.hostpool(&format!("run get {id}")).exits(0).await.stderr.contains(advice));
-    Daemon::spawn(&mut local.hostpool(&format!("run wait {id}"))).prints(advice).await;
+    assert!(
+        local
+            .hostpool(&format!("run get {id}"))
+            .exits(0)
+            .await
+            .stderr
+            .contains(advice)
+    );
+    Daemon::spawn(&mut local.hostpool(&format!("run wait {id}")))
+        .prints(advice)
+        .await;
 }
 
 #[tokio::test]
 async fn routes_and_owners_are_shown_and_set() {
     let (local, _old) = Local::with_worker().await;
     local.write("next.yaml", NEXT);
-    let _new = local.worker(&["-w", "next.yaml", "--worker-id", "newer"]).await;
-    let routed = async || local.hostpool(r#"run create approval --input {"amount":1}"#).json().await["version"].clone();
+    let _new = local
+        .worker(&["-w", "next.yaml", "--worker-id", "newer"])
+        .await;
+    let routed = async || {
+        local
+            .hostpool(r#"run create approval --input {"amount":1}"#)
+            .json()
+            .await["version"]
+            .clone()
+    };
 
     assert_eq!(routed().await, "3");
     local.hostpool("workflow route approval 1").ok().await;
     assert_eq!(routed().await, "1");
-    assert!(local.hostpool("workflow list").ok().await.contains("1 (pinned)"));
+    assert!(
+        local
+            .hostpool("workflow list")
+            .ok()
+            .await
+            .contains("1 (pinned)")
+    );
     local.hostpool("workflow route approval --auto").ok().await;
     assert_eq!(routed().await, "3");
     let newest = &local.hostpool("workflow versions approval").json().await[0];
-    assert_eq!(json!([newest["version"], newest["routedPercent"], newest["servedBy"]]), json!(["3", 100, ["newer"]]));
+    assert_eq!(
+        json!([
+            newest["version"],
+            newest["routedPercent"],
+            newest["servedBy"]
+        ]),
+        json!(["3", 100, ["newer"]])
+    );
 
-    local.hostpool("workflow take-over echo --pool shop/billing").ok().await;
-    assert!(local.hostpool("workflow list").ok().await.contains("shop/billing"));
-    assert_eq!(local.hostpool("workflow take-over echo --release").json().await["previousOwner"], "shop/billing");
+    local
+        .hostpool("workflow take-over echo --pool shop/billing")
+        .ok()
+        .await;
+    assert!(
+        local
+            .hostpool("workflow list")
+            .ok()
+            .await
+            .contains("shop/billing")
+    );
+    assert_eq!(
+        local
+            .hostpool("workflow take-over echo --release")
+            .json()
+            .await["previousOwner"],
+        "shop/billing"
+    );
 }
 
 #[tokio::test]
 async fn hosts_are_listed_while_they_live() {
     let local = Local::new().await;
-    let worker = local.worker(&["--worker-id", "alpha", "--concurrency", "3"]).await;
+    let worker = local
+        .worker(&["--worker-id", "alpha", "--concurrency", "3"])
+        .await;
     let table = local.hostpool("hosts").ok().await;
-    assert!(["alpha", "echo@1", "0/3"].iter().all(|part| table.contains(part)), "{table}");
+    assert!(
+        ["alpha", "echo@1", "0/3"]
+            .iter()
+            .all(|part| table.contains(part)),
+        "{table}"
+    );
     worker.stop().await;
     assert_eq!(local.hostpool("hosts").json().await, json!([]));
     assert_eq!(local.hostpool("hosts --all").json().await[0]["live"], false);
@@ -99,8 +180,23 @@ async fn hosts_are_listed_while_they_live() {
 #[tokio::test]
 async fn a_schema_is_migrated_once() {
     let local = Local::new().await;
-    local.hostpool("run list --schema other").refuses(1, &["hostpool migrate"]).await;
-    assert!(local.hostpool("migrate --schema other").ok().await.starts_with("applied"));
-    assert_eq!(local.hostpool("--schema other migrate").json().await, json!({"schema": "other", "applied": 0}));
-    assert_eq!(local.hostpool("run list --schema other").json().await, json!([]));
+    local
+        .hostpool("run list --schema other")
+        .refuses(1, &["hostpool migrate"])
+        .await;
+    assert!(
+        local
+            .hostpool("migrate --schema other")
+            .ok()
+            .await
+            .starts_with("applied")
+    );
+    assert_eq!(
+        local.hostpool("--schema other migrate").json().await,
+        json!({"schema": "other", "applied": 0})
+    );
+    assert_eq!(
+        local.hostpool("run list --schema other").json().await,
+        json!([])
+    );
 }

@@ -10,7 +10,8 @@ use super::harness::*;
 /// A workflow whose one stage takes `seconds`, and whose output says which version, code and pod ran it.
 pub fn work(id: &str, version: &str, code: &str, seconds: f32) -> String {
     let script = format!(r#"sleep {seconds}; echo "\"{version} {code} $HOSTNAME\"""#);
-    json!({"id": id, "version": version, "stages": [{"id": "work", "exec": ["sh", "-c", script]}]}).to_string()
+    json!({"id": id, "version": version, "stages": [{"id": "work", "exec": ["sh", "-c", script]}]})
+        .to_string()
 }
 
 /// The same, after a first stage that waits: `{"signal": {}}` or `{"sleep": ...}`.
@@ -27,7 +28,12 @@ pub fn approval(version: &str) -> String {
 }
 
 pub fn stream(test: &Test) -> Stream {
-    Stream::start(&test.database, "work", json!({}), Duration::from_millis(250))
+    Stream::start(
+        &test.database,
+        "work",
+        json!({}),
+        Duration::from_millis(250),
+    )
 }
 
 impl Test {
@@ -38,22 +44,38 @@ impl Test {
     /// Creates a run, and waits until it is in a state of the table `job`.
     pub async fn run_in_state(&self, workflow: &str, state: &str) -> Uuid {
         let run = self.run_of(workflow).await;
-        until(state, async || self.database.count(&format!("job WHERE run_id = '{run}' AND state = '{state}'")).await == 1).await;
+        until(state, async || {
+            self.database
+                .count(&format!("job WHERE run_id = '{run}' AND state = '{state}'"))
+                .await
+                == 1
+        })
+        .await;
         run
     }
 
     pub async fn pod_running(&self, run: Uuid) -> String {
-        let holder = sqlx::query_scalar("SELECT pod FROM host WHERE id = (SELECT host_id FROM job WHERE run_id = $1)");
-        holder.bind(run).fetch_one(&self.database.sql).await.unwrap()
+        let holder = sqlx::query_scalar(
+            "SELECT pod FROM host WHERE id = (SELECT host_id FROM job WHERE run_id = $1)",
+        );
+        holder
+            .bind(run)
+            .fetch_one(&self.database.sql)
+            .await
+            .unwrap()
     }
 
     pub async fn signal(&self, run: Uuid) {
-        self.hostpool(&["run", "signal", &run.to_string(), "go"]).ok().await;
+        self.hostpool(&["run", "signal", &run.to_string(), "go"])
+            .ok()
+            .await;
     }
 
     /// `hostpool pool VERB p`.
     pub async fn steer(&self, verb: &str) -> Result<String, String> {
-        self.hostpool(&["pool", verb, "p", "-n", &self.namespace]).outcome("").await
+        self.hostpool(&["pool", verb, "p", "-n", &self.namespace])
+            .outcome("")
+            .await
     }
 
     /// Waits for runs to complete, checks that each ran on its own version at its first attempt, and says how.
@@ -69,7 +91,12 @@ impl Test {
         .await
         .unwrap();
         let check = |(pinned, attempt, output): (String, i32, String)| {
-            let words: Vec<_> = output.trim().trim_matches('"').split(' ').map(str::to_owned).collect();
+            let words: Vec<_> = output
+                .trim()
+                .trim_matches('"')
+                .split(' ')
+                .map(str::to_owned)
+                .collect();
             let [version, code, pod] = words.try_into().unwrap();
             assert_eq!((&version, attempt), (&pinned, 1));
             Ran { version, code, pod }
@@ -80,7 +107,15 @@ impl Test {
     /// The reasons of the Events about pools.
     pub async fn event_reasons(&self) -> String {
         let about_pools = "--field-selector=involvedObject.kind=WorkflowHostPool";
-        self.kubectl(&["get", "events", about_pools, "-o", "jsonpath={.items[*].reason}"]).ok().await
+        self.kubectl(&[
+            "get",
+            "events",
+            about_pools,
+            "-o",
+            "jsonpath={.items[*].reason}",
+        ])
+        .ok()
+        .await
     }
 }
 

@@ -14,29 +14,59 @@ use super::harness::*;
 #[tokio::test]
 async fn the_run_of_an_oom_killed_worker_finishes_long_before_its_lease_would_run_out() {
     let test = Test::start().await;
-    test.workflows(&[&work("work", "1", "a", 0.0).replace("sleep 0", "mkdir /tmp/once && sleep 600")]).await;
+    test.workflows(&[
+        &work("work", "1", "a", 0.0).replace("sleep 0", "mkdir /tmp/once && sleep 600")
+    ])
+    .await;
     let worker = json!({
         "name": "worker",
         "resources": {"limits": {"memory": "96Mi"}},
         "volumeMounts": [{"name": "memory", "mountPath": "/memory"}],
     });
     let template = json!({"spec": {"containers": [worker], "volumes": [{"name": "memory", "emptyDir": {"medium": "Memory"}}]}});
-    let pool = test.pool("p", json!({"replicas": 2, "template": template})).await;
+    let pool = test
+        .pool("p", json!({"replicas": 2, "template": template}))
+        .await;
     pool.ready().await;
     let run = test.run_in_state("work", "running").await;
     let victim = test.pod_running(run).await;
-    let other = pool.pods.settled(2).await.iter().map(Pod::name_any).find(|name| *name != victim).unwrap();
-    test.kubectl(&["exec", &other, "--", "mkdir", "/tmp/once"]).ok().await;
+    let other = pool
+        .pods
+        .settled(2)
+        .await
+        .iter()
+        .map(Pod::name_any)
+        .find(|name| *name != victim)
+        .unwrap();
+    test.kubectl(&["exec", &other, "--", "mkdir", "/tmp/once"])
+        .ok()
+        .await;
 
     // A file takes the memory, so that the largest process, which the kernel picks, is the worker.
-    test.kubectl(&["exec", &victim, "--", "sh", "-c", "cat /dev/zero >/memory/ballast"]).outcome("").await.unwrap_err();
+    test.kubectl(&[
+        "exec",
+        &victim,
+        "--",
+        "sh",
+        "-c",
+        "cat /dev/zero >/memory/ballast",
+    ])
+    .outcome("")
+    .await
+    .unwrap_err();
     let killed = Instant::now();
-    until("the lease is released", async || test.database.count("job WHERE losses = 0").await == 0).await;
+    until("the lease is released", async || {
+        test.database.count("job WHERE losses = 0").await == 0
+    })
+    .await;
     took("releasing the lease", killed, 10);
     test.unharmed(&[run]).await;
     took("finishing the run", killed, 15);
     // The file outlives the container, so the latest end may be that of a restart, for the same cause.
-    let ends = test.kubectl(&["get", "pod", &victim, "-o", "jsonpath={..terminated}"]).ok().await;
+    let ends = test
+        .kubectl(&["get", "pod", &victim, "-o", "jsonpath={..terminated}"])
+        .ok()
+        .await;
     assert!(ends.contains("OOM"), "{ends}");
 }
 
@@ -51,10 +81,14 @@ async fn a_force_deleted_pod_keeps_its_leases() {
 
     // Frozen, it cannot hand its stage back: for all that Kubernetes can tell, it is still running it.
     pod.signal("STOP").await.unwrap();
-    test.kubectl(&["delete", "pod", &pod.name_any(), "--force"]).ok().await;
-    pool.pods.settled(1).await;
-    pool.until("the operator has seen its successor", |status| status.is("Ready") && status["hosts"][0]["pod"] != pod.name_any())
+    test.kubectl(&["delete", "pod", &pod.name_any(), "--force"])
+        .ok()
         .await;
+    pool.pods.settled(1).await;
+    pool.until("the operator has seen its successor", |status| {
+        status.is("Ready") && status["hosts"][0]["pod"] != pod.name_any()
+    })
+    .await;
     assert_eq!(test.pod_running(run).await, pod.name_any());
 }
 
@@ -67,7 +101,10 @@ async fn every_pod_can_be_evicted_under_load_one_at_a_time() {
     let stream = stream(&test);
     let drain = async |pods: Vec<Pod>| {
         for pod in pods {
-            until("the budget allows the eviction", async || pool.pods.evict(&pod.name_any()).await).await;
+            until("the budget allows the eviction", async || {
+                pool.pods.evict(&pod.name_any()).await
+            })
+            .await;
         }
     };
     drain(pool.pods.settled(2).await).await;
@@ -84,21 +121,47 @@ async fn a_rotated_password_restarts_the_pods_in_place() {
     test.workflows(&[&work("work", "1", "a", 0.2)]).await;
     let pool = test.pool("p", json!({"replicas": 2})).await;
     let first = pool.ready().await;
-    let old: Vec<_> = pool.pods.settled(2).await.iter().map(Pod::name_any).collect();
+    let old: Vec<_> = pool
+        .pods
+        .settled(2)
+        .await
+        .iter()
+        .map(Pod::name_any)
+        .collect();
     let stream = stream(&test);
 
-    test.secret("database", &[("uri", &test.database.rotate_password().await)]).await;
-    until("all pods are new", async || pool.pods.list().await.iter().all(|pod| !old.contains(&pod.name_any()))).await;
+    test.secret(
+        "database",
+        &[("uri", &test.database.rotate_password().await)],
+    )
+    .await;
+    until("all pods are new", async || {
+        pool.pods
+            .list()
+            .await
+            .iter()
+            .all(|pod| !old.contains(&pod.name_any()))
+    })
+    .await;
     test.unharmed(&stream.stop().await).await;
 
     // Whoever still had the old password could not come back from this.
     test.database.set_reachable(false).await;
-    pool.until("the operator is cut off", |status| !status.is("DatabaseReachable")).await;
+    pool.until("the operator is cut off", |status| {
+        !status.is("DatabaseReachable")
+    })
+    .await;
     test.database.set_reachable(true).await;
     let status = pool.ready().await;
-    assert_eq!((status.current(), status.list("revisions").len()), (first.current(), 1));
+    assert_eq!(
+        (status.current(), status.list("revisions").len()),
+        (first.current(), 1)
+    );
     test.database.completed(&[test.run_of("work").await]).await;
-    let everything = test.kubectl(&["get", "whp,whr,deployments,pods,events", "-o", "json"]).ok().await;
+    let everything = test
+        .kubectl(&["get", "whp,whr,deployments,pods,events", "-o", "json"])
+        .ok()
+        .await;
     assert!(!everything.contains("rotated-") && !everything.contains("password-of"));
 }
 
@@ -109,34 +172,84 @@ async fn edited_and_deleted_children_and_a_wiped_status_are_put_right() {
     let pool = test.pool("p", json!({})).await;
     let first = pool.ready().await;
     let name = format!("p-{}", first.current());
-    let spec = async || test.api::<Deployment>().get_opt(&name).await.unwrap().and_then(|deployment| deployment.spec);
+    let spec = async || {
+        test.api::<Deployment>()
+            .get_opt(&name)
+            .await
+            .unwrap()
+            .and_then(|deployment| deployment.spec)
+    };
     let wanted = spec().await;
 
-    test.kubectl(&["set", "env", "deployment", &name, "EXTRA=1"]).ok().await;
-    test.kubectl(&["scale", "deployment", &name, "--replicas=0"]).ok().await;
+    test.kubectl(&["set", "env", "deployment", &name, "EXTRA=1"])
+        .ok()
+        .await;
+    test.kubectl(&["scale", "deployment", &name, "--replicas=0"])
+        .ok()
+        .await;
     until("the edits are undone", async || spec().await == wanted).await;
 
     // The original files are gone too, so only the record can supply them.
-    test.kubectl(&["delete", "configmap", "workflows"]).ok().await;
-    pool.until("the ConfigMap is missed", |status| has_reason(status, "Stalled", "ConfigMapMissing")).await;
-    test.kubectl(&["patch", "whp", "p", "--subresource=status", "--type=json", "-p", r#"[{"op": "remove", "path": "/status"}]"#])
+    test.kubectl(&["delete", "configmap", "workflows"])
         .ok()
         .await;
+    pool.until("the ConfigMap is missed", |status| {
+        has_reason(status, "Stalled", "ConfigMapMissing")
+    })
+    .await;
+    test.kubectl(&[
+        "patch",
+        "whp",
+        "p",
+        "--subresource=status",
+        "--type=json",
+        "-p",
+        r#"[{"op": "remove", "path": "/status"}]"#,
+    ])
+    .ok()
+    .await;
     let old: Vec<_> = pool.pods.list().await.iter().map(Pod::name_any).collect();
-    test.kubectl(&["delete", "configmap,pdb,deployment", &name, "--wait=false"]).ok().await;
-    until("all pods are new", async || pool.pods.list().await.iter().all(|pod| !old.contains(&pod.name_any()))).await;
+    test.kubectl(&["delete", "configmap,pdb,deployment", &name, "--wait=false"])
+        .ok()
+        .await;
+    until("all pods are new", async || {
+        pool.pods
+            .list()
+            .await
+            .iter()
+            .all(|pod| !old.contains(&pod.name_any()))
+    })
+    .await;
     test.unharmed(&[test.run_of("work").await]).await;
-    test.kubectl(&["get", "configmap,pdb,deployment", &name]).ok().await;
-    pool.until("the status is back", |status| status.current() == first.current()).await;
+    test.kubectl(&["get", "configmap,pdb,deployment", &name])
+        .ok()
+        .await;
+    pool.until("the status is back", |status| {
+        status.current() == first.current()
+    })
+    .await;
 }
 
 #[tokio::test]
-async fn a_standby_takes_over_at_once_from_a_stopped_leader_and_after_the_lease_from_a_killed_one() {
+async fn a_standby_takes_over_at_once_from_a_stopped_leader_and_after_the_lease_from_a_killed_one()
+{
     let test = Test::without_operator().await;
     test.operator().install(&["replicaCount=2"]).await;
-    let holder = async || test.api::<Lease>().get("hostpool-operator").await.unwrap().spec?.holder_identity;
+    let holder = async || {
+        test.api::<Lease>()
+            .get("hostpool-operator")
+            .await
+            .unwrap()
+            .spec?
+            .holder_identity
+    };
     let taken_from = async |leader: &str| {
-        until("another holds the Lease", async || holder().await.is_some_and(|holder| !holder.starts_with(leader))).await;
+        until("another holds the Lease", async || {
+            holder()
+                .await
+                .is_some_and(|holder| !holder.starts_with(leader))
+        })
+        .await;
     };
 
     test.operator().pods().settled(2).await;
@@ -152,5 +265,8 @@ async fn a_standby_takes_over_at_once_from_a_stopped_leader_and_after_the_lease_
     let killed = Instant::now();
     taken_from(&leader).await;
     took("a hand-over after a crash", killed, 30);
-    assert!(killed.elapsed() > Duration::from_secs(8), "the standby did not wait for the Lease to run out");
+    assert!(
+        killed.elapsed() > Duration::from_secs(8),
+        "the standby did not wait for the Lease to run out"
+    );
 }

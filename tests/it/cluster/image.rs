@@ -47,7 +47,12 @@ buildah rmi --all
 "#;
 
 async fn build_image(work: &Path) {
-    command("bash", &["-euo", "pipefail", "-c", BUILD, "build"]).arg(work).arg(CARGO).args(BINARIES).ok().await;
+    command("bash", &["-euo", "pipefail", "-c", BUILD, "build"])
+        .arg(work)
+        .arg(CARGO)
+        .args(BINARIES)
+        .ok()
+        .await;
     driver(&["import"]).arg(work.join("image.tar")).ok().await;
 }
 
@@ -56,8 +61,15 @@ async fn the_dockerfile_makes_an_image_that_runs_the_operator_and_its_workers() 
     let test = Test::without_operator().await;
     build_image(tempfile::tempdir().unwrap().path()).await;
 
-    test.operator().install(&["image.repository=localhost/hostpool", "image.tag=built"]).await;
+    test.operator()
+        .install(&["image.repository=localhost/hostpool", "image.tag=built"])
+        .await;
     test.workflows(&[ECHO]).await;
-    test.pool("built", json!({"image": "localhost/hostpool:built"})).await.ready().await;
-    test.database.completed(&[test.database.create_run("echo", &json!({})).await]).await;
+    test.pool("built", json!({"image": "localhost/hostpool:built"}))
+        .await
+        .ready()
+        .await;
+    test.database
+        .completed(&[test.database.create_run("echo", &json!({})).await])
+        .await;
 }

@@ -14,45 +14,106 @@ use super::harness::*;
 #[tokio::test]
 async fn each_run_finishes_on_its_own_version_and_then_the_old_pods_go() {
     let test = Test::start().await;
-    test.workflows(&[&work("work", "1", "a", 0.0), &approval("1")]).await;
-    let pool = test.pool("p", json!({"replicas": 2, "oldRevisions": {"scaleDownDelay": "1h"}})).await;
+    test.workflows(&[&work("work", "1", "a", 0.0), &approval("1")])
+        .await;
+    let pool = test
+        .pool(
+            "p",
+            json!({"replicas": 2, "oldRevisions": {"scaleDownDelay": "1h"}}),
+        )
+        .await;
     let first = pool.ready().await;
     let old = first.current();
     let stream = stream(&test);
-    let waiting = [test.run_in_state("approval", "waiting").await, test.run_in_state("approval", "waiting").await];
+    let waiting = [
+        test.run_in_state("approval", "waiting").await,
+        test.run_in_state("approval", "waiting").await,
+    ];
 
-    test.workflows(&[&work("work", "2", "a", 0.0), &approval("2")]).await;
+    test.workflows(&[&work("work", "2", "a", 0.0), &approval("2")])
+        .await;
     pool.replaces(&first).await;
     let held_by = json!([{"workflow": "approval", "version": "1", "openRuns": 2}]);
-    let held = pool.until("the waiting runs alone hold it", |status| status.revision(old)["heldBy"] == held_by).await;
-    assert_eq!((&held.revision(old)["phase"], &held.revision(old)["replicas"]), (&json!("Draining"), &json!(1)));
+    let held = pool
+        .until("the waiting runs alone hold it", |status| {
+            status.revision(old)["heldBy"] == held_by
+        })
+        .await;
+    assert_eq!(
+        (
+            &held.revision(old)["phase"],
+            &held.revision(old)["replicas"]
+        ),
+        (&json!("Draining"), &json!(1))
+    );
     let drawn = test.steer("status").await.unwrap();
-    assert!(drawn.contains("held by 2 open runs of approval@1"), "{drawn}");
+    assert!(
+        drawn.contains("held by 2 open runs of approval@1"),
+        "{drawn}"
+    );
 
     for run in waiting {
         test.signal(run).await;
     }
-    assert!(test.unharmed(&waiting).await.iter().all(|ran| ran.version == "1" && ran.pod.contains(old)));
+    assert!(
+        test.unharmed(&waiting)
+            .await
+            .iter()
+            .all(|ran| ran.version == "1" && ran.pod.contains(old))
+    );
     let ended = Instant::now();
-    pool.until("nothing holds it", |status| status.revision(old)["heldBy"].is_null()).await;
+    pool.until("nothing holds it", |status| {
+        status.revision(old)["heldBy"].is_null()
+    })
+    .await;
     took("noticing the last run's end", ended, 5);
-    pool.edit(json!({"oldRevisions": {"scaleDownDelay": "1s"}})).await;
-    pool.until("it is drained", |status| status.revision(old)["phase"] == "Drained").await;
+    pool.edit(json!({"oldRevisions": {"scaleDownDelay": "1s"}}))
+        .await;
+    pool.until("it is drained", |status| {
+        status.revision(old)["phase"] == "Drained"
+    })
+    .await;
     pool.pods.settled(2).await;
 
-    let on_old = ["run", "create", "work", "--input", "{}", "--version", "1", "--wait", "-o", "json"];
+    let on_old = [
+        "run",
+        "create",
+        "work",
+        "--input",
+        "{}",
+        "--version",
+        "1",
+        "--wait",
+        "-o",
+        "json",
+    ];
     let revived = test.hostpool(&on_old).json().await;
-    assert!(revived["output"].as_str().unwrap().contains(old), "{revived}");
+    assert!(
+        revived["output"].as_str().unwrap().contains(old),
+        "{revived}"
+    );
 
     pool.edit(json!({"oldRevisions": {"keepFor": "0"}})).await;
-    pool.until("its template is gone", |status| status.revision(old).is_null()).await;
+    pool.until("its template is gone", |status| {
+        status.revision(old).is_null()
+    })
+    .await;
     let refusal = test.hostpool(&on_old).outcome("").await.unwrap_err();
     assert!(refusal.contains("retired"), "{refusal}");
 
     let ran = test.unharmed(&stream.stop().await).await;
-    assert_eq!((&*ran[0].version, &*ran.last().unwrap().version), ("1", "2"));
+    assert_eq!(
+        (&*ran[0].version, &*ran.last().unwrap().version),
+        ("1", "2")
+    );
     let reasons = test.event_reasons().await;
-    for reason in ["RevisionCandidate", "RevisionCurrent", "RevisionDraining", "RevisionDrained", "Available"] {
+    for reason in [
+        "RevisionCandidate",
+        "RevisionCurrent",
+        "RevisionDraining",
+        "RevisionDrained",
+        "Available",
+    ] {
         assert!(reasons.contains(reason), "{reasons}");
     }
 }
@@ -63,10 +124,19 @@ async fn five_code_only_deploys_leave_one_fleet_and_cost_no_attempt() {
     // Until the last deploy, this stage outlasts any shutdown.
     let deploy = async |code: u32| {
         let (slow, code) = (if code < 5 { 600.0 } else { 0.0 }, code.to_string());
-        test.workflows(&[&work("work", "1", &code, 0.1), &work("slow", "1", &code, slow)]).await;
+        test.workflows(&[
+            &work("work", "1", &code, 0.1),
+            &work("slow", "1", &code, slow),
+        ])
+        .await;
     };
     deploy(0).await;
-    let pool = test.pool("p", json!({"replicas": 2, "host": {"shutdownTimeout": "1s"}})).await;
+    let pool = test
+        .pool(
+            "p",
+            json!({"replicas": 2, "host": {"shutdownTimeout": "1s"}}),
+        )
+        .await;
     let mut status = pool.ready().await;
     let stream = stream(&test);
     let slow = test.run_in_state("slow", "running").await;
@@ -75,8 +145,22 @@ async fn five_code_only_deploys_leave_one_fleet_and_cost_no_attempt() {
         deploy(code).await;
         status = pool.replaces(&status).await;
     }
-    assert!(pool.pods.settled(2).await.iter().all(|pod| pod.name_any().contains(status.current())));
-    assert_eq!(test.api::<Deployment>().list(&ListParams::default().labels("hostpool.dev/pool")).await.unwrap().items.len(), 1);
+    assert!(
+        pool.pods
+            .settled(2)
+            .await
+            .iter()
+            .all(|pod| pod.name_any().contains(status.current()))
+    );
+    assert_eq!(
+        test.api::<Deployment>()
+            .list(&ListParams::default().labels("hostpool.dev/pool"))
+            .await
+            .unwrap()
+            .items
+            .len(),
+        1
+    );
     assert_eq!(test.unharmed(&[slow]).await[0].code, "5");
     test.unharmed(&stream.stop().await).await;
 }
@@ -86,27 +170,49 @@ async fn a_missing_image_a_crashing_worker_and_a_failing_gate_each_roll_back() {
     let test = Test::start().await;
     let good = work("work", "1", "a", 0.0);
     test.workflows(&[&good]).await;
-    let pool = test.pool("p", json!({"rollout": {"gate": {"workflow": "work"}}})).await;
+    let pool = test
+        .pool("p", json!({"rollout": {"gate": {"workflow": "work"}}}))
+        .await;
     let first = pool.ready().await;
     let pod = pool.pods.settled(1).await[0].name_any();
     let stream = stream(&test);
     let rolls_back = async |reason: &str, cause: &str| {
-        let is_told =
-            |status: &Status| status.condition("Stalled")["message"].as_str().is_some_and(|message| message.contains(cause));
-        let status = pool.until(cause, |status| has_reason(status, "Stalled", reason) && is_told(status)).await;
+        let is_told = |status: &Status| {
+            status.condition("Stalled")["message"]
+                .as_str()
+                .is_some_and(|message| message.contains(cause))
+        };
+        let status = pool
+            .until(cause, |status| {
+                has_reason(status, "Stalled", reason) && is_told(status)
+            })
+            .await;
         assert_eq!(status.current(), first.current());
-        assert_eq!(status.revision(status["wantedRevision"].as_str().unwrap())["phase"], "Failed");
+        assert_eq!(
+            status.revision(status["wantedRevision"].as_str().unwrap())["phase"],
+            "Failed"
+        );
     };
     // The deadline is cut short once the cause is known, so that the test neither waits for it nor races it.
     let runs_out_of_time = async |cause: &str| {
-        pool.until(cause, |status| status.condition("Ready")["message"].as_str().unwrap().contains(cause)).await;
-        pool.edit(json!({"rollout": {"progressDeadline": "1s"}})).await;
+        pool.until(cause, |status| {
+            status.condition("Ready")["message"]
+                .as_str()
+                .unwrap()
+                .contains(cause)
+        })
+        .await;
+        pool.edit(json!({"rollout": {"progressDeadline": "1s"}}))
+            .await;
         rolls_back("ProgressDeadlineExceeded", cause).await;
-        pool.edit(json!({"rollout": {"progressDeadline": "10m"}})).await;
+        pool.edit(json!({"rollout": {"progressDeadline": "10m"}}))
+            .await;
     };
 
-    let never_pull = json!({"spec": {"containers": [{"name": "worker", "imagePullPolicy": "Never"}]}});
-    pool.edit(json!({"image": "localhost/missing:1", "template": never_pull})).await;
+    let never_pull =
+        json!({"spec": {"containers": [{"name": "worker", "imagePullPolicy": "Never"}]}});
+    pool.edit(json!({"image": "localhost/missing:1", "template": never_pull}))
+        .await;
     runs_out_of_time("localhost/missing:1 cannot be pulled").await;
 
     test.workflows(&["id: [broken"]).await;
@@ -116,85 +222,183 @@ async fn a_missing_image_a_crashing_worker_and_a_failing_gate_each_roll_back() {
     // The same version, so only the gate keeps this code from real runs.
     test.workflows(&[&good.replace("sleep 0", "exit 65")]).await;
     rolls_back("GateFailed", "its gate run ended with").await;
-    assert!(test.steer("why").await.unwrap().contains("is Failed, with 0 pods: its gate run ended with"));
+    assert!(
+        test.steer("why")
+            .await
+            .unwrap()
+            .contains("is Failed, with 0 pods: its gate run ended with")
+    );
 
     test.workflows(&[&good]).await;
     assert_eq!(pool.ready().await.current(), first.current());
-    assert!(test.unharmed(&stream.stop().await).await.iter().all(|ran| ran.pod == pod));
+    assert!(
+        test.unharmed(&stream.stop().await)
+            .await
+            .iter()
+            .all(|ran| ran.pod == pod)
+    );
 }
 
 #[tokio::test]
 async fn a_candidate_that_fails_real_runs_is_rolled_back_and_can_be_retried_and_aborted() {
     let test = Test::start().await;
     test.workflows(&[&work("work", "1", "a", 0.0)]).await;
-    let pool = test.pool("p", json!({"rollout": {"steps": [{"percent": 50}], "minSampleSize": 4}})).await;
+    let pool = test
+        .pool(
+            "p",
+            json!({"rollout": {"steps": [{"percent": 50}], "minSampleSize": 4}}),
+        )
+        .await;
     let first = pool.ready().await;
-    assert!(test.steer("abort").await.unwrap_err().contains("no rollout under way"));
+    assert!(
+        test.steer("abort")
+            .await
+            .unwrap_err()
+            .contains("no rollout under way")
+    );
 
-    test.workflows(&[&work("work", "2", "a", 0.0).replace("sleep 0", "exit 65")]).await;
+    test.workflows(&[&work("work", "2", "a", 0.0).replace("sleep 0", "exit 65")])
+        .await;
     let stream = stream(&test);
-    pool.until("it fails too many runs", |status| has_reason(status, "Stalled", "FailureRateExceeded")).await;
+    pool.until("it fails too many runs", |status| {
+        has_reason(status, "Stalled", "FailureRateExceeded")
+    })
+    .await;
     stream.stop().await;
-    until("no run is left behind", async || test.database.count("job").await == 0).await;
+    until("no run is left behind", async || {
+        test.database.count("job").await == 0
+    })
+    .await;
     let mut later = Vec::new();
     for _ in 0..20 {
         later.push(test.run_of("work").await);
     }
-    assert!(test.unharmed(&later).await.iter().all(|ran| ran.version == "1"));
+    assert!(
+        test.unharmed(&later)
+            .await
+            .iter()
+            .all(|ran| ran.version == "1")
+    );
 
-    let mut watch = test.hostpool(&["pool", "status", "p", "-n", &test.namespace, "--watch"]).spawn().unwrap();
+    let mut watch = test
+        .hostpool(&["pool", "status", "p", "-n", &test.namespace, "--watch"])
+        .spawn()
+        .unwrap();
     let mut drawn = BufReader::new(watch.stdout.take().unwrap()).lines();
     let mut shows = async |text: &str| {
-        let search = async { while !drawn.next_line().await.unwrap().expect("the watch goes on").contains(text) {} };
+        let search = async {
+            while !drawn
+                .next_line()
+                .await
+                .unwrap()
+                .expect("the watch goes on")
+                .contains(text)
+            {}
+        };
         tokio::time::timeout(PATIENCE, search).await.expect(text);
     };
     shows("FailureRateExceeded").await;
     test.steer("restart").await.unwrap();
     shows("at step 1 of 1, with 50%, until `hostpool pool promote`").await;
     test.steer("abort").await.unwrap();
-    let aborted = pool.until("it is aborted", |status| has_reason(status, "Stalled", "Aborted")).await;
+    let aborted = pool
+        .until("it is aborted", |status| {
+            has_reason(status, "Stalled", "Aborted")
+        })
+        .await;
     assert_eq!(aborted.current(), first.current());
 }
 
 #[tokio::test]
 async fn a_rollout_carries_on_when_the_leader_is_killed_at_each_phase() {
     let test = Test::without_operator().await;
-    test.operator().install(&["replicaCount=2", "leaseDuration=3s"]).await;
-    let deploy = async |version| test.workflows(&[&work("work", version, "a", 0.0), &approval(version)]).await;
+    test.operator()
+        .install(&["replicaCount=2", "leaseDuration=3s"])
+        .await;
+    let deploy = async |version| {
+        test.workflows(&[&work("work", version, "a", 0.0), &approval(version)])
+            .await
+    };
     deploy("1").await;
-    let pool = test.pool("p", json!({"replicas": 2, "oldRevisions": {"scaleDownDelay": "1s"}})).await;
+    let pool = test
+        .pool(
+            "p",
+            json!({"replicas": 2, "oldRevisions": {"scaleDownDelay": "1s"}}),
+        )
+        .await;
     let first = pool.ready().await;
     let stream = stream(&test);
     let waiting = test.run_in_state("approval", "waiting").await;
     let kill_at = async |what: &str, holds: fn(&Status) -> bool| {
         pool.until(what, holds).await;
         let killed = test.operator().kill_leader().await;
-        until("another leads", async || test.operator().leader().await.name_any() != killed).await;
+        until("another leads", async || {
+            test.operator().leader().await.name_any() != killed
+        })
+        .await;
     };
 
-    pool.edit(json!({"rollout": {"gate": {"workflow": "approval"}, "steps": [{"percent": 50}]}})).await;
+    pool.edit(json!({"rollout": {"gate": {"workflow": "approval"}, "steps": [{"percent": 50}]}}))
+        .await;
     deploy("2").await;
-    kill_at("there is a candidate", |status| !status.in_phase("Candidate").is_null()).await;
-    kill_at("the gate runs", |status| has_reason(status, "Ready", "GateRunning")).await;
-    let gates =
-        sqlx::query_scalar("SELECT id FROM run WHERE idempotency_key LIKE 'gate/%'").fetch_all(&test.database.sql).await.unwrap();
-    let [gate] = gates[..] else { panic!("there should be one gate run: {gates:?}") };
-    assert_eq!(test.database.count("run r JOIN definition d ON d.id = r.definition_id WHERE d.version = '2'").await, 1);
+    kill_at("there is a candidate", |status| {
+        !status.in_phase("Candidate").is_null()
+    })
+    .await;
+    kill_at("the gate runs", |status| {
+        has_reason(status, "Ready", "GateRunning")
+    })
+    .await;
+    let gates = sqlx::query_scalar("SELECT id FROM run WHERE idempotency_key LIKE 'gate/%'")
+        .fetch_all(&test.database.sql)
+        .await
+        .unwrap();
+    let [gate] = gates[..] else {
+        panic!("there should be one gate run: {gates:?}")
+    };
+    assert_eq!(
+        test.database
+            .count("run r JOIN definition d ON d.id = r.definition_id WHERE d.version = '2'")
+            .await,
+        1
+    );
     test.signal(gate).await;
 
-    kill_at("the step waits", |status| has_reason(status, "Ready", "AwaitingPromotion")).await;
-    assert_eq!(test.database.count("workflow WHERE ramp_percent = 50").await, 2);
+    kill_at("the step waits", |status| {
+        has_reason(status, "Ready", "AwaitingPromotion")
+    })
+    .await;
+    assert_eq!(
+        test.database
+            .count("workflow WHERE ramp_percent = 50")
+            .await,
+        2
+    );
     test.steer("promote").await.unwrap();
     kill_at("the step is over", |status| status["rollout"].is_null()).await;
-    kill_at("the old revision is held", |status| status.list("revisions").iter().any(|revision| revision["heldBy"].is_array()))
-        .await;
+    kill_at("the old revision is held", |status| {
+        status
+            .list("revisions")
+            .iter()
+            .any(|revision| revision["heldBy"].is_array())
+    })
+    .await;
 
     test.signal(waiting).await;
     assert_eq!(test.unharmed(&[waiting]).await[0].version, "1");
-    pool.until("the rollout is over", |status| status.is("Ready") && status.revision(first.current())["phase"] == "Drained")
-        .await;
+    pool.until("the rollout is over", |status| {
+        status.is("Ready") && status.revision(first.current())["phase"] == "Drained"
+    })
+    .await;
     pool.pods.settled(2).await;
-    assert_eq!(test.unharmed(&stream.stop().await).await.last().unwrap().version, "2");
+    assert_eq!(
+        test.unharmed(&stream.stop().await)
+            .await
+            .last()
+            .unwrap()
+            .version,
+        "2"
+    );
 }
 
 #[tokio::test]
@@ -202,51 +406,95 @@ async fn nothing_is_retired_while_the_database_is_unreachable_or_another_one() {
     let test = Test::without_operator().await;
     test.operator().install(&["secretPollInterval=1s"]).await;
     test.workflows(&[&work("work", "1", "a", 0.0)]).await;
-    let pool = test.pool("p", json!({"oldRevisions": {"scaleDownDelay": "1h"}})).await;
+    let pool = test
+        .pool("p", json!({"oldRevisions": {"scaleDownDelay": "1h"}}))
+        .await;
     let first = pool.ready().await;
     let stream = stream(&test);
     test.workflows(&[&work("work", "2", "a", 0.0)]).await;
     pool.replaces(&first).await;
-    let pods = async || pool.pods.settled(2).await.iter().map(|pod| (pod.name_any(), pod.restarts())).collect::<Vec<_>>();
+    let pods = async || {
+        pool.pods
+            .settled(2)
+            .await
+            .iter()
+            .map(|pod| (pod.name_any(), pod.restarts()))
+            .collect::<Vec<_>>()
+    };
     let before = pods().await;
     let keeps_everything = async |reason: &str| {
         // Nothing is to happen, so there is nothing to wait for but some passes.
         tokio::time::sleep(Duration::from_secs(3)).await;
         let status = pool.status().await;
-        assert!(has_reason(&status, "DatabaseReachable", reason) && !status.is("Ready"), "{status:?}");
+        assert!(
+            has_reason(&status, "DatabaseReachable", reason) && !status.is("Ready"),
+            "{status:?}"
+        );
         assert!(!status.to_string().contains("password-of"), "{status:?}");
         assert_eq!(pods().await, before);
     };
 
     test.database.set_reachable(false).await;
-    pool.until("it is unreachable", |status| has_reason(status, "DatabaseReachable", "DatabaseUnreachable")).await;
-    pool.edit(json!({"oldRevisions": {"scaleDownDelay": "0", "keepFor": "0"}})).await;
+    pool.until("it is unreachable", |status| {
+        has_reason(status, "DatabaseReachable", "DatabaseUnreachable")
+    })
+    .await;
+    pool.edit(json!({"oldRevisions": {"scaleDownDelay": "0", "keepFor": "0"}}))
+        .await;
     keeps_everything("DatabaseUnreachable").await;
 
     let other = Database::create().await;
     test.secret("database", &[("uri", &other.pod_url())]).await;
-    pool.until("it has changed", |status| has_reason(status, "Stalled", "DatabaseChanged")).await;
+    pool.until("it has changed", |status| {
+        has_reason(status, "Stalled", "DatabaseChanged")
+    })
+    .await;
     test.database.set_reachable(true).await;
     let as_its_owner = format!("{}?options=-c%20role%3D{}", other.url(), other.name);
-    test.hostpool(&["migrate"]).env("DATABASE_URL", as_its_owner).ok().await;
+    test.hostpool(&["migrate"])
+        .env("DATABASE_URL", as_its_owner)
+        .ok()
+        .await;
     keeps_everything("DatabaseChanged").await;
 
-    test.secret("database", &[("uri", &test.database.pod_url())]).await;
-    pool.until("the old revision goes", |status| status.is("Ready") && status.list("revisions").len() == 1).await;
+    test.secret("database", &[("uri", &test.database.pod_url())])
+        .await;
+    pool.until("the old revision goes", |status| {
+        status.is("Ready") && status.list("revisions").len() == 1
+    })
+    .await;
     test.database.completed(&stream.stop().await).await;
 }
 
 #[tokio::test]
 async fn two_pools_share_a_database_and_a_deleted_pool_leaves_its_runs_to_the_next() {
     let test = Test::start().await;
-    test.workflows(&[&work("work", "1", "a", 0.0), &work("work", "2", "a", 0.0)]).await;
-    let serving = |version| json!({"serves": {"definitions": [{"workflow": "work", "version": version}]}});
+    test.workflows(&[&work("work", "1", "a", 0.0), &work("work", "2", "a", 0.0)])
+        .await;
+    let serving =
+        |version| json!({"serves": {"definitions": [{"workflow": "work", "version": version}]}});
     let one = test.pool("one", serving("1")).await;
     one.ready().await;
     let two = test.pool("two", serving("2")).await;
-    assert_eq!(two.ready().await.in_phase("Current")["serves"], json!([{"workflow": "work", "version": "2"}]));
+    assert_eq!(
+        two.ready().await.in_phase("Current")["serves"],
+        json!([{"workflow": "work", "version": "2"}])
+    );
     let on_two = async || {
-        let run = test.hostpool(&["run", "create", "work", "--input", "{}", "--version", "2", "-o", "json"]).json().await;
+        let run = test
+            .hostpool(&[
+                "run",
+                "create",
+                "work",
+                "--input",
+                "{}",
+                "--version",
+                "2",
+                "-o",
+                "json",
+            ])
+            .json()
+            .await;
         run["runId"].as_str().unwrap().parse().unwrap()
     };
 
@@ -255,15 +503,35 @@ async fn two_pools_share_a_database_and_a_deleted_pool_leaves_its_runs_to_the_ne
     for _ in 0..5 {
         runs.push(on_two().await);
     }
-    assert!(test.unharmed(&runs).await.iter().all(|ran| ran.pod.starts_with("two-")));
-    assert!(test.unharmed(&stream.stop().await).await.iter().all(|ran| ran.version == "1" && ran.pod.starts_with("one-")));
+    assert!(
+        test.unharmed(&runs)
+            .await
+            .iter()
+            .all(|ran| ran.pod.starts_with("two-"))
+    );
+    assert!(
+        test.unharmed(&stream.stop().await)
+            .await
+            .iter()
+            .all(|ran| ran.version == "1" && ran.pod.starts_with("one-"))
+    );
 
-    test.kubectl(&["delete", "whp", "two", "--cascade=foreground"]).ok().await;
+    test.kubectl(&["delete", "whp", "two", "--cascade=foreground"])
+        .ok()
+        .await;
     two.pods.settled(0).await;
     let stranded = on_two().await;
-    let status = one.until("the run is unserved", |status| has_reason(status, "VersionsServed", "UnservedRuns")).await;
-    assert_eq!(status["unserved"], json!([{"workflow": "work", "version": "2", "openRuns": 1}]));
+    let status = one
+        .until("the run is unserved", |status| {
+            has_reason(status, "VersionsServed", "UnservedRuns")
+        })
+        .await;
+    assert_eq!(
+        status["unserved"],
+        json!([{"workflow": "work", "version": "2", "openRuns": 1}])
+    );
     test.pool("two", serving("2")).await;
     test.unharmed(&[stranded]).await;
-    one.until("all is served", |status| status.is("VersionsServed")).await;
+    one.until("all is served", |status| status.is("VersionsServed"))
+        .await;
 }

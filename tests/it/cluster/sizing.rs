@@ -16,33 +16,62 @@ fn wants(pods: u32) -> impl Fn(&Status) -> bool {
 async fn load_as_if_pulled(repository: &str) -> String {
     let image = format!("{repository}:1");
     driver(&["image", &image, BINARIES[0]]).ok().await;
-    let listing = driver(&["exec", "ctr", "images", "list", &format!("name=={image}")]).ok().await;
-    let digest = listing.split_whitespace().find(|word| word.starts_with("sha256:")).unwrap();
-    driver(&["exec", "ctr", "images", "tag", &image, &format!("{repository}@{digest}")]).ok().await;
+    let listing = driver(&["exec", "ctr", "images", "list", &format!("name=={image}")])
+        .ok()
+        .await;
+    let digest = listing
+        .split_whitespace()
+        .find(|word| word.starts_with("sha256:"))
+        .unwrap();
+    driver(&[
+        "exec",
+        "ctr",
+        "images",
+        "tag",
+        &image,
+        &format!("{repository}@{digest}"),
+    ])
+    .ok()
+    .await;
     image
 }
 
 #[tokio::test]
 async fn a_burst_takes_a_pool_from_zero_to_five_pods_and_back_and_the_busy_pod_goes_last() {
     let test = Test::start().await;
-    test.workflows(&[&work("work", "1", "a", 1.0), &work("slow", "1", "a", 600.0)]).await;
+    test.workflows(&[&work("work", "1", "a", 1.0), &work("slow", "1", "a", 600.0)])
+        .await;
     let autoscaling = json!({"minReplicas": 0, "maxReplicas": 5, "scaleDownDelay": "2s"});
-    let pool = test.pool("p", json!({"autoscaling": autoscaling, "host": {"concurrency": 2}})).await;
-    pool.until("it is idle", |status| has_reason(status, "Ready", "Idle")).await;
+    let pool = test
+        .pool(
+            "p",
+            json!({"autoscaling": autoscaling, "host": {"concurrency": 2}}),
+        )
+        .await;
+    pool.until("it is idle", |status| has_reason(status, "Ready", "Idle"))
+        .await;
     pool.pods.settled(0).await;
 
-    let burst = sqlx::query_scalar("SELECT create_run('work', '{}'::text) FROM generate_series(1, 60)");
+    let burst =
+        sqlx::query_scalar("SELECT create_run('work', '{}'::text) FROM generate_series(1, 60)");
     let runs = burst.fetch_all(&test.database.sql).await.unwrap();
     let created = Instant::now();
     pool.until("it asks for five pods", wants(5)).await;
     took("asking for pods", created, 5);
     let slow = test.run_in_state("slow", "running").await;
     let busy = test.pod_running(slow).await;
-    let pods: std::collections::BTreeSet<_> = test.unharmed(&runs).await.into_iter().map(|ran| ran.pod).collect();
+    let pods: std::collections::BTreeSet<_> = test
+        .unharmed(&runs)
+        .await
+        .into_iter()
+        .map(|ran| ran.pod)
+        .collect();
     assert!(pods.len() > 1, "{pods:?}");
 
     assert_eq!(pool.pods.settled(1).await[0].name_any(), busy);
-    test.hostpool(&["run", "cancel", &slow.to_string()]).ok().await;
+    test.hostpool(&["run", "cancel", &slow.to_string()])
+        .ok()
+        .await;
     pool.pods.settled(0).await;
     pool.ready().await;
 }
@@ -53,12 +82,23 @@ async fn a_parked_revision_is_woken_by_a_signal_and_by_its_timer_with_the_image_
     let nap = |version| after(json!({"sleep": "1h"}), "nap", version);
     test.workflows(&[&approval("1"), &nap("1")]).await;
     let image = load_as_if_pulled(&format!("localhost/{}", test.namespace)).await;
-    let pool = test.pool("p", json!({"image": image, "oldRevisions": {"scaleDownDelay": "1s"}})).await;
+    let pool = test
+        .pool(
+            "p",
+            json!({"image": image, "oldRevisions": {"scaleDownDelay": "1s"}}),
+        )
+        .await;
     let first = pool.ready().await;
     let old = first.current();
-    let (signalled, sleeping) = (test.run_in_state("approval", "waiting").await, test.run_in_state("nap", "waiting").await);
+    let (signalled, sleeping) = (
+        test.run_in_state("approval", "waiting").await,
+        test.run_in_state("nap", "waiting").await,
+    );
     test.workflows(&[&approval("2"), &nap("2")]).await;
-    let is_in = async |phase: &str| pool.until(phase, |status| status.revision(old)["phase"] == phase).await;
+    let is_in = async |phase: &str| {
+        pool.until(phase, |status| status.revision(old)["phase"] == phase)
+            .await
+    };
     is_in("Parked").await;
     pool.pods.settled(1).await;
 
@@ -80,10 +120,18 @@ async fn a_parked_revision_is_woken_by_a_signal_and_by_its_timer_with_the_image_
             .await;
     };
     let left = "SELECT extract(epoch FROM wake_at - clock())::int FROM job WHERE run_id = $1";
-    let left: i32 = sqlx::query_scalar(left).bind(sleeping).fetch_one(&test.database.sql).await.unwrap();
+    let left: i32 = sqlx::query_scalar(left)
+        .bind(sleeping)
+        .fetch_one(&test.database.sql)
+        .await
+        .unwrap();
     advance(left.unsigned_abs() - 20).await;
     is_in("Draining").await;
-    assert_eq!(test.database.count("job WHERE wake_at > clock()").await, 1, "it is woken ahead of the timer");
+    assert_eq!(
+        test.database.count("job WHERE wake_at > clock()").await,
+        1,
+        "it is woken ahead of the timer"
+    );
     advance(left.unsigned_abs()).await;
     assert!(test.unharmed(&[sleeping]).await[0].pod.contains(old));
     is_in("Drained").await;
@@ -101,47 +149,106 @@ async fn an_idle_pool_wakes_for_an_undelivered_event_and_for_retention() {
     });
     let pool = test.pool("p", spec).await;
     let falls_asleep = async || {
-        pool.until("it is idle", |status| has_reason(status, "Ready", "Idle")).await;
+        pool.until("it is idle", |status| has_reason(status, "Ready", "Idle"))
+            .await;
         pool.pods.settled(0).await;
     };
     falls_asleep().await;
 
     // This run is far from due: only its first event needs a pod.
-    let later = ["run", "create", "work", "--input", "{}", "--start-at", "2999-01-01T00:00:00Z", "-o", "json"];
-    let run = test.hostpool(&later).json().await["runId"].as_str().unwrap().to_owned();
+    let later = [
+        "run",
+        "create",
+        "work",
+        "--input",
+        "{}",
+        "--start-at",
+        "2999-01-01T00:00:00Z",
+        "-o",
+        "json",
+    ];
+    let run = test.hostpool(&later).json().await["runId"]
+        .as_str()
+        .unwrap()
+        .to_owned();
     test.hostpool(&["run", "cancel", &run]).ok().await;
-    until("its events arrive", async || receiver.events().values().flatten().count() == 2).await;
+    until("its events arrive", async || {
+        receiver.events().values().flatten().count() == 2
+    })
+    .await;
     falls_asleep().await;
 
     let skip = "CREATE OR REPLACE FUNCTION clock() RETURNS timestamptz LANGUAGE sql STABLE RETURN statement_timestamp() + interval '2 h'";
     test.database.execute(skip).await;
-    until("the run is purged", async || test.database.count("run").await == 0).await;
+    until("the run is purged", async || {
+        test.database.count("run").await == 0
+    })
+    .await;
 }
 
 #[tokio::test]
 async fn idle_pools_share_one_connection_and_cause_no_writes() {
     let test = Test::start().await;
     test.workflows(&[&work("work", "1", "a", 0.0)]).await;
-    let pools = [test.pool("p", json!({"replicas": 0})).await, test.pool("q", json!({"replicas": 0})).await];
+    let pools = [
+        test.pool("p", json!({"replicas": 0})).await,
+        test.pool("q", json!({"replicas": 0})).await,
+    ];
     for pool in &pools {
-        pool.until("it is idle", |status| has_reason(status, "Ready", "Idle") && status["replicas"] == 0).await;
+        pool.until("it is idle", |status| {
+            has_reason(status, "Ready", "Idle") && status["replicas"] == 0
+        })
+        .await;
     }
     until("only the operator is connected", async || {
-        test.database.count(&format!("pg_stat_activity WHERE usename = '{}'", test.database.name)).await == 1
+        test.database
+            .count(&format!(
+                "pg_stat_activity WHERE usename = '{}'",
+                test.database.name
+            ))
+            .await
+            == 1
     })
     .await;
 
-    test.kubectl(&["scale", "whp", "p", "--replicas=1"]).ok().await;
-    pools[0].until("it has a pod", |status| status.is("Ready") && status["readyReplicas"] == 1).await;
-    let scale: Value = test.kubectl(&["get", "whp", "p", "--subresource=scale", "-o", "json"]).json().await;
-    assert_eq!(test.pods(scale["status"]["selector"].as_str().unwrap()).list().await.len(), 1);
+    test.kubectl(&["scale", "whp", "p", "--replicas=1"])
+        .ok()
+        .await;
+    pools[0]
+        .until("it has a pod", |status| {
+            status.is("Ready") && status["readyReplicas"] == 1
+        })
+        .await;
+    let scale: Value = test
+        .kubectl(&["get", "whp", "p", "--subresource=scale", "-o", "json"])
+        .json()
+        .await;
+    assert_eq!(
+        test.pods(scale["status"]["selector"].as_str().unwrap())
+            .list()
+            .await
+            .len(),
+        1
+    );
 
-    let path =
-        format!("/api/v1/namespaces/{}/pods/{}:8080/proxy/metrics", test.namespace, test.operator().leader().await.name_any());
+    let path = format!(
+        "/api/v1/namespaces/{}/pods/{}:8080/proxy/metrics",
+        test.namespace,
+        test.operator().leader().await.name_any()
+    );
     let metrics = async || test.kubectl(&["get", "--raw", &path]).ok().await;
-    let writes =
-        async || metrics().await.lines().find(|line| line.starts_with("hostpool_operator_api_writes_total")).unwrap().to_owned();
-    assert!(metrics().await.contains(&format!("hostpool_pool_ready{{pool=\"{}/p\"}} 1", test.namespace)));
+    let writes = async || {
+        metrics()
+            .await
+            .lines()
+            .find(|line| line.starts_with("hostpool_operator_api_writes_total"))
+            .unwrap()
+            .to_owned()
+    };
+    assert!(metrics().await.contains(&format!(
+        "hostpool_pool_ready{{pool=\"{}/p\"}} 1",
+        test.namespace
+    )));
     // The Events of the last change follow its status.
     tokio::time::sleep(Duration::from_secs(1)).await;
     let before = writes().await;

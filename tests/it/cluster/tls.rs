@@ -15,8 +15,17 @@ cat ca.crt tls.crt tls.key
 "#;
 
 async fn issue(test: &Test) -> [String; 3] {
-    let pem = command("bash", &["-euc", ISSUE, "issue", "trial-postgres", &test.namespace]).ok().await;
-    let parts: Vec<_> = pem.split("-----BEGIN").skip(1).map(|rest| format!("-----BEGIN{rest}")).collect();
+    let pem = command(
+        "bash",
+        &["-euc", ISSUE, "issue", "trial-postgres", &test.namespace],
+    )
+    .ok()
+    .await;
+    let parts: Vec<_> = pem
+        .split("-----BEGIN")
+        .skip(1)
+        .map(|rest| format!("-----BEGIN{rest}"))
+        .collect();
     parts.try_into().unwrap()
 }
 
@@ -24,7 +33,15 @@ async fn issue(test: &Test) -> [String; 3] {
 async fn start_postgres(test: &Test, certificate: &str, key: &str) {
     postgres_image().await;
     let rules = "local all all trust\nhostssl all all all scram-sha-256\n";
-    test.secret("server", &[("tls.crt", certificate), ("tls.key", key), ("pg_hba.conf", rules)]).await;
+    test.secret(
+        "server",
+        &[
+            ("tls.crt", certificate),
+            ("tls.key", key),
+            ("pg_hba.conf", rules),
+        ],
+    )
+    .await;
     let with_tls = json!({"spec": {"template": {"spec": {
         "securityContext": {"fsGroup": 999},
         "volumes": [{"name": "tls", "secret": {"secretName": "server", "defaultMode": 0o640}}],
@@ -36,10 +53,24 @@ async fn start_postgres(test: &Test, certificate: &str, key: &str) {
     }}}});
     let manifest = include_str!("../../../deploy/quickstart/postgres.yaml");
     let (secret_and_service, deployment) = manifest.rsplit_once("---\n").unwrap();
-    let mut patch = test.kubectl(&["patch", "--local", "-f", "-", "-o", "yaml", "--patch", &with_tls.to_string()]);
+    let mut patch = test.kubectl(&[
+        "patch",
+        "--local",
+        "-f",
+        "-",
+        "-o",
+        "yaml",
+        "--patch",
+        &with_tls.to_string(),
+    ]);
     let deployment = patch.outcome(deployment).await.unwrap();
-    test.kubectl(&["apply", "-f", "-"]).outcome(&format!("{secret_and_service}---\n{deployment}")).await.unwrap();
-    test.pods("app.kubernetes.io/name=trial-postgres").settled(1).await;
+    test.kubectl(&["apply", "-f", "-"])
+        .outcome(&format!("{secret_and_service}---\n{deployment}"))
+        .await
+        .unwrap();
+    test.pods("app.kubernetes.io/name=trial-postgres")
+        .settled(1)
+        .await;
 }
 
 #[tokio::test]
@@ -47,11 +78,21 @@ async fn workers_and_operator_use_a_cloudnativepg_secret_and_trust_only_its_ca()
     let test = Test::start().await;
     let [authority, certificate, key] = issue(&test).await;
     start_postgres(&test, &certificate, &key).await;
-    let uri = format!("postgresql://hostpool:trial@trial-postgres.{}:5432/hostpool?sslmode=require", test.namespace);
-    let app = [("username", "hostpool"), ("password", "trial"), ("host", "trial-postgres"), ("port", "5432"), ("uri", &uri)];
+    let uri = format!(
+        "postgresql://hostpool:trial@trial-postgres.{}:5432/hostpool?sslmode=require",
+        test.namespace
+    );
+    let app = [
+        ("username", "hostpool"),
+        ("password", "trial"),
+        ("host", "trial-postgres"),
+        ("port", "5432"),
+        ("uri", &uri),
+    ];
     test.secret("cluster-app", &app).await;
     test.secret("cluster-ca", &[("ca.crt", &authority)]).await;
-    test.secret("another-ca", &[("ca.crt", &issue(&test).await[0])]).await;
+    test.secret("another-ca", &[("ca.crt", &issue(&test).await[0])])
+        .await;
     test.workflows(&[ECHO]).await;
     let trusting = |authority| {
         json!({"database": {
@@ -59,17 +100,36 @@ async fn workers_and_operator_use_a_cloudnativepg_secret_and_trust_only_its_ca()
             "caSecretKeyRef": {"name": authority, "key": "ca.crt"},
         }})
     };
-    let (right, wrong) = (test.pool("right", trusting("cluster-ca")).await, test.pool("wrong", trusting("another-ca")).await);
+    let (right, wrong) = (
+        test.pool("right", trusting("cluster-ca")).await,
+        test.pool("wrong", trusting("another-ca")).await,
+    );
 
     assert!(right.ready().await.is("DatabaseReachable"));
     let pod = right.pods.settled(1).await.remove(0).metadata.name.unwrap();
-    let create = ["exec", &pod, "--", "hostpool", "run", "create", "echo", "--input", "7", "--wait", "-o", "json"];
+    let create = [
+        "exec", &pod, "--", "hostpool", "run", "create", "echo", "--input", "7", "--wait", "-o",
+        "json",
+    ];
     assert_eq!(test.kubectl(&create).json().await["output"], Value::from(7));
 
-    let status = wrong.until("it is refused", |status| status.condition("DatabaseReachable")["status"] == "False").await;
-    assert!(status.condition("DatabaseReachable")["message"].as_str().unwrap().contains("certificate"), "{status:?}");
+    let status = wrong
+        .until("it is refused", |status| {
+            status.condition("DatabaseReachable")["status"] == "False"
+        })
+        .await;
+    assert!(
+        status.condition("DatabaseReachable")["message"]
+            .as_str()
+            .unwrap()
+            .contains("certificate"),
+        "{status:?}"
+    );
     until("its worker refuses the server too", async || {
-        let logs = test.kubectl(&["logs", "--selector=hostpool.dev/pool=wrong"]).outcome("").await;
+        let logs = test
+            .kubectl(&["logs", "--selector=hostpool.dev/pool=wrong"])
+            .outcome("")
+            .await;
         logs.is_ok_and(|logs| logs.contains("certificate"))
     })
     .await;

@@ -22,12 +22,22 @@ pub fn free_port() -> u16 {
     static NEXT: AtomicU16 = AtomicU16::new(0);
     let first = 20_000 + (std::process::id() % 100) as u16 * 100;
     let mut ports = std::iter::repeat_with(|| first + NEXT.fetch_add(1, Relaxed));
-    ports.find(|port| std::net::TcpListener::bind(("127.0.0.1", *port)).is_ok()).unwrap()
+    ports
+        .find(|port| std::net::TcpListener::bind(("127.0.0.1", *port)).is_ok())
+        .unwrap()
 }
 
 /// Starts a server that `make test` installs, and waits until it listens on `port`.
 pub async fn listening(program: &str, arguments: &[&str], port: u16) -> Daemon {
-    let server = Daemon::spawn(command(program, arguments).env("PATH", format!("{}:/usr/sbin", std::env::var("PATH").unwrap())));
-    until(program, async || tokio::net::TcpStream::connect(("127.0.0.1", port)).await.is_ok()).await;
+    let server = Daemon::spawn(command(program, arguments).env(
+        "PATH",
+        format!("{}:/usr/sbin", std::env::var("PATH").unwrap()),
+    ));
+    until(program, async || {
+        tokio::net::TcpStream::connect(("127.0.0.1", port))
+            .await
+            .is_ok()
+    })
+    .await;
     server
 }

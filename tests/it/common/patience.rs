@@ -12,8 +12,14 @@ pub async fn eventually<T>(what: &str, mut probe: impl AsyncFnMut() -> Option<T>
         if let Some(value) = probe().await {
             return value;
         }
-        assert!(start.elapsed() < PATIENCE, "waited {PATIENCE:?} in vain until {what}");
-        tokio::time::sleep((start.elapsed() / 4).clamp(Duration::from_millis(20), Duration::from_millis(200))).await;
+        assert!(
+            start.elapsed() < PATIENCE,
+            "waited {PATIENCE:?} in vain until {what}"
+        );
+        tokio::time::sleep(
+            (start.elapsed() / 4).clamp(Duration::from_millis(20), Duration::from_millis(200)),
+        )
+        .await;
     }
 }
 

@@ -16,10 +16,16 @@ use super::patience::{PATIENCE, eventually};
 /// A program that sees none of the user's settings.
 pub fn command(program: &str, args: &[&str]) -> Command {
     let mut command = Command::new(program);
-    let kept = std::env::vars_os()
-        .filter(|(name, _)| ["PATH", "HOME", "TMPDIR", "HOSTPOOL_POSTGRES_BIN"].iter().any(|kept| name == kept));
+    let kept = std::env::vars_os().filter(|(name, _)| {
+        ["PATH", "HOME", "TMPDIR", "HOSTPOOL_POSTGRES_BIN"]
+            .iter()
+            .any(|kept| name == kept)
+    });
     command.args(args).env_clear().envs(kept).kill_on_drop(true);
-    command.stdin(Stdio::null()).stdout(Stdio::piped()).stderr(Stdio::piped());
+    command
+        .stdin(Stdio::null())
+        .stdout(Stdio::piped())
+        .stderr(Stdio::piped());
     command
 }
 
@@ -55,7 +61,10 @@ pub trait Finish {
     /// It must exit with `code`, print no result, and name each of `causes`.
     async fn refuses(&mut self, code: i32, causes: &[&str]) {
         let ended = self.exits(code).await;
-        assert!(ended.stdout.is_empty() && causes.iter().all(|cause| ended.stderr.contains(cause)), "{causes:?}: {ended:?}");
+        assert!(
+            ended.stdout.is_empty() && causes.iter().all(|cause| ended.stderr.contains(cause)),
+            "{causes:?}: {ended:?}"
+        );
     }
 
     /// What it prints with `-o json`. It must succeed.
@@ -64,14 +73,26 @@ pub trait Finish {
 
 impl Finish for Command {
     async fn given(&mut self, input: &[u8]) -> Ended {
-        let mut child = self.stdin(Stdio::piped()).spawn().unwrap_or_else(|error| panic!("{self:?}: {error}"));
+        let mut child = self
+            .stdin(Stdio::piped())
+            .spawn()
+            .unwrap_or_else(|error| panic!("{self:?}: {error}"));
         let mut stdin = child.stdin.take().unwrap();
         // A command that refuses its input does not read all of it.
         let write = async move { stdin.write_all(input).await.ok() };
-        let output =
-            tokio::join!(tokio::time::timeout(4 * PATIENCE, child.wait_with_output()), write).0.expect("it did not end").unwrap();
+        let output = tokio::join!(
+            tokio::time::timeout(4 * PATIENCE, child.wait_with_output()),
+            write
+        )
+        .0
+        .expect("it did not end")
+        .unwrap();
         let text = |bytes: &[u8]| String::from_utf8_lossy(bytes).into_owned();
-        Ended { code: output.status.code().unwrap_or(-1), stdout: text(&output.stdout), stderr: text(&output.stderr) }
+        Ended {
+            code: output.status.code().unwrap_or(-1),
+            stdout: text(&output.stdout),
+            stderr: text(&output.stderr),
+        }
     }
 
     async fn json(&mut self) -> Value {
@@ -90,22 +111,38 @@ pub struct Daemon {
 
 impl Daemon {
     pub fn spawn(command: &mut Command) -> Self {
-        let mut child = command.spawn().unwrap_or_else(|error| panic!("{command:?}: {error}"));
+        let mut child = command
+            .spawn()
+            .unwrap_or_else(|error| panic!("{command:?}: {error}"));
         let (printed, mut readers) = (Arc::default(), JoinSet::new());
         readers.spawn(collect(child.stdout.take().unwrap(), Arc::clone(&printed)));
         readers.spawn(collect(child.stderr.take().unwrap(), Arc::clone(&printed)));
-        Self { url: String::new(), child, printed, readers }
+        Self {
+            url: String::new(),
+            child,
+            printed,
+            readers,
+        }
     }
 
     /// Starts a server, and waits until it says where it listens.
     pub async fn start(command: &mut Command) -> Self {
         let mut daemon = Self::spawn(command);
-        daemon.url = format!("http://127.0.0.1:{}", daemon.number_after("http://127.0.0.1:").await);
+        daemon.url = format!(
+            "http://127.0.0.1:{}",
+            daemon.number_after("http://127.0.0.1:").await
+        );
         daemon
     }
 
     pub async fn number_after(&mut self, text: &str) -> u16 {
-        self.prints(text).await.chars().take_while(char::is_ascii_digit).collect::<String>().parse().unwrap()
+        self.prints(text)
+            .await
+            .chars()
+            .take_while(char::is_ascii_digit)
+            .collect::<String>()
+            .parse()
+            .unwrap()
     }
 
     pub fn id(&self) -> i32 {
@@ -121,8 +158,14 @@ impl Daemon {
     pub async fn prints(&mut self, text: &str) -> String {
         eventually(&format!("it prints {text:?}"), async || {
             while self.readers.try_join_next().is_some() {}
-            let rest = self.printed().split_once(text).map(|(_, rest)| rest.to_owned());
-            assert!(rest.is_some() || !self.readers.is_empty(), "it ended without printing {text:?}");
+            let rest = self
+                .printed()
+                .split_once(text)
+                .map(|(_, rest)| rest.to_owned());
+            assert!(
+                rest.is_some() || !self.readers.is_empty(),
+                "it ended without printing {text:?}"
+            );
             rest
         })
         .await
@@ -130,7 +173,10 @@ impl Daemon {
 
     /// Waits for its end, and returns its exit code and all that it printed.
     pub async fn ends(mut self) -> (i32, String) {
-        let status = tokio::time::timeout(PATIENCE, self.child.wait()).await.expect("it did not end").unwrap();
+        let status = tokio::time::timeout(PATIENCE, self.child.wait())
+            .await
+            .expect("it did not end")
+            .unwrap();
         while self.readers.join_next().await.is_some() {}
         (status.code().unwrap_or(-1), self.printed())
     }
@@ -151,7 +197,10 @@ impl Daemon {
 impl Drop for Daemon {
     fn drop(&mut self) {
         if std::thread::panicking() {
-            println!("---- a program in the background printed:\n{}", self.printed());
+            println!(
+                "---- a program in the background printed:\n{}",
+                self.printed()
+            );
         }
     }
 }

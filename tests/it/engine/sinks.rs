@@ -14,7 +14,11 @@ use super::support::*;
 
 #[tokio::test]
 async fn a_webhook_gets_signed_cloud_events_and_its_errors_hold_no_credential() {
-    let (world, requests, calls) = (World::new().await, Arc::new(Mutex::new(vec![])), Calls::default());
+    let (world, requests, calls) = (
+        World::new().await,
+        Arc::new(Mutex::new(vec![])),
+        Calls::default(),
+    );
     let (received, healed) = (requests.clone(), calls.clone());
     let receive = async move |headers: HeaderMap, body: Bytes| {
         if healed.get() == 0 {
@@ -25,9 +29,17 @@ async fn a_webhook_gets_signed_cloud_events_and_its_errors_hold_no_credential() 
     };
     let url = serve(Router::new().route("/in/hunter2", post(receive))).await + "/in/hunter2";
     let secret = format!("whsec_{}\r\n", BASE64_STANDARD.encode("the key"));
-    let host = start(world.builder(&[&labelled("1", [pass("a")])], brisk()).event_sink_url(&url, Some(&secret))).await;
+    let host = start(
+        world
+            .builder(&[&labelled("1", [pass("a")])], brisk())
+            .event_sink_url(&url, Some(&secret)),
+    )
+    .await;
     let id = world.create(json!({"n": 1})).await;
-    until("a failure", async || host.stats().event_sink.last_error.as_deref() == Some("HTTP 302")).await;
+    until("a failure", async || {
+        host.stats().event_sink.last_error.as_deref() == Some("HTTP 302")
+    })
+    .await;
     calls.add();
 
     let events = || {
@@ -42,7 +54,11 @@ async fn a_webhook_gets_signed_cloud_events_and_its_errors_hold_no_credential() 
     let last = events().pop().unwrap();
     assert_eq!(
         (&last["specversion"], &last["type"], &last["subject"]),
-        (&json!("1.0"), &json!("dev.hostpool.workflow.completed"), &json!(id))
+        (
+            &json!("1.0"),
+            &json!("dev.hostpool.workflow.completed"),
+            &json!(id)
+        )
     );
     assert_eq!(
         (&last["sequence"], &last["version"], &last["data"]["output"]),
@@ -51,24 +67,70 @@ async fn a_webhook_gets_signed_cloud_events_and_its_errors_hold_no_credential() 
     let (headers, body) = requests.lock().unwrap().remove(0);
     let header = |name| headers[name].to_str().unwrap();
     let mac = hmac::Hmac::<sha2::Sha256>::new_from_slice(b"the key").unwrap();
-    let signed = mac.chain_update(format!("{}.{}.", header("webhook-id"), header("webhook-timestamp"))).chain_update(&body);
-    signed.verify_slice(&BASE64_STANDARD.decode(header("webhook-signature").strip_prefix("v1,").unwrap()).unwrap()).unwrap();
+    let signed = mac
+        .chain_update(format!(
+            "{}.{}.",
+            header("webhook-id"),
+            header("webhook-timestamp")
+        ))
+        .chain_update(&body);
+    signed
+        .verify_slice(
+            &BASE64_STANDARD
+                .decode(header("webhook-signature").strip_prefix("v1,").unwrap())
+                .unwrap(),
+        )
+        .unwrap();
     assert!(header("content-type").starts_with("application/cloudevents-batch+json"));
 
-    let dead = format!("http://user:hunter2@127.0.0.1:{}/hunter2?token=hunter2", free_port());
-    let host = start(world.builder(&[&labelled("1", [pass("a")])], brisk()).event_sink_url(&dead, None)).await;
+    let dead = format!(
+        "http://user:hunter2@127.0.0.1:{}/hunter2?token=hunter2",
+        free_port()
+    );
+    let host = start(
+        world
+            .builder(&[&labelled("1", [pass("a")])], brisk())
+            .event_sink_url(&dead, None),
+    )
+    .await;
     world.create(0).await;
-    until("a failure", async || host.stats().event_sink.status == SinkStatus::Degraded).await;
-    assert_eq!(world.count("host WHERE stats::text LIKE '%refused%' AND host::text LIKE '%hunter2%'").await, 0);
-    assert!(!host.stats().event_sink.last_error.unwrap().contains("hunter2"));
+    until("a failure", async || {
+        host.stats().event_sink.status == SinkStatus::Degraded
+    })
+    .await;
+    assert_eq!(
+        world
+            .count("host WHERE stats::text LIKE '%refused%' AND host::text LIKE '%hunter2%'")
+            .await,
+        0
+    );
+    assert!(
+        !host
+            .stats()
+            .event_sink
+            .last_error
+            .unwrap()
+            .contains("hunter2")
+    );
 }
 
 #[tokio::test]
 async fn a_webhooks_reply_is_not_read_to_its_end() {
-    let unending =
-        async |_: Bytes| Body::from_stream(stream::iter([std::io::Result::Ok(vec![0; 1 << 20])]).chain(stream::pending()));
-    let (world, url) = (World::new().await, serve(Router::new().route("/", post(unending))).await);
-    let host = start(world.builder(&[&chain([pass("a")])], brisk()).event_sink_url(&url, None)).await;
+    let unending = async |_: Bytes| {
+        Body::from_stream(
+            stream::iter([std::io::Result::Ok(vec![0; 1 << 20])]).chain(stream::pending()),
+        )
+    };
+    let (world, url) = (
+        World::new().await,
+        serve(Router::new().route("/", post(unending))).await,
+    );
+    let host = start(
+        world
+            .builder(&[&chain([pass("a")])], brisk())
+            .event_sink_url(&url, None),
+    )
+    .await;
     world.output(world.create(0).await).await;
     until("delivery", async || world.count("outbox").await == 0).await;
     assert_eq!(host.stats().event_sink.last_error, None);
@@ -79,17 +141,45 @@ async fn a_webhooks_reply_is_not_read_to_its_end() {
 async fn jetstream_stores_each_event_once_and_in_order_when_a_stream_takes_them() {
     use async_nats::jetstream::stream::{Config, DiscardPolicy};
 
-    let (world, folder, port) = (World::new().await, tempfile::tempdir().unwrap(), free_port());
+    let (world, folder, port) = (
+        World::new().await,
+        tempfile::tempdir().unwrap(),
+        free_port(),
+    );
     let url = format!("nats://worker:p%40ss@127.0.0.1:{port}/runs");
-    let host = start(world.builder(&[&chain([pass("a")])], brisk()).event_sink_url(&url, None)).await;
+    let host = start(
+        world
+            .builder(&[&chain([pass("a")])], brisk())
+            .event_sink_url(&url, None),
+    )
+    .await;
     let ids = world.create_many(20).await;
-    let fails_with =
-        async |part| until(part, async || host.stats().event_sink.last_error.is_some_and(|error| error.contains(part))).await;
+    let fails_with = async |part| {
+        until(part, async || {
+            host.stats()
+                .event_sink
+                .last_error
+                .is_some_and(|error| error.contains(part))
+        })
+        .await
+    };
     fails_with("NATS").await;
     let (port_text, store) = (port.to_string(), folder.path().to_str().unwrap());
     let _server = listening(
         "nats-server",
-        &["-js", "-sd", store, "-a", "127.0.0.1", "-p", &port_text, "--user", "worker", "--pass", "p@ss"],
+        &[
+            "-js",
+            "-sd",
+            store,
+            "-a",
+            "127.0.0.1",
+            "-p",
+            &port_text,
+            "--user",
+            "worker",
+            "--pass",
+            "p@ss",
+        ],
         port,
     )
     .await;
@@ -98,13 +188,26 @@ async fn jetstream_stores_each_event_once_and_in_order_when_a_stream_takes_them(
     let client = async_nats::ConnectOptions::with_user_and_password("worker".into(), "p@ss".into())
         .connect(format!("127.0.0.1:{port}"))
         .await;
-    let mut config = Config { name: "runs".into(), subjects: vec!["runs.>".into()], ..Default::default() };
+    let mut config = Config {
+        name: "runs".into(),
+        subjects: vec!["runs.>".into()],
+        ..Default::default()
+    };
     (config.max_messages, config.discard) = (30, DiscardPolicy::New);
     let jetstream = async_nats::jetstream::new(client.unwrap());
     let mut stream = jetstream.create_stream(&config).await.unwrap();
     fails_with("the stream cannot take events").await;
-    jetstream.update_stream(Config { max_messages: -1, ..config }).await.unwrap();
-    until("every event", async || stream.info().await.unwrap().state.messages == 100).await;
+    jetstream
+        .update_stream(Config {
+            max_messages: -1,
+            ..config
+        })
+        .await
+        .unwrap();
+    until("every event", async || {
+        stream.info().await.unwrap().state.messages == 100
+    })
+    .await;
 
     let mut of_first = vec![];
     for sequence in 1..=100 {
@@ -113,6 +216,12 @@ async fn jetstream_stores_each_event_once_and_in_order_when_a_stream_takes_them(
             of_first.push(message.subject.to_string());
         }
     }
-    let names = ["workflow.created", "workflow.started", "stage.started", "stage.completed", "workflow.completed"];
+    let names = [
+        "workflow.created",
+        "workflow.started",
+        "stage.started",
+        "stage.completed",
+        "workflow.completed",
+    ];
     assert_eq!(of_first, names.map(|name| format!("runs.w.{name}")));
 }

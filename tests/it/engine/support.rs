@@ -6,7 +6,10 @@ use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
 use hostpool::testing::TestDatabase;
-use hostpool::{Client, Context, Event, EventSink, Host, HostBuilder, HostOptions, NewRun, Registry, Run, RunId, SinkError};
+use hostpool::{
+    Client, Context, Event, EventSink, Host, HostBuilder, HostOptions, NewRun, Registry, Run,
+    RunId, SinkError,
+};
 use hostpool::{Span, StageState};
 use hostpool::{Stage, StageResult, StageStatus, Workflow, async_trait};
 use serde_json::Value;
@@ -19,7 +22,8 @@ pub use crate::common::patience::until;
 pub use crate::common::programs::{Daemon, command};
 
 /// The statements that wait for a lock, for [`World::count`].
-pub const BLOCKED: &str = "pg_stat_activity WHERE datname = current_database() AND wait_event_type = 'Lock'";
+pub const BLOCKED: &str =
+    "pg_stat_activity WHERE datname = current_database() AND wait_event_type = 'Lock'";
 pub const HOUR: Duration = Duration::from_secs(3600);
 
 pub fn ms(millis: u64) -> Option<Span> {
@@ -29,22 +33,36 @@ pub fn ms(millis: u64) -> Option<Span> {
 /// Options under which nothing happens by polling or ticking, so that a test shows that something else made it happen.
 pub fn no_polling() -> HostOptions {
     let never = Some(HOUR.into());
-    HostOptions { job_poll_interval: never, orchestration_interval: never, post_job_yield: ms(0), ..HostOptions::default() }
+    HostOptions {
+        job_poll_interval: never,
+        orchestration_interval: never,
+        post_job_yield: ms(0),
+        ..HostOptions::default()
+    }
 }
 
 /// Options under which the reapers come round at once.
 pub fn brisk() -> HostOptions {
-    HostOptions { job_poll_interval: ms(50), orchestration_interval: ms(50), ..HostOptions::default() }
+    HostOptions {
+        job_poll_interval: ms(50),
+        orchestration_interval: ms(50),
+        ..HostOptions::default()
+    }
 }
 
 pub async fn within<T>(what: &str, future: impl Future<Output = T>) -> T {
-    tokio::time::timeout(PATIENCE, future).await.unwrap_or_else(|_| panic!("timed out waiting for {what}"))
+    tokio::time::timeout(PATIENCE, future)
+        .await
+        .unwrap_or_else(|_| panic!("timed out waiting for {what}"))
 }
 
 /// Lets `host` go round twice more, after which whatever its ticks would do has been done.
 pub async fn ticks_pass(host: &Host) {
     let ticks = host.stats().orchestration_ticks;
-    until("ticks", async || host.stats().orchestration_ticks >= ticks + 3).await;
+    until("ticks", async || {
+        host.stats().orchestration_ticks >= ticks + 3
+    })
+    .await;
 }
 
 pub struct World(pub TestDatabase);
@@ -71,7 +89,10 @@ impl World {
 
     /// Makes `workflow` known, and leaves no host running.
     pub async fn register(&self, workflow: &Workflow) {
-        self.host(workflow, HostOptions::default()).await.stop().await;
+        self.host(workflow, HostOptions::default())
+            .await
+            .stop()
+            .await;
     }
 
     pub async fn create(&self, input: impl serde::Serialize) -> RunId {
@@ -84,7 +105,13 @@ impl World {
 
     pub async fn create_many(&self, count: usize) -> Vec<RunId> {
         let inputs = (0..count).map(|n| hostpool::Json::encode(&n).unwrap());
-        self.client().create_batch(NewRun::batch("w", inputs), |_| ()).await.unwrap().into_iter().map(|run| run.run_id).collect()
+        self.client()
+            .create_batch(NewRun::batch("w", inputs), |_| ())
+            .await
+            .unwrap()
+            .into_iter()
+            .map(|run| run.run_id)
+            .collect()
     }
 
     pub async fn get(&self, id: RunId) -> Run {
@@ -92,27 +119,47 @@ impl World {
     }
 
     pub async fn wait(&self, id: RunId) -> Run {
-        within("the run to end", self.client().wait(id)).await.unwrap()
+        within("the run to end", self.client().wait(id))
+            .await
+            .unwrap()
     }
 
     /// Waits for a run, which must complete, and returns its output.
     pub async fn output(&self, id: RunId) -> Value {
         let run = self.wait(id).await;
-        run.output.as_ref().unwrap_or_else(|| panic!("{run:#?}")).decode().unwrap()
+        run.output
+            .as_ref()
+            .unwrap_or_else(|| panic!("{run:#?}"))
+            .decode()
+            .unwrap()
     }
 
     /// Waits for a run, which must not complete, and returns its error as `CODE: message`.
     pub async fn error(&self, id: RunId) -> String {
-        self.wait(id).await.error.as_ref().expect("an error").to_string()
+        self.wait(id)
+            .await
+            .error
+            .as_ref()
+            .expect("an error")
+            .to_string()
     }
 
-    pub async fn stage_when(&self, id: RunId, position: usize, condition: impl Fn(&StageState) -> bool) -> StageState {
-        until("the stage's state", async || condition(&self.get(id).await.stages[position])).await;
+    pub async fn stage_when(
+        &self,
+        id: RunId,
+        position: usize,
+        condition: impl Fn(&StageState) -> bool,
+    ) -> StageState {
+        until("the stage's state", async || {
+            condition(&self.get(id).await.stages[position])
+        })
+        .await;
         self.get(id).await.stages.remove(position)
     }
 
     pub async fn suspended(&self, id: RunId, position: usize) -> StageState {
-        self.stage_when(id, position, |stage| stage.status == StageStatus::Suspended).await
+        self.stage_when(id, position, |stage| stage.status == StageStatus::Suspended)
+            .await
     }
 
     pub async fn advance(&self, by: Duration) {
@@ -121,23 +168,38 @@ impl World {
 
     pub async fn connect(&self) -> PgConnection {
         let mut connection = PgConnection::connect(self.0.url()).await.unwrap();
-        connection.execute("SET search_path = hostpool").await.unwrap();
+        connection
+            .execute("SET search_path = hostpool")
+            .await
+            .unwrap();
         connection
     }
 
     pub async fn sql(&self, statements: &str) {
-        self.connect().await.execute(AssertSqlSafe(statements.to_owned())).await.unwrap();
+        self.connect()
+            .await
+            .execute(AssertSqlSafe(statements.to_owned()))
+            .await
+            .unwrap();
     }
 
     /// Counts the rows of `from`, which is what follows that word in a query.
     pub async fn count(&self, from: &str) -> i64 {
-        self.connect().await.fetch_one(AssertSqlSafe(format!("SELECT count(*) FROM {from}"))).await.unwrap().get(0)
+        self.connect()
+            .await
+            .fetch_one(AssertSqlSafe(format!("SELECT count(*) FROM {from}")))
+            .await
+            .unwrap()
+            .get(0)
     }
 
     /// Waits until a statement waits for a lock, and ends its connection.
     pub async fn end_blocked_statement(&self) {
         let ended = format!("(SELECT pg_terminate_backend(pid) FROM {BLOCKED}) ended");
-        until("a statement waits for a lock", async || self.count(&ended).await > 0).await;
+        until("a statement waits for a lock", async || {
+            self.count(&ended).await > 0
+        })
+        .await;
     }
 
     /// Has the database note how many rows each `event` on `table` touches, in the table `statement_size`.
@@ -152,12 +214,22 @@ impl World {
     }
 
     pub async fn assert_largest_statement(&self, size: i64) {
-        assert_eq!(self.count(&format!("(SELECT FROM statement_size HAVING max(size) = {size}) s")).await, 1);
+        assert_eq!(
+            self.count(&format!(
+                "(SELECT FROM statement_size HAVING max(size) = {size}) s"
+            ))
+            .await,
+            1
+        );
     }
 }
 
 pub fn registry(workflows: &[&Workflow]) -> Registry {
-    workflows.iter().fold(Registry::new(), |registry, workflow| registry.with((*workflow).clone()))
+    workflows
+        .iter()
+        .fold(Registry::new(), |registry, workflow| {
+            registry.with((*workflow).clone())
+        })
 }
 
 pub async fn start(builder: HostBuilder) -> Host {
@@ -185,9 +257,20 @@ pub fn chain(stages: impl IntoIterator<Item = AnyStage>) -> Workflow {
     labelled(None, stages)
 }
 
-pub fn labelled<'a>(version: impl Into<Option<&'a str>>, stages: impl IntoIterator<Item = AnyStage>) -> Workflow {
-    let builder = stages.into_iter().fold(Workflow::builder::<Value>("w"), |builder, stage| builder.pipe(stage));
-    version.into().into_iter().fold(builder, |builder, label| builder.version(label)).build()
+pub fn labelled<'a>(
+    version: impl Into<Option<&'a str>>,
+    stages: impl IntoIterator<Item = AnyStage>,
+) -> Workflow {
+    let builder = stages
+        .into_iter()
+        .fold(Workflow::builder::<Value>("w"), |builder, stage| {
+            builder.pipe(stage)
+        });
+    version
+        .into()
+        .into_iter()
+        .fold(builder, |builder, label| builder.version(label))
+        .build()
 }
 
 /// Counts calls.
@@ -211,7 +294,9 @@ impl Calls {
     /// A stage that passes its input on, and counts that.
     pub fn stage(&self, id: &str) -> AnyStage {
         let calls = self.clone();
-        stage(id, move |input, _| std::future::ready(Ok((calls.add(), input).1)))
+        stage(id, move |input, _| {
+            std::future::ready(Ok((calls.add(), input).1))
+        })
     }
 }
 
@@ -226,7 +311,11 @@ pub struct Gate {
 
 impl Gate {
     pub fn new() -> Self {
-        Self { entered: Calls::default(), aborted: Calls::default(), permits: Arc::new(Semaphore::new(0)) }
+        Self {
+            entered: Calls::default(),
+            aborted: Calls::default(),
+            permits: Arc::new(Semaphore::new(0)),
+        }
     }
 
     pub fn let_through(&self, count: usize) {
@@ -284,16 +373,29 @@ impl Recorder {
     }
 
     pub fn largest_batch(&self) -> usize {
-        self.batches.lock().unwrap().iter().map(Vec::len).max().unwrap_or(0)
+        self.batches
+            .lock()
+            .unwrap()
+            .iter()
+            .map(Vec::len)
+            .max()
+            .unwrap_or(0)
     }
 
     /// The names of a run's events, in the order of their arrival.
     pub fn names(&self, id: RunId) -> Vec<String> {
-        self.events().iter().filter(|event| event.run_id() == id).map(|event| event.name().to_owned()).collect()
+        self.events()
+            .iter()
+            .filter(|event| event.run_id() == id)
+            .map(|event| event.name().to_owned())
+            .collect()
     }
 
     pub fn count(&self, name: &str) -> usize {
-        self.events().iter().filter(|event| event.name() == name).count()
+        self.events()
+            .iter()
+            .filter(|event| event.name() == name)
+            .count()
     }
 
     pub async fn gets(&self, count: usize, name: &str) {
@@ -304,7 +406,11 @@ impl Recorder {
     pub fn assert_in_order(&self) {
         let mut last = HashMap::new();
         for event in self.events() {
-            assert_eq!(last.insert(event.run_id(), event.sequence()).unwrap_or(0) + 1, event.sequence(), "{event:?}");
+            assert_eq!(
+                last.insert(event.run_id(), event.sequence()).unwrap_or(0) + 1,
+                event.sequence(),
+                "{event:?}"
+            );
         }
     }
 }
@@ -317,7 +423,13 @@ impl EventSink for Recorder {
 
     async fn deliver(&self, events: &[Event]) -> Result<(), SinkError> {
         tokio::task::yield_now().await;
-        if let Some(error) = self.objection.lock().unwrap().as_ref().and_then(|objection| objection(events)) {
+        if let Some(error) = self
+            .objection
+            .lock()
+            .unwrap()
+            .as_ref()
+            .and_then(|objection| objection(events))
+        {
             return Err(error);
         }
         self.batches.lock().unwrap().push(events.to_vec());

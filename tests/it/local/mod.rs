@@ -24,8 +24,14 @@ pub const HOSTILE: &str = "<script>document.title='owned'</script><img src=x one
 
 /// Checks that `printed` shows [`HOSTILE`], with nothing that a terminal would obey.
 pub fn assert_shown_as_text(printed: &str) {
-    assert!(printed.contains("<script>document.title='owned'</script>"), "{printed:?}");
-    assert!(!printed.contains(['\x1b', '\x07', '\u{9b}', '\u{202e}']), "{printed:?}");
+    assert!(
+        printed.contains("<script>document.title='owned'</script>"),
+        "{printed:?}"
+    );
+    assert!(
+        !printed.contains(['\x1b', '\x07', '\u{9b}', '\u{202e}']),
+        "{printed:?}"
+    );
 }
 
 pub struct Local {
@@ -38,7 +44,11 @@ impl Local {
     /// A migrated database, and a folder that holds `workflows.yaml`.
     pub async fn new() -> Self {
         let database = TestDatabase::new().await;
-        let local = Self { client: database.client().clone(), database, folder: TempDir::new().unwrap() };
+        let local = Self {
+            client: database.client().clone(),
+            database,
+            folder: TempDir::new().unwrap(),
+        };
         local.write("workflows.yaml", include_str!("workflows.yaml"));
         local
     }
@@ -61,7 +71,9 @@ impl Local {
     /// Any program, in the folder and with the database.
     pub fn command(&self, program: &str, args: &[&str]) -> Command {
         let mut command = command(program, args);
-        command.current_dir(&self.folder).env("DATABASE_URL", self.database.url());
+        command
+            .current_dir(&self.folder)
+            .env("DATABASE_URL", self.database.url());
         command
     }
 
@@ -72,16 +84,38 @@ impl Local {
 
     /// `psql`, running these statements in one session.
     pub fn psql(&self, statements: &[&str]) -> Command {
-        let mut psql = self.command("psql", &["-XqAt", "-v", "ON_ERROR_STOP=1", "-v", "VERBOSITY=verbose", self.database.url()]);
+        let mut psql = self.command(
+            "psql",
+            &[
+                "-XqAt",
+                "-v",
+                "ON_ERROR_STOP=1",
+                "-v",
+                "VERBOSITY=verbose",
+                self.database.url(),
+            ],
+        );
         psql.args(statements.iter().flat_map(|statement| ["-c", statement]));
         psql
     }
 
     /// Starts a worker of `workflows.yaml`, and waits until it is ready.
     pub async fn worker(&self, args: &[&str]) -> Daemon {
-        let worker = Daemon::start(self.hostpool("worker -w workflows.yaml --listen 127.0.0.1:0").args(args)).await;
-        until("the worker is ready", async || http().get(format!("{}/readyz", worker.url)).send().await.unwrap().status() == 200)
-            .await;
+        let worker = Daemon::start(
+            self.hostpool("worker -w workflows.yaml --listen 127.0.0.1:0")
+                .args(args),
+        )
+        .await;
+        until("the worker is ready", async || {
+            http()
+                .get(format!("{}/readyz", worker.url))
+                .send()
+                .await
+                .unwrap()
+                .status()
+                == 200
+        })
+        .await;
         worker
     }
 
@@ -91,20 +125,32 @@ impl Local {
     }
 
     pub async fn create(&self, workflow: &str, input: Value) -> RunId {
-        self.client.create(NewRun::new(workflow, input)).await.unwrap().run_id
+        self.client
+            .create(NewRun::new(workflow, input))
+            .await
+            .unwrap()
+            .run_id
     }
 
     /// A run of `fragile` that has failed, with `text` in its input, log and error.
     pub async fn failed_run(&self, text: &str) -> RunId {
         let id = self.create("fragile", json!({"text": text})).await;
-        assert_eq!(self.client.wait(id).await.unwrap().status, RunStatus::Failed);
+        assert_eq!(
+            self.client.wait(id).await.unwrap().status,
+            RunStatus::Failed
+        );
         id
     }
 
     /// A run of `approval` that waits for its signal.
     pub async fn waiting_run(&self) -> RunId {
         let id = self.create("approval", json!({"amount": 5})).await;
-        until("the run awaits its signal", async || !self.client.get(id).await.unwrap().stages[1].awaits.is_empty()).await;
+        until("the run awaits its signal", async || {
+            !self.client.get(id).await.unwrap().stages[1]
+                .awaits
+                .is_empty()
+        })
+        .await;
         id
     }
 
@@ -112,30 +158,62 @@ impl Local {
     pub async fn with_invoice() -> (Self, Daemon, RunId) {
         let local = Self::new().await;
         local.write("invoice.yaml", include_str!("invoice.yaml"));
-        let worker = local.worker(&["-w", "invoice.yaml", "--worker-id", "billing-0"]).await;
-        let run = NewRun::new("invoice", json!({"order": 1041, "currency": "EUR"})).idempotency_key("order-1041");
+        let worker = local
+            .worker(&["-w", "invoice.yaml", "--worker-id", "billing-0"])
+            .await;
+        let run = NewRun::new("invoice", json!({"order": 1041, "currency": "EUR"}))
+            .idempotency_key("order-1041");
         let id = local.client.create(run).await.unwrap().run_id;
-        until("the run awaits its signal", async || !local.client.get(id).await.unwrap().stages[4].awaits.is_empty()).await;
+        until("the run awaits its signal", async || {
+            !local.client.get(id).await.unwrap().stages[4]
+                .awaits
+                .is_empty()
+        })
+        .await;
         (local, worker, id)
     }
 
     /// Starts a worker whose webhook refuses everything, and makes `count` runs that each have a dead letter.
     pub async fn with_dead_letters(count: usize) -> (Self, Daemon, Webhook, Vec<RunId>) {
         let (local, webhook) = (Self::new().await, Webhook::refusing().await);
-        let hasty = ["--event-sink", &webhook.url, "--event-retry-budget", "1ms", "--orchestration-interval", "200ms"];
+        let hasty = [
+            "--event-sink",
+            &webhook.url,
+            "--event-retry-budget",
+            "1ms",
+            "--orchestration-interval",
+            "200ms",
+        ];
         let worker = local.worker(&hasty).await;
         let mut runs = vec![];
         for _ in 0..count {
-            runs.push(local.client.wait(local.create("echo", json!({})).await).await.unwrap().run_id);
+            runs.push(
+                local
+                    .client
+                    .wait(local.create("echo", json!({})).await)
+                    .await
+                    .unwrap()
+                    .run_id,
+            );
         }
-        until("the events are dead", async || local.client.dead_letters(&Default::default(), 99).await.unwrap().len() == count)
-            .await;
+        until("the events are dead", async || {
+            local
+                .client
+                .dead_letters(&Default::default(), 99)
+                .await
+                .unwrap()
+                .len()
+                == count
+        })
+        .await;
         (local, worker, webhook, runs)
     }
 }
 
 /// A client that takes no proxy from the environment and follows no redirect.
 pub fn http() -> reqwest::Client {
-    let builder = reqwest::Client::builder().no_proxy().redirect(reqwest::redirect::Policy::none());
+    let builder = reqwest::Client::builder()
+        .no_proxy()
+        .redirect(reqwest::redirect::Policy::none());
     builder.tls_certs_only([]).build().unwrap()
 }

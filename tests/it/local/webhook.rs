@@ -28,7 +28,10 @@ impl Webhook {
             }
             None => (StatusCode::SERVICE_UNAVAILABLE, HOSTILE),
         };
-        Self { url: serve(Router::new().route("/", post(receive))).await, taken }
+        Self {
+            url: serve(Router::new().route("/", post(receive))).await,
+            taken,
+        }
     }
 
     pub fn mend(&self) {
@@ -38,7 +41,11 @@ impl Webhook {
     /// Waits for the event that ends a run, and says whether the run's first came too.
     pub async fn got_first_event_of(&self, run: RunId) -> bool {
         let has = |kind: &str| {
-            self.taken.lock().iter().flatten().any(|event| event["subject"] == run.to_string() && event["type"] == kind)
+            self.taken
+                .lock()
+                .iter()
+                .flatten()
+                .any(|event| event["subject"] == run.to_string() && event["type"] == kind)
         };
         eventually("the run's last event arrives", async || {
             has("dev.hostpool.workflow.completed").then(|| has("dev.hostpool.workflow.created"))

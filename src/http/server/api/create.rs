@@ -83,14 +83,21 @@ fn given<'de, D: Deserializer<'de>>(deserializer: D) -> Result<Option<Json>, D::
 fn whole<'de, D: Deserializer<'de>>(deserializer: D) -> Result<Option<i16>, D::Error> {
     let exact = |number: f64| Some(number as i16).filter(|whole| f64::from(*whole) == number);
     let wrong = || serde::de::Error::custom("must be a whole number from -32768 to 32767");
-    Option::deserialize(deserializer)?.map(|number| exact(number).ok_or_else(wrong)).transpose()
+    Option::deserialize(deserializer)?
+        .map(|number| exact(number).ok_or_else(wrong))
+        .transpose()
 }
 
 #[derive(IntoParams)]
 #[into_params(parameter_in = Header)]
 struct Headers<'a> {
     /// Makes a repeat of the request give the same run. In a batch, input `n` (from 1) has the key `<key>/<n>`.
-    #[param(rename = "Idempotency-Key", nullable = false, min_length = 1, max_length = 255)]
+    #[param(
+        rename = "Idempotency-Key",
+        nullable = false,
+        min_length = 1,
+        max_length = 255
+    )]
     idempotency_key: Option<&'a str>,
     /// The W3C trace context that the stages continue. One that is not well formed is ignored.
     #[param(nullable = false)]
@@ -99,8 +106,12 @@ struct Headers<'a> {
 
 impl<'a> Headers<'a> {
     fn read(headers: &'a HeaderMap) -> Result<Self, Problem> {
-        let key = headers.get("idempotency-key").map(|key| str::from_utf8(key.as_bytes())).transpose();
-        let not_text = |_| crate::Error::InvalidInput("the idempotency key is not UTF-8 text".into());
+        let key = headers
+            .get("idempotency-key")
+            .map(|key| str::from_utf8(key.as_bytes()))
+            .transpose();
+        let not_text =
+            |_| crate::Error::InvalidInput("the idempotency key is not UTF-8 text".into());
         Ok(Self {
             idempotency_key: key.map_err(not_text)?,
             traceparent: crate::http::server::guard::text(headers, "traceparent"),
@@ -119,8 +130,15 @@ pub(super) async fn create_run(
     Body(request): Body<RunRequest>,
 ) -> Result<impl IntoResponse, Problem> {
     let input = request.input.clone().unwrap_or_else(|| Json::trusted("{}"));
-    let created = served.client.create(request.complete(NewRun::new(&request.workflow, input), &headers)?).await?;
-    Ok((status(created.is_new), [(header::LOCATION, format!("/v1/runs/{}", created.run_id))], axum::Json(created)))
+    let created = served
+        .client
+        .create(request.complete(NewRun::new(&request.workflow, input), &headers)?)
+        .await?;
+    Ok((
+        status(created.is_new),
+        [(header::LOCATION, format!("/v1/runs/{}", created.run_id))],
+        axum::Json(created),
+    ))
 }
 
 /// Create many runs, all or none
@@ -134,13 +152,25 @@ pub(super) async fn create_batch(
     Body(request): Body<BatchRequest>,
 ) -> Result<impl IntoResponse, Problem> {
     if !(1..=BATCH_RUNS).contains(&request.inputs.len()) {
-        return Err(Problem::malformed(format!("a batch has 1 to {BATCH_RUNS} inputs")));
+        return Err(Problem::malformed(format!(
+            "a batch has 1 to {BATCH_RUNS} inputs"
+        )));
     }
-    let runs = request.complete(NewRun::batch(&request.workflow, request.inputs.iter().cloned()), &headers)?;
+    let runs = request.complete(
+        NewRun::batch(&request.workflow, request.inputs.iter().cloned()),
+        &headers,
+    )?;
     let created = served.client.create_batch(runs, |_| ()).await?;
-    Ok((status(created.iter().any(|run| run.is_new)), axum::Json(created)))
+    Ok((
+        status(created.iter().any(|run| run.is_new)),
+        axum::Json(created),
+    ))
 }
 
 fn status(is_new: bool) -> StatusCode {
-    if is_new { StatusCode::CREATED } else { StatusCode::OK }
+    if is_new {
+        StatusCode::CREATED
+    } else {
+        StatusCode::OK
+    }
 }

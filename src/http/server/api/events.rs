@@ -39,8 +39,16 @@ pub(super) async fn list_dead_letters(
     State(served): State<Served>,
     Query(query): Query<DeadLetterQuery>,
 ) -> Answer<Vec<DeadLetter>> {
-    let filter = EventFilter { workflow: query.workflow, run_id: query.run_id };
-    Ok(Json(served.client.dead_letters(&filter, page_size(query.limit, 100)).await?))
+    let filter = EventFilter {
+        workflow: query.workflow,
+        run_id: query.run_id,
+    };
+    Ok(Json(
+        served
+            .client
+            .dead_letters(&filter, page_size(query.limit, 100))
+            .await?,
+    ))
 }
 
 /// Which dead letters. With neither a workflow nor a run, all of them.
@@ -69,8 +77,13 @@ pub(super) struct Released {
 #[utoipa::path(post, path = "/v1/dead-letters/replay", tag = "events", request_body = Option<DeadLetterChoice>, responses(
     (status = 200, description = "They are queued again.", body = Released),
 ))]
-pub(super) async fn replay_dead_letters(State(served): State<Served>, Body(choice): Body<DeadLetterChoice>) -> Answer<Released> {
-    Ok(Json(Released { count: served.client.replay_dead_letters(&choice.into()).await? }))
+pub(super) async fn replay_dead_letters(
+    State(served): State<Served>,
+    Body(choice): Body<DeadLetterChoice>,
+) -> Answer<Released> {
+    Ok(Json(Released {
+        count: served.client.replay_dead_letters(&choice.into()).await?,
+    }))
 }
 
 /// Drop dead letters for good
@@ -79,9 +92,17 @@ pub(super) async fn replay_dead_letters(State(served): State<Served>, Body(choic
 #[utoipa::path(post, path = "/v1/dead-letters/discard", tag = "events", request_body = DeadLetterChoice, responses(
     (status = 200, description = "They are gone.", body = Released),
 ))]
-pub(super) async fn discard_dead_letters(State(served): State<Served>, Body(choice): Body<DeadLetterChoice>) -> Answer<Released> {
+pub(super) async fn discard_dead_letters(
+    State(served): State<Served>,
+    Body(choice): Body<DeadLetterChoice>,
+) -> Answer<Released> {
     if choice.workflow.is_none() && choice.run_id.is_none() {
-        return Err(Error::InvalidInput("say whose dead letters to discard: give workflow or runId".into()).into());
+        return Err(Error::InvalidInput(
+            "say whose dead letters to discard: give workflow or runId".into(),
+        )
+        .into());
     }
-    Ok(Json(Released { count: served.client.discard_dead_letters(&choice.into()).await? }))
+    Ok(Json(Released {
+        count: served.client.discard_dead_letters(&choice.into()).await?,
+    }))
 }

@@ -28,8 +28,13 @@ pub(super) struct VersionQuery {
 #[utoipa::path(get, path = "/v1/versions", tag = "fleet", params(VersionQuery), responses(
     (status = 200, description = "By workflow, newest first.", body = Vec<VersionInfo>),
 ))]
-pub(super) async fn list_versions(State(served): State<Served>, Query(query): Query<VersionQuery>) -> Answer<Vec<VersionInfo>> {
-    Ok(Json(served.client.versions(query.workflow.as_deref()).await?))
+pub(super) async fn list_versions(
+    State(served): State<Served>,
+    Query(query): Query<VersionQuery>,
+) -> Answer<Vec<VersionInfo>> {
+    Ok(Json(
+        served.client.versions(query.workflow.as_deref()).await?,
+    ))
 }
 
 #[derive(Deserialize, IntoParams)]
@@ -44,6 +49,11 @@ pub(super) struct HostQuery {
 #[utoipa::path(get, path = "/v1/hosts", tag = "fleet", params(HostQuery), responses(
     (status = 200, description = "The hosts.", body = Vec<HostInfo>),
 ))]
-pub(super) async fn list_hosts(State(served): State<Served>, Query(query): Query<HostQuery>) -> Answer<Vec<HostInfo>> {
-    Ok(Json(served.client.hosts(query.all.unwrap_or_default()).await?))
+pub(super) async fn list_hosts(
+    State(served): State<Served>,
+    Query(query): Query<HostQuery>,
+) -> Answer<Vec<HostInfo>> {
+    Ok(Json(
+        served.client.hosts(query.all.unwrap_or_default()).await?,
+    ))
 }

@@ -61,37 +61,66 @@ pub(super) fn router() -> Router<Served> {
         .routes(routes!(events::replay_dead_letters))
         .routes(routes!(events::discard_dead_letters))
         .split_for_parts();
-    let document = complete(document).to_pretty_json().expect("the document has string keys only");
+    let document = complete(document)
+        .to_pretty_json()
+        .expect("the document has string keys only");
     let wrong_method = async |method: Method| {
-        Problem::new(StatusCode::METHOD_NOT_ALLOWED, "METHOD_NOT_ALLOWED", format!("this path does not take {method}"))
+        Problem::new(
+            StatusCode::METHOD_NOT_ALLOWED,
+            "METHOD_NOT_ALLOWED",
+            format!("this path does not take {method}"),
+        )
     };
     router
-        .route("/v1/openapi.json", get(([(header::CONTENT_TYPE, "application/json")], document)))
+        .route(
+            "/v1/openapi.json",
+            get(([(header::CONTENT_TYPE, "application/json")], document)),
+        )
         .method_not_allowed_fallback(wrong_method)
 }
 
 /// Adds what all operations share: the token, and the problems that they can answer with.
 fn complete(mut document: utoipa::openapi::OpenApi) -> utoipa::openapi::OpenApi {
     let components = document.components.get_or_insert_default();
-    components.add_security_scheme("token", SecurityScheme::Http(Http::new(HttpAuthScheme::Bearer)));
+    components.add_security_scheme(
+        "token",
+        SecurityScheme::Http(Http::new(HttpAuthScheme::Bearer)),
+    );
     let problems = [
         ("400", "The request is not as this document says."),
         ("401", "The server has a token, and the request lacks it."),
-        ("403", "The request comes from a page on another origin, or names a host that is not loopback."),
-        ("404", "There is no such run, workflow, version, stage or artifact."),
+        (
+            "403",
+            "The request comes from a page on another origin, or names a host that is not loopback.",
+        ),
+        (
+            "404",
+            "There is no such run, workflow, version, stage or artifact.",
+        ),
         ("409", "The request does not fit the present state."),
         ("413", "The body is past the limit."),
-        ("422", "A value does not fit the workflow's schema, or is past a limit."),
+        (
+            "422",
+            "A value does not fit the workflow's schema, or is past a limit.",
+        ),
         ("500", "The database refused a statement."),
         ("503", "The database cannot be reached. Try again."),
     ];
     for item in document.paths.paths.values_mut() {
         for (operation, only_reads) in [(&mut item.get, true), (&mut item.post, false)] {
             let Some(operation) = operation else { continue };
-            for (status, description) in problems.iter().filter(|(status, _)| !(only_reads && ["409", "413"].contains(status))) {
+            for (status, description) in problems
+                .iter()
+                .filter(|(status, _)| !(only_reads && ["409", "413"].contains(status)))
+            {
                 let content = Content::new(Some(Ref::from_schema_name("Problem")));
-                let response = ResponseBuilder::new().description(*description).content(problem::MEDIA_TYPE, content);
-                operation.responses.responses.insert(status.to_string(), response.build().into());
+                let response = ResponseBuilder::new()
+                    .description(*description)
+                    .content(problem::MEDIA_TYPE, content);
+                operation
+                    .responses
+                    .responses
+                    .insert(status.to_string(), response.build().into());
             }
         }
     }

@@ -45,8 +45,14 @@ pub(super) async fn list_logs(
     Query(query): Query<LogQuery>,
 ) -> Answer<LogPage> {
     let after = query.cursor.unwrap_or_default();
-    let entries = served.client.logs(run.id, after, page_size(query.limit, 1000)).await?;
-    Ok(Json(LogPage { next_cursor: entries.last().map_or(after, |entry| entry.id), entries }))
+    let entries = served
+        .client
+        .logs(run.id, after, page_size(query.limit, 1000))
+        .await?;
+    Ok(Json(LogPage {
+        next_cursor: entries.last().map_or(after, |entry| entry.id),
+        entries,
+    }))
 }
 
 /// How a run came to be where it is. Each list is oldest first.
@@ -62,9 +68,20 @@ pub(super) struct History {
 #[utoipa::path(get, path = "/v1/runs/{id}/history", tag = "runs", params(OfRun), responses(
     (status = 200, description = "The history.", body = History),
 ))]
-pub(super) async fn get_history(State(Served { client, .. }): State<Served>, Path(OfRun { id }): Path<OfRun>) -> Answer<History> {
-    let (attempts, steps, annotations) = tokio::try_join!(client.attempts(id), client.steps(id), client.annotations(id))?;
-    Ok(Json(History { attempts, steps, annotations }))
+pub(super) async fn get_history(
+    State(Served { client, .. }): State<Served>,
+    Path(OfRun { id }): Path<OfRun>,
+) -> Answer<History> {
+    let (attempts, steps, annotations) = tokio::try_join!(
+        client.attempts(id),
+        client.steps(id),
+        client.annotations(id)
+    )?;
+    Ok(Json(History {
+        attempts,
+        steps,
+        annotations,
+    }))
 }
 
 /// Get a stage's output
@@ -77,14 +94,19 @@ pub(super) async fn get_stage_output(
     Path((id, stage)): Path<(RunId, String)>,
 ) -> Answer<model::Json> {
     let output = served.client.stage_output(id, &stage).await?;
-    Ok(Json(output.ok_or_else(|| Error::NotFound(format!("stage {stage} of run {id} has not completed")))?))
+    Ok(Json(output.ok_or_else(|| {
+        Error::NotFound(format!("stage {stage} of run {id} has not completed"))
+    })?))
 }
 
 /// List a run's artifacts
 #[utoipa::path(get, path = "/v1/runs/{id}/artifacts", tag = "runs", params(OfRun), responses(
     (status = 200, description = "The artifacts, oldest first.", body = Vec<JournalEntry>),
 ))]
-pub(super) async fn list_artifacts(State(served): State<Served>, Path(run): Path<OfRun>) -> Answer<Vec<JournalEntry>> {
+pub(super) async fn list_artifacts(
+    State(served): State<Served>,
+    Path(run): Path<OfRun>,
+) -> Answer<Vec<JournalEntry>> {
     Ok(Json(served.client.artifacts(run.id).await?))
 }
 
@@ -98,6 +120,9 @@ pub(super) async fn get_artifact(
     Path((id, name)): Path<(RunId, String)>,
 ) -> Result<impl IntoResponse, Problem> {
     // Always a download, so that no artifact is ever rendered as a page of this origin. Browsers name it by its path.
-    let headers = [(header::CONTENT_TYPE, "application/octet-stream"), (header::CONTENT_DISPOSITION, "attachment")];
+    let headers = [
+        (header::CONTENT_TYPE, "application/octet-stream"),
+        (header::CONTENT_DISPOSITION, "attachment"),
+    ];
     Ok((headers, served.client.artifact(id, &name).await?))
 }

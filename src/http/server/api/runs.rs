@@ -49,10 +49,28 @@ pub(super) struct RunPage {
 
 /// List runs
 #[utoipa::path(get, path = "/v1/runs", tag = "runs", params(ListQuery), responses((status = 200, description = "A page.", body = RunPage)))]
-pub(super) async fn list_runs(State(served): State<Served>, Query(query): Query<ListQuery>) -> Answer<RunPage> {
-    let ListQuery { workflow, version, status, cursor, limit } = query;
+pub(super) async fn list_runs(
+    State(served): State<Served>,
+    Query(query): Query<ListQuery>,
+) -> Answer<RunPage> {
+    let ListQuery {
+        workflow,
+        version,
+        status,
+        cursor,
+        limit,
+    } = query;
     let limit = page_size(limit, RunFilter::default().limit);
-    let (runs, next_cursor) = served.client.page(RunFilter { workflow, version, status, before: cursor, limit }).await?;
+    let (runs, next_cursor) = served
+        .client
+        .page(RunFilter {
+            workflow,
+            version,
+            status,
+            before: cursor,
+            limit,
+        })
+        .await?;
     Ok(Json(RunPage { runs, next_cursor }))
 }
 
@@ -83,7 +101,9 @@ pub(super) async fn wait_for_run(
     Query(query): Query<WaitQuery>,
 ) -> Answer<Run> {
     let patience = Duration::from_secs(query.timeout.map_or(30, |seconds| seconds.0).into());
-    let ended = served.stopping.run_until_cancelled(tokio::time::timeout(patience, served.client.wait(run.id)));
+    let ended = served
+        .stopping
+        .run_until_cancelled(tokio::time::timeout(patience, served.client.wait(run.id)));
     match ended.await {
         Some(Ok(ended)) => Ok(Json(ended?)),
         _ => Ok(Json(served.client.get(run.id).await?)),

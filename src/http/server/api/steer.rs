@@ -34,7 +34,12 @@ pub(super) async fn cancel_run(
     Path(run): Path<OfRun>,
     Body(request): Body<CancelRequest>,
 ) -> Answer<Accepted> {
-    Ok(Json(Accepted { accepted: served.client.cancel(run.id, request.reason.as_deref()).await? }))
+    Ok(Json(Accepted {
+        accepted: served
+            .client
+            .cancel(run.id, request.reason.as_deref())
+            .await?,
+    }))
 }
 
 /// Send a run a signal
@@ -50,7 +55,9 @@ pub(super) async fn signal_run(
     Path((id, name)): Path<(RunId, String)>,
     Payload(payload): Payload,
 ) -> Answer<Accepted> {
-    Ok(Json(Accepted { accepted: served.client.signal(id, &name, payload).await? }))
+    Ok(Json(Accepted {
+        accepted: served.client.signal(id, &name, payload).await?,
+    }))
 }
 
 /// Where a redrive starts. By default, at the stages that did not complete.
@@ -77,7 +84,9 @@ pub(super) async fn redrive_run(
         (false, None) => RedriveFrom::Failure,
         (true, None) => RedriveFrom::Start,
         (false, Some(stage)) => RedriveFrom::Stage(stage),
-        (true, Some(_)) => return Err(Error::InvalidInput("give fromStart or fromStage, not both".into()).into()),
+        (true, Some(_)) => {
+            return Err(Error::InvalidInput("give fromStart or fromStage, not both".into()).into());
+        }
     };
     served.client.redrive(run.id, from).await?;
     Ok(Json(served.client.status(run.id).await?.0))

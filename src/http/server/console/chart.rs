@@ -40,13 +40,22 @@ impl Chart {
             height: (value(period) as f32 * 100.0 / top as f32).max(2.0),
             tip: format!("{} UTC: {}", time(period), number(value(period))),
         };
-        let marks = [periods.first(), periods.get(periods.len() / 2), periods.last()];
+        let marks = [
+            periods.first(),
+            periods.get(periods.len() / 2),
+            periods.last(),
+        ];
         Self {
             title,
             caption,
             tone,
             scale: [top, top / 2].map(short),
-            bars: periods.iter().enumerate().filter(|(_, period)| value(period) > 0).map(bar).collect(),
+            bars: periods
+                .iter()
+                .enumerate()
+                .filter(|(_, period)| value(period) > 0)
+                .map(bar)
+                .collect(),
             times: marks.into_iter().flatten().map(time).collect(),
         }
     }
@@ -55,7 +64,10 @@ impl Chart {
 /// The least round number from `value` up whose half is round too.
 fn round_up(value: i64) -> i64 {
     let round = (0..18).flat_map(|power| [2, 4, 6, 10].map(|digit| digit * 10_i64.pow(power)));
-    round.into_iter().find(|round| *round >= value).unwrap_or(value)
+    round
+        .into_iter()
+        .find(|round| *round >= value)
+        .unwrap_or(value)
 }
 
 fn short(round: i64) -> String {
@@ -72,6 +84,11 @@ mod tests {
 
     #[test]
     fn the_scale_is_round_and_holds_the_largest_value() {
-        assert_eq!([0, 3, 10, 11, 601, 45_000, 1_000_001].map(round_up).map(short), ["2", "4", "10", "20", "1k", "60k", "2M"]);
+        assert_eq!(
+            [0, 3, 10, 11, 601, 45_000, 1_000_001]
+                .map(round_up)
+                .map(short),
+            ["2", "4", "10", "20", "1k", "60k", "2M"]
+        );
     }
 }

@@ -24,9 +24,17 @@ struct Events {
 
 pub(super) async fn show(State(served): State<Served>) -> Page {
     let all = EventFilter::default();
-    let (backlogs, letters) = tokio::try_join!(served.client.event_backlogs(), served.client.dead_letters(&all, SHOWN))?;
+    let (backlogs, letters) = tokio::try_join!(
+        served.client.event_backlogs(),
+        served.client.dead_letters(&all, SHOWN)
+    )?;
     let total = backlogs.iter().map(|backlog| backlog.dead_letters).sum();
-    Ok(render(&Events { frame: Frame::new(&served, "/events"), backlogs, letters, total }))
+    Ok(render(&Events {
+        frame: Frame::new(&served, "/events"),
+        backlogs,
+        letters,
+        total,
+    }))
 }
 
 #[derive(Deserialize)]
@@ -34,8 +42,17 @@ pub(super) struct Choice {
     run: Option<RunId>,
 }
 
-pub(super) async fn replay(State(served): State<Served>, Form(choice): Form<Choice>) -> Result<Redirect, ErrorPage> {
-    served.client.replay_dead_letters(&EventFilter { workflow: None, run_id: choice.run }).await?;
+pub(super) async fn replay(
+    State(served): State<Served>,
+    Form(choice): Form<Choice>,
+) -> Result<Redirect, ErrorPage> {
+    served
+        .client
+        .replay_dead_letters(&EventFilter {
+            workflow: None,
+            run_id: choice.run,
+        })
+        .await?;
     Ok(Redirect::to("/events"))
 }
 
@@ -44,7 +61,16 @@ pub(super) struct One {
     run: RunId,
 }
 
-pub(super) async fn discard(State(served): State<Served>, Form(one): Form<One>) -> Result<Redirect, ErrorPage> {
-    served.client.discard_dead_letters(&EventFilter { workflow: None, run_id: Some(one.run) }).await?;
+pub(super) async fn discard(
+    State(served): State<Served>,
+    Form(one): Form<One>,
+) -> Result<Redirect, ErrorPage> {
+    served
+        .client
+        .discard_dead_letters(&EventFilter {
+            workflow: None,
+            run_id: Some(one.run),
+        })
+        .await?;
     Ok(Redirect::to("/events"))
 }

@@ -18,12 +18,18 @@ struct Workflows {
 }
 
 pub(super) async fn workflows(State(served): State<Served>) -> Page {
-    let (workflows, mut versions) = tokio::try_join!(served.client.workflows(), served.client.versions(None))?;
-    let is_in_use = |version: &VersionInfo| version.open_runs > 0 || version.routed_percent > 0 || !version.served_by.is_empty();
+    let (workflows, mut versions) =
+        tokio::try_join!(served.client.workflows(), served.client.versions(None))?;
+    let is_in_use = |version: &VersionInfo| {
+        version.open_runs > 0 || version.routed_percent > 0 || !version.served_by.is_empty()
+    };
     let with_versions = |workflow: WorkflowInfo| {
         let own = versions.extract_if(.., |version| version.workflow == workflow.workflow);
-        let shown =
-            own.enumerate().filter(|(age, version)| *age < PAST || is_in_use(version)).map(|(_, version)| version).collect();
+        let shown = own
+            .enumerate()
+            .filter(|(age, version)| *age < PAST || is_in_use(version))
+            .map(|(_, version)| version)
+            .collect();
         (workflow, shown)
     };
     Ok(render(&Workflows {
@@ -40,8 +46,16 @@ struct Hosts {
 }
 
 pub(super) async fn hosts(State(served): State<Served>) -> Page {
-    let (mut hosts, mut gone): (Vec<_>, Vec<_>) = served.client.hosts(true).await?.into_iter().partition(|host| host.live);
+    let (mut hosts, mut gone): (Vec<_>, Vec<_>) = served
+        .client
+        .hosts(true)
+        .await?
+        .into_iter()
+        .partition(|host| host.live);
     gone.sort_by_key(|host| host.seen_at);
     hosts.extend(gone.into_iter().rev().take(PAST));
-    Ok(render(&Hosts { frame: Frame::new(&served, "/hosts"), hosts }))
+    Ok(render(&Hosts {
+        frame: Frame::new(&served, "/hosts"),
+        hosts,
+    }))
 }

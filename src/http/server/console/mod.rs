@@ -22,7 +22,9 @@ use super::api;
 use super::problem::Problem;
 
 pub(super) fn router() -> Router<Served> {
-    let asset = |media_type: &'static str, text: &'static str| get(([(header::CONTENT_TYPE, media_type)], text));
+    let asset = |media_type: &'static str, text: &'static str| {
+        get(([(header::CONTENT_TYPE, media_type)], text))
+    };
     Router::new()
         .route("/", get(overview::show))
         .route("/runs", get(runs::show))
@@ -36,11 +38,23 @@ pub(super) fn router() -> Router<Served> {
         .route("/events/replay", post(events::replay))
         .route("/events/discard", post(events::discard))
         // Anybody may post here, so it reads little.
-        .route("/sign-in", post(session::sign_in).layer(DefaultBodyLimit::max(8192)))
+        .route(
+            "/sign-in",
+            post(session::sign_in).layer(DefaultBodyLimit::max(8192)),
+        )
         .route("/sign-out", post(session::sign_out))
-        .route("/assets/console.css", asset("text/css", include_str!("assets/console.css")))
-        .route("/assets/live.js", asset("text/javascript", include_str!("assets/live.js")))
-        .route("/assets/icon.svg", asset("image/svg+xml", include_str!("assets/icon.svg")))
+        .route(
+            "/assets/console.css",
+            asset("text/css", include_str!("assets/console.css")),
+        )
+        .route(
+            "/assets/live.js",
+            asset("text/javascript", include_str!("assets/live.js")),
+        )
+        .route(
+            "/assets/icon.svg",
+            asset("image/svg+xml", include_str!("assets/icon.svg")),
+        )
 }
 
 /// Whether a path needs no token, because signing in needs it.
@@ -49,6 +63,14 @@ pub(super) fn is_public(path: &str) -> bool {
 }
 
 pub(super) async fn not_found(uri: Uri) -> Response {
-    let problem = Problem::new(StatusCode::NOT_FOUND, "NOT_FOUND", format!("there is nothing at {}", uri.path()));
-    if api::owns(uri.path()) { problem.into_response() } else { page::ErrorPage::from(problem).into_response() }
+    let problem = Problem::new(
+        StatusCode::NOT_FOUND,
+        "NOT_FOUND",
+        format!("there is nothing at {}", uri.path()),
+    );
+    if api::owns(uri.path()) {
+        problem.into_response()
+    } else {
+        page::ErrorPage::from(problem).into_response()
+    }
 }

@@ -23,16 +23,27 @@ pub(super) struct Frame {
 }
 
 impl Frame {
-    pub const SECTIONS: [(&str, &str); 5] =
-        [("/", "Overview"), ("/runs", "Runs"), ("/workflows", "Workflows"), ("/hosts", "Hosts"), ("/events", "Events")];
+    pub const SECTIONS: [(&str, &str); 5] = [
+        ("/", "Overview"),
+        ("/runs", "Runs"),
+        ("/workflows", "Workflows"),
+        ("/hosts", "Hosts"),
+        ("/events", "Events"),
+    ];
 
     pub fn new(served: &Served, section: &'static str) -> Self {
-        Self { section, can_sign_out: served.token.is_some() }
+        Self {
+            section,
+            can_sign_out: served.token.is_some(),
+        }
     }
 }
 
 pub(super) fn render(page: &impl Template) -> Html<String> {
-    Html(page.render().expect("a page holds nothing that can fail to be written"))
+    Html(
+        page.render()
+            .expect("a page holds nothing that can fail to be written"),
+    )
 }
 
 /// Escapes every value in every template (see `askama.toml`): markup, and also what [`printable_lines`] does.
@@ -46,9 +57,14 @@ impl Escaper for AsText {
 }
 
 /// Reads a form's field, which is empty when nothing was chosen.
-pub(super) fn unless_blank<'de, D: Deserializer<'de>, T: DeserializeOwned>(deserializer: D) -> Result<Option<T>, D::Error> {
+pub(super) fn unless_blank<'de, D: Deserializer<'de>, T: DeserializeOwned>(
+    deserializer: D,
+) -> Result<Option<T>, D::Error> {
     let text = String::deserialize(deserializer)?;
-    Some(text.trim()).filter(|text| !text.is_empty()).map(|text| T::deserialize(text.into_deserializer())).transpose()
+    Some(text.trim())
+        .filter(|text| !text.is_empty())
+        .map(|text| T::deserialize(text.into_deserializer()))
+        .transpose()
 }
 
 #[derive(Template)]
@@ -60,7 +76,10 @@ pub(super) struct ErrorPage {
 
 impl<E: Into<Problem>> From<E> for ErrorPage {
     fn from(error: E) -> Self {
-        Self { frame: Frame::default(), problem: error.into() }
+        Self {
+            frame: Frame::default(),
+            problem: error.into(),
+        }
     }
 }
 

@@ -61,7 +61,11 @@ pub(super) async fn show(
         timeline: Timeline::new(&run, &attempts, &steps, client.store.now()),
         input: run.input.reformat(true, PAYLOAD_CHARS),
         output: output.map(|output| output.reformat(true, PAYLOAD_CHARS)),
-        awaited: run.stages.iter().flat_map(|stage| stage.awaits.clone()).collect(),
+        awaited: run
+            .stages
+            .iter()
+            .flat_map(|stage| stage.awaits.clone())
+            .collect(),
         run,
         output_of,
         logs,
@@ -82,7 +86,11 @@ pub(super) struct Cancel {
     reason: Option<String>,
 }
 
-pub(super) async fn cancel(State(served): State<Served>, Path(id): Path<RunId>, Form(form): Form<Cancel>) -> Done {
+pub(super) async fn cancel(
+    State(served): State<Served>,
+    Path(id): Path<RunId>,
+    Form(form): Form<Cancel>,
+) -> Done {
     served.client.cancel(id, form.reason.as_deref()).await?;
     back_to(id)
 }
@@ -94,12 +102,19 @@ pub(super) struct Signal {
     payload: Option<String>,
 }
 
-pub(super) async fn signal(State(served): State<Served>, Path(id): Path<RunId>, Form(form): Form<Signal>) -> Done {
+pub(super) async fn signal(
+    State(served): State<Served>,
+    Path(id): Path<RunId>,
+    Form(form): Form<Signal>,
+) -> Done {
     let name = form.name.trim();
     let payload = form.payload.as_deref().map(Json::parse).transpose();
     let payload = payload.map_err(|error| Error::InvalidInput(format!("the payload: {error}")))?;
     if !served.client.signal(id, name, payload).await? {
-        return Err(Error::Conflict(format!("the run already has a signal {name}, and the first one counts")).into());
+        return Err(Error::Conflict(format!(
+            "the run already has a signal {name}, and the first one counts"
+        ))
+        .into());
     }
     back_to(id)
 }
@@ -110,7 +125,11 @@ pub(super) struct Redrive {
     from: String,
 }
 
-pub(super) async fn redrive(State(served): State<Served>, Path(id): Path<RunId>, Form(form): Form<Redrive>) -> Done {
+pub(super) async fn redrive(
+    State(served): State<Served>,
+    Path(id): Path<RunId>,
+    Form(form): Form<Redrive>,
+) -> Done {
     let from = match form.from.as_str() {
         "@failure" => RedriveFrom::Failure,
         "@start" => RedriveFrom::Start,

@@ -45,18 +45,34 @@ pub(super) async fn show(
     State(served): State<Served>,
     filters: Result<Query<Filters>, QueryRejection>,
 ) -> Result<Response, ErrorPage> {
-    let Query(Filters { workflow, version, status, before, id }) = filters?;
+    let Query(Filters {
+        workflow,
+        version,
+        status,
+        before,
+        id,
+    }) = filters?;
     if let Some(id) = id {
         return Ok(Redirect::to(&format!("/runs/{}", id.parse::<RunId>()?)).into_response());
     }
-    let filter = RunFilter { workflow: workflow.clone(), version: version.clone(), status, before, ..Default::default() };
-    let ((runs, next), workflows) = tokio::try_join!(served.client.page(filter), served.client.workflows())?;
+    let filter = RunFilter {
+        workflow: workflow.clone(),
+        version: version.clone(),
+        status,
+        before,
+        ..Default::default()
+    };
+    let ((runs, next), workflows) =
+        tokio::try_join!(served.client.page(filter), served.client.workflows())?;
     let page = Runs {
         frame: Frame::new(&served, "/runs"),
         workflow: workflow.unwrap_or_default(),
         version: version.unwrap_or_default(),
         status: status.map(|status| status.to_string()).unwrap_or_default(),
-        statuses: RunStatus::value_variants().iter().map(RunStatus::to_string).collect(),
+        statuses: RunStatus::value_variants()
+            .iter()
+            .map(RunStatus::to_string)
+            .collect(),
         workflows,
         runs,
         is_first_page: before.is_none(),

@@ -23,13 +23,25 @@ struct SignInPage<'a> {
 
 impl IntoResponse for SignInPage<'_> {
     fn into_response(self) -> Response {
-        (StatusCode::UNAUTHORIZED, [(header::WWW_AUTHENTICATE, "Bearer")], render(&self)).into_response()
+        (
+            StatusCode::UNAUTHORIZED,
+            [(header::WWW_AUTHENTICATE, "Bearer")],
+            render(&self),
+        )
+            .into_response()
     }
 }
 
 pub(in crate::http::server) fn ask_for_token(request: &Request) -> Response {
-    let wanted = request.uri().path_and_query().filter(|_| request.method() == Method::GET);
-    SignInPage { next: wanted.map_or("/", |wanted| wanted.as_str()), was_wrong: false }.into_response()
+    let wanted = request
+        .uri()
+        .path_and_query()
+        .filter(|_| request.method() == Method::GET);
+    SignInPage {
+        next: wanted.map_or("/", |wanted| wanted.as_str()),
+        was_wrong: false,
+    }
+    .into_response()
 }
 
 #[derive(Deserialize)]
@@ -38,15 +50,32 @@ pub(super) struct SignIn {
     next: String,
 }
 
-pub(super) async fn sign_in(State(served): State<Served>, headers: HeaderMap, Form(form): Form<SignIn>) -> Response {
+pub(super) async fn sign_in(
+    State(served): State<Served>,
+    headers: HeaderMap,
+    Form(form): Form<SignIn>,
+) -> Response {
     // Browsers read `//host` and `/\host` as another site.
     let is_ours = |path: &&str| {
-        path.starts_with('/') && !path.starts_with("//") && path.bytes().all(|byte| byte.is_ascii_graphic() && byte != b'\\')
+        path.starts_with('/')
+            && !path.starts_with("//")
+            && path
+                .bytes()
+                .all(|byte| byte.is_ascii_graphic() && byte != b'\\')
     };
     let next = Some(form.next.as_str()).filter(is_ours).unwrap_or("/");
     match served.token.filter(|token| token.is(&form.token)) {
-        Some(token) => set_session(&token.new_session(Timestamp::now()), token::SESSION.as_secs(), &headers, next),
-        None => SignInPage { next, was_wrong: true }.into_response(),
+        Some(token) => set_session(
+            &token.new_session(Timestamp::now()),
+            token::SESSION.as_secs(),
+            &headers,
+            next,
+        ),
+        None => SignInPage {
+            next,
+            was_wrong: true,
+        }
+        .into_response(),
     }
 }
 
@@ -56,7 +85,14 @@ pub(super) async fn sign_out(headers: HeaderMap) -> Response {
 
 fn set_session(session: &str, seconds: u64, headers: &HeaderMap, next: &str) -> Response {
     // TLS ends at a proxy, so only the browser knows of it.
-    let secure = if guard::text(headers, "origin").is_some_and(|origin| origin.starts_with("https:")) { "; Secure" } else { "" };
-    let cookie = format!("{SESSION_COOKIE}={session}; Max-Age={seconds}; Path=/; HttpOnly; SameSite=Lax{secure}");
+    let secure =
+        if guard::text(headers, "origin").is_some_and(|origin| origin.starts_with("https:")) {
+            "; Secure"
+        } else {
+            ""
+        };
+    let cookie = format!(
+        "{SESSION_COOKIE}={session}; Max-Age={seconds}; Path=/; HttpOnly; SameSite=Lax{secure}"
+    );
     ([(header::SET_COOKIE, cookie)], Redirect::to(next)).into_response()
 }

@@ -39,51 +39,105 @@ struct Axis {
 
 impl Timeline {
     pub fn new(run: &Run, attempts: &[JournalEntry], steps: &[Step], now: Timestamp) -> Self {
-        let axis = Axis { start: run.created_at, end: run.finished_at.unwrap_or(now) };
+        let axis = Axis {
+            start: run.created_at,
+            end: run.finished_at.unwrap_or(now),
+        };
         let mut parts: HashMap<&str, Vec<_>> = HashMap::new();
         for attempt in attempts {
-            parts.entry(&attempt.stage_id).or_default().extend(axis.attempt(attempt));
+            parts
+                .entry(&attempt.stage_id)
+                .or_default()
+                .extend(axis.attempt(attempt));
         }
         for step in steps {
-            parts.entry(&step.stage_id).or_default().push((step.started_at, axis.step(step, run.status.is_finished())));
+            parts
+                .entry(&step.stage_id)
+                .or_default()
+                .push((step.started_at, axis.step(step, run.status.is_finished())));
         }
 
-        let reached = run.stages.iter().take_while(|stage| stage.status == StageStatus::Completed).count();
-        let first = reached.saturating_sub(STAGES / 2).min(run.stages.len().saturating_sub(STAGES));
+        let reached = run
+            .stages
+            .iter()
+            .take_while(|stage| stage.status == StageStatus::Completed)
+            .count();
+        let first = reached
+            .saturating_sub(STAGES / 2)
+            .min(run.stages.len().saturating_sub(STAGES));
         let mut rows = vec![];
         for stage in run.stages.iter().skip(first).take(STAGES) {
             rows.push(axis.stage(stage));
             let mut parts = parts.remove(stage.stage_id.as_str()).unwrap_or_default();
             parts.sort_by_key(|(start, _)| *start);
             let hidden = parts.len().saturating_sub(PARTS_OF_A_STAGE);
-            rows.extend((hidden > 0).then(|| Row { name: count(hidden, "earlier row"), is_part: true, ..Default::default() }));
-            rows.extend(parts.into_iter().skip(hidden).map(|(_, row)| Row { is_part: true, ..row }));
+            rows.extend((hidden > 0).then(|| Row {
+                name: count(hidden, "earlier row"),
+                is_part: true,
+                ..Default::default()
+            }));
+            rows.extend(parts.into_iter().skip(hidden).map(|(_, row)| Row {
+                is_part: true,
+                ..row
+            }));
         }
-        let ticks = (0..=4).map(|quarter| millis(axis.end.millis_since(axis.start) * quarter / 4)).collect();
-        Self { rows, ticks, hidden_stages: run.stages.len().saturating_sub(STAGES) }
+        let ticks = (0..=4)
+            .map(|quarter| millis(axis.end.millis_since(axis.start) * quarter / 4))
+            .collect();
+        Self {
+            rows,
+            ticks,
+            hidden_stages: run.stages.len().saturating_sub(STAGES),
+        }
     }
 }
 
 impl Axis {
     fn stage(&self, stage: &StageState) -> Row {
-        let end = stage.started_at.zip(stage.duration).map(|(start, took)| start + Duration::from_millis(took));
+        let end = stage
+            .started_at
+            .zip(stage.duration)
+            .map(|(start, took)| start + Duration::from_millis(took));
         let attempt = (stage.attempts > 1).then(|| format!("attempt {}", stage.attempts));
         Row {
             name: stage.stage_name.clone(),
             output_of: (stage.status == StageStatus::Completed).then(|| stage.stage_id.clone()),
             worker: stage.worker_id.clone().unwrap_or_default(),
-            detail: shorten(&attempt.into_iter().chain(stage.describe()).collect::<Vec<_>>().join(" · "), 300).into(),
+            detail: shorten(
+                &attempt
+                    .into_iter()
+                    .chain(stage.describe())
+                    .collect::<Vec<_>>()
+                    .join(" · "),
+                300,
+            )
+            .into(),
             ..self.row(stage.status, stage.started_at, end)
         }
     }
 
     fn attempt(&self, attempt: &JournalEntry) -> Option<(Timestamp, Row)> {
-        let Entry::Attempt { started_at, worker_id, error } = &attempt.entry else { return None };
-        let status = if error.is_some() { StageStatus::Failed } else { StageStatus::Completed };
+        let Entry::Attempt {
+            started_at,
+            worker_id,
+            error,
+        } = &attempt.entry
+        else {
+            return None;
+        };
+        let status = if error.is_some() {
+            StageStatus::Failed
+        } else {
+            StageStatus::Completed
+        };
         let row = Row {
             name: format!("attempt {}", attempt.attempt),
             worker: worker_id.clone().unwrap_or_default(),
-            detail: error.as_ref().map_or("superseded by a redrive".into(), |error| shorten(&error.to_string(), 300).into()),
+            detail: error
+                .as_ref()
+                .map_or("superseded by a redrive".into(), |error| {
+                    shorten(&error.to_string(), 300).into()
+                }),
             ..self.row(status, *started_at, Some(attempt.at))
         };
         Some((started_at.unwrap_or(attempt.at), row))
@@ -96,8 +150,15 @@ impl Axis {
             (None, StepKind::Run) => StageStatus::Running,
             (None, _) => StageStatus::Suspended,
         };
-        let name = if step.name == step.kind.to_string() { step.name.clone() } else { format!("{} {}", step.kind, step.name) };
-        Row { name, ..self.row(status, Some(step.started_at), step.finished_at) }
+        let name = if step.name == step.kind.to_string() {
+            step.name.clone()
+        } else {
+            format!("{} {}", step.kind, step.name)
+        };
+        Row {
+            name,
+            ..self.row(status, Some(step.started_at), step.finished_at)
+        }
     }
 
     /// What has begun and not ended reaches to the end of the axis.
@@ -105,12 +166,15 @@ impl Axis {
         const THINNEST: f32 = 0.5;
         let end = end.unwrap_or(self.end);
         let whole = self.end.since(self.start).as_secs_f32().max(f32::EPSILON);
-        let percent = |time: Timestamp| (time.since(self.start).as_secs_f32() * 100.0 / whole).min(100.0);
+        let percent =
+            |time: Timestamp| (time.since(self.start).as_secs_f32() * 100.0 / whole).min(100.0);
         let left = start.map(|start| percent(start).min(100.0 - THINNEST));
         Row {
             status: status.to_string(),
             bar: left.map(|left| (left, (percent(end) - left).max(THINNEST))),
-            took: start.map(|start| millis(end.millis_since(start))).unwrap_or_default(),
+            took: start
+                .map(|start| millis(end.millis_since(start)))
+                .unwrap_or_default(),
             ..Default::default()
         }
     }

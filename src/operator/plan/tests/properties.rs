@@ -41,7 +41,9 @@ fn events() -> impl Strategy<Value = Vec<Event>> {
     let actions = prop_oneof![
         Just(Action::Abort),
         Just(Action::Promote { step: None }),
-        any::<u8>().prop_map(|token| Action::Restart { token: token.to_string() })
+        any::<u8>().prop_map(|token| Action::Restart {
+            token: token.to_string()
+        })
     ];
     let event = prop_oneof![
         5 => (1..12u32).prop_map(Event::Wait),
@@ -94,12 +96,30 @@ fn happen(world: &mut World, event: Event) {
         Event::Runs { version, count } => set_runs(world, version, count),
         Event::Database(link) => world.link = link,
         Event::Gate(true) => world.trial.gate = Some(GateState::Completed),
-        Event::Gate(false) => world.trial.gate = Some(GateState::Failed { run: Default::default(), code: "X".into() }),
-        Event::RunsFail => world.trial.outcomes = Outcomes { failed: world.trial.outcomes.failed + 50, completed: 0 },
-        Event::KillPods(index) => world.revisions.iter_mut().skip(index).take(1).for_each(|revision| revision.pods.clear()),
-        Event::DeleteDeployment(index) => {
-            world.revisions.iter_mut().skip(index).take(1).for_each(|revision| revision.deployment = None)
+        Event::Gate(false) => {
+            world.trial.gate = Some(GateState::Failed {
+                run: Default::default(),
+                code: "X".into(),
+            })
         }
+        Event::RunsFail => {
+            world.trial.outcomes = Outcomes {
+                failed: world.trial.outcomes.failed + 50,
+                completed: 0,
+            }
+        }
+        Event::KillPods(index) => world
+            .revisions
+            .iter_mut()
+            .skip(index)
+            .take(1)
+            .for_each(|revision| revision.pods.clear()),
+        Event::DeleteDeployment(index) => world
+            .revisions
+            .iter_mut()
+            .skip(index)
+            .take(1)
+            .for_each(|revision| revision.deployment = None),
         Event::StalePass { version } => {
             let (tables, revisions) = (world.tables.clone(), world.revisions.clone());
             world.pass_a_second();
@@ -117,17 +137,37 @@ fn happen(world: &mut World, event: Event) {
 }
 
 fn checked_second(world: &mut World) {
-    let before: Vec<_> = world.revisions.iter().map(|revision| (revision.name.clone(), revision.replicas())).collect();
+    let before: Vec<_> = world
+        .revisions
+        .iter()
+        .map(|revision| (revision.name.clone(), revision.replicas()))
+        .collect();
     world.run(1);
     if world.link != Link::Up {
         for (name, replicas) in before {
-            assert!(world.revision(&name).replicas() >= replicas, "{name} shrank without a count");
+            assert!(
+                world.revision(&name).replicas() >= replicas,
+                "{name} shrank without a count"
+            );
         }
     }
-    for (id, _) in world.tables.definitions.iter().filter(|(_, definition)| definition.load.open_runs > 0) {
-        let serves = |name: &str| world.tables.revision(POOL, name).is_some_and(|row| row.serves.contains(id));
+    for (id, _) in world
+        .tables
+        .definitions
+        .iter()
+        .filter(|(_, definition)| definition.load.open_runs > 0)
+    {
+        let serves = |name: &str| {
+            world
+                .tables
+                .revision(POOL, name)
+                .is_some_and(|row| row.serves.contains(id))
+        };
         assert!(
-            world.revisions.iter().any(|revision| serves(&revision.name)),
+            world
+                .revisions
+                .iter()
+                .any(|revision| serves(&revision.name)),
             "version {id} lost its template: {}",
             world.fleet()
         );

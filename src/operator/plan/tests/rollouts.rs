@@ -11,20 +11,44 @@ use crate::operator::status::without_counters;
 use crate::store::fleet::{GateState, OpenGateRun, Outcomes};
 
 fn stepped() -> World {
-    World::new(json!({"replicas": 10, "rollout": {"steps": [{"percent": 10, "pause": "1m"}, {"percent": 50}]}}))
+    World::new(
+        json!({"replicas": 10, "rollout": {"steps": [{"percent": 10, "pause": "1m"}, {"percent": 50}]}}),
+    )
 }
 
 #[test]
 fn pods_are_replaced_within_the_surge_and_the_unavailability() {
-    for (replicas, surge, unavailable) in [(1, 1, 0), (1, 0, 1), (3, 1, 0), (8, 2, 0), (8, 0, 2), (8, 3, 1), (20, 20, 0)] {
-        let mut world = World::new(json!({"replicas": replicas, "rollout": {"maxSurge": surge, "maxUnavailable": unavailable}}));
+    for (replicas, surge, unavailable) in [
+        (1, 1, 0),
+        (1, 0, 1),
+        (3, 1, 0),
+        (8, 2, 0),
+        (8, 0, 2),
+        (8, 3, 1),
+        (20, 20, 0),
+    ] {
+        let mut world = World::new(
+            json!({"replicas": replicas, "rollout": {"maxSurge": surge, "maxUnavailable": unavailable}}),
+        );
         for _ in 0..40 {
             world.deploy("b:1", 1);
-            let total = |count: fn(&Revision) -> u32| world.revisions.iter().map(count).sum::<u32>();
-            assert!(total(Revision::live) <= replicas + surge, "{replicas}+{surge}: {}", world.fleet());
-            assert!(total(Revision::ready) >= replicas - unavailable, "{replicas}-{unavailable}: {}", world.fleet());
+            let total =
+                |count: fn(&Revision) -> u32| world.revisions.iter().map(count).sum::<u32>();
+            assert!(
+                total(Revision::live) <= replicas + surge,
+                "{replicas}+{surge}: {}",
+                world.fleet()
+            );
+            assert!(
+                total(Revision::ready) >= replicas - unavailable,
+                "{replicas}-{unavailable}: {}",
+                world.fleet()
+            );
         }
-        assert_eq!(world.fleet(), format!("b:1 Current {replicas}, a:1 Drained 0"));
+        assert_eq!(
+            world.fleet(),
+            format!("b:1 Current {replicas}, a:1 Drained 0")
+        );
         assert!(world.status.is(Ready));
     }
 }
@@ -34,7 +58,14 @@ fn twenty_code_only_deploys_leave_one_fleet_and_a_bounded_history() {
     let mut world = World::new(json!({"replicas": 3}));
     world.backlog(1, 500);
     (0..20).for_each(|deploy| world.deploy(&format!("code{deploy}:1"), 15));
-    assert_eq!(world.revisions.iter().filter(|revision| revision.deployment.is_some()).count(), 1);
+    assert_eq!(
+        world
+            .revisions
+            .iter()
+            .filter(|revision| revision.deployment.is_some())
+            .count(),
+        1
+    );
     assert_eq!(world.revisions.len(), 11);
     assert!(world.retired.is_empty());
 }
@@ -44,26 +75,41 @@ fn an_old_version_is_held_by_its_runs_then_drained_revived_and_at_last_retired()
     let mut world = World::new(json!({"replicas": 5, "oldRevisions": {"keepFor": "10m"}}));
     world.backlog(1, 15);
     world.deploy("b:2", 60);
-    assert_eq!((world.fleet().as_str(), world.routes()), ("b:2 Current 5, a:1 Draining 2", (2, None)));
+    assert_eq!(
+        (world.fleet().as_str(), world.routes()),
+        ("b:2 Current 5, a:1 Draining 2", (2, None))
+    );
     assert_eq!(world.status.revisions[1].held_by[0].open_runs, 15);
     assert!(world.status.is(Ready));
 
     world.backlog(1, 0);
     world.run(29);
-    assert_eq!((world.fleet().as_str(), world.status.revisions[1].held_by.len()), ("b:2 Current 5, a:1 Draining 2", 0));
+    assert_eq!(
+        (
+            world.fleet().as_str(),
+            world.status.revisions[1].held_by.len()
+        ),
+        ("b:2 Current 5, a:1 Draining 2", 0)
+    );
     world.run(3);
     assert_eq!(world.fleet(), "b:2 Current 5, a:1 Drained 0");
 
     world.backlog(1, 1);
     world.run(1);
     assert_eq!(world.fleet(), "b:2 Current 5, a:1 Draining 1");
-    assert_eq!(world.revision("a:1").state.launch.pinned_image.as_deref(), Some("billing@sha256:1"));
+    assert_eq!(
+        world.revision("a:1").state.launch.pinned_image.as_deref(),
+        Some("billing@sha256:1")
+    );
     world.run(900);
     world.backlog(1, 0);
     world.run(599);
     assert!(world.retired.is_empty());
     world.run(3);
-    assert_eq!((world.fleet().as_str(), &world.retired), ("b:2 Current 5", &[1].into()));
+    assert_eq!(
+        (world.fleet().as_str(), &world.retired),
+        ("b:2 Current 5", &[1].into())
+    );
 }
 
 #[test]
@@ -82,7 +128,10 @@ fn a_candidate_takes_nothing_until_its_gate_has_passed() {
     world.trial.gate = None;
     world.deploy("b:2", 10);
     assert_eq!(world.plan().start_gate.unwrap().pair.to_string(), "w@2");
-    assert_eq!((world.fleet().as_str(), world.routes()), ("b:2 Candidate 1, a:1 Current 3", (1, None)));
+    assert_eq!(
+        (world.fleet().as_str(), world.routes()),
+        ("b:2 Candidate 1, a:1 Current 3", (1, None))
+    );
     assert_eq!(world.row("b:2").claims, Some(vec![]));
 
     world.trial.gate = Some(GateState::Completed);
@@ -94,17 +143,26 @@ fn a_candidate_takes_nothing_until_its_gate_has_passed() {
 fn steps_share_out_runs_and_pods_and_wait_for_their_pause_or_a_promotion() {
     let mut world = stepped();
     world.deploy("b:2", 30);
-    assert_eq!((world.fleet().as_str(), world.routes()), ("b:2 Candidate 1, a:1 Current 9", (1, Some((2, 10)))));
+    assert_eq!(
+        (world.fleet().as_str(), world.routes()),
+        ("b:2 Candidate 1, a:1 Current 9", (1, Some((2, 10))))
+    );
     // Far longer than the deadline, and with no sample at all.
     world.run(2000);
-    assert_eq!((world.fleet().as_str(), world.routes()), ("b:2 Candidate 5, a:1 Current 5", (1, Some((2, 50)))));
+    assert_eq!(
+        (world.fleet().as_str(), world.routes()),
+        ("b:2 Candidate 5, a:1 Current 5", (1, Some((2, 50))))
+    );
     assert_eq!(world.reason(Ready), Reason::AwaitingPromotion);
 
     world.ask("b:2", Action::Promote { step: Some(1) }, 5);
     world.ask("other:2", Action::Promote { step: None }, 5);
     assert_eq!(world.reason(Ready), Reason::AwaitingPromotion);
     world.ask("b:2", Action::Promote { step: Some(2) }, 60);
-    assert_eq!((world.fleet().as_str(), world.routes()), ("b:2 Current 10, a:1 Drained 0", (2, None)));
+    assert_eq!(
+        (world.fleet().as_str(), world.routes()),
+        ("b:2 Current 10, a:1 Drained 0", (2, None))
+    );
 
     world.deploy("a:1", 15);
     assert_eq!(world.routes(), (1, None), "going back skips the steps");
@@ -115,22 +173,44 @@ fn each_kind_of_failure_rolls_back_and_a_restart_tries_again() {
     type Mishap = fn(&mut World);
     let mishaps: [(&str, Mishap, Reason); 6] = [
         ("bad:2", |_| {}, Reason::ProgressDeadlineExceeded),
-        ("bad:2", |world| world.revision("bad:2").pods[0].restarts = 3, Reason::CrashLooping),
+        (
+            "bad:2",
+            |world| world.revision("bad:2").pods[0].restarts = 3,
+            Reason::CrashLooping,
+        ),
         ("b:2", |_| {}, Reason::GateFailed),
-        ("b:2", |world| world.trial.gate = Some(GateState::Failed { run: Uuid::nil(), code: "X".into() }), Reason::GateFailed),
-        ("b:2", |world| world.ask("b:2", Action::Abort, 1), Reason::Aborted),
+        (
+            "b:2",
+            |world| {
+                world.trial.gate = Some(GateState::Failed {
+                    run: Uuid::nil(),
+                    code: "X".into(),
+                })
+            },
+            Reason::GateFailed,
+        ),
+        (
+            "b:2",
+            |world| world.ask("b:2", Action::Abort, 1),
+            Reason::Aborted,
+        ),
         (
             "b:2",
             |world| {
                 world.trial.gate = Some(GateState::Completed);
                 world.run(5);
-                world.trial.outcomes = Outcomes { completed: 15, failed: 5 };
+                world.trial.outcomes = Outcomes {
+                    completed: 15,
+                    failed: 5,
+                };
             },
             Reason::FailureRateExceeded,
         ),
     ];
     for (name, mishap, reason) in mishaps {
-        let mut world = World::new(json!({"replicas": 4, "rollout": {"gate": {"workflow": "w"}, "steps": [{"percent": 50}]}}));
+        let mut world = World::new(
+            json!({"replicas": 4, "rollout": {"gate": {"workflow": "w"}, "steps": [{"percent": 50}]}}),
+        );
         world.trial.gate = Some(GateState::Open);
         world.deploy(name, 10);
         mishap(&mut world);
@@ -140,13 +220,26 @@ fn each_kind_of_failure_rolls_back_and_a_restart_tries_again() {
 
         world.trial.gate = Some(GateState::Completed);
         world.ask(name, Action::Restart { token: "1".into() }, 10);
-        assert!(world.fleet().starts_with(&format!("{name} Candidate")), "{reason:?}: {}", world.fleet());
+        assert!(
+            world.fleet().starts_with(&format!("{name} Candidate")),
+            "{reason:?}: {}",
+            world.fleet()
+        );
     }
 }
 
 #[test]
 fn a_small_sample_or_a_share_at_the_limit_fails_nothing() {
-    for outcomes in [Outcomes { completed: 0, failed: 19 }, Outcomes { completed: 80, failed: 20 }] {
+    for outcomes in [
+        Outcomes {
+            completed: 0,
+            failed: 19,
+        },
+        Outcomes {
+            completed: 80,
+            failed: 20,
+        },
+    ] {
         let mut world = stepped();
         world.deploy("b:2", 10);
         world.trial.outcomes = outcomes;
@@ -161,11 +254,17 @@ fn a_failed_revision_finishes_its_pinned_runs_until_another_serves_them() {
     world.deploy("b:2", 10);
     world.backlog(2, 3);
     world.ask("b:2", Action::Abort, 100);
-    assert_eq!((world.fleet().as_str(), &world.row("b:2").claims), ("b:2 Failed 1, a:1 Current 10", &Some(vec![2])));
+    assert_eq!(
+        (world.fleet().as_str(), &world.row("b:2").claims),
+        ("b:2 Failed 1, a:1 Current 10", &Some(vec![2]))
+    );
     world.deploy("c:2", 10);
     assert_eq!(
         (world.fleet().as_str(), &world.row("b:2").claims),
-        ("c:2 Candidate 1, b:2 Failed 0, a:1 Current 9", &Some(vec![]))
+        (
+            "c:2 Candidate 1, b:2 Failed 0, a:1 Current 9",
+            &Some(vec![])
+        )
     );
 }
 
@@ -188,7 +287,10 @@ fn a_first_revision_is_never_abandoned() {
     world.revisions.clear();
     world.deploy("bad:1", 700);
     world.ask("bad:1", Action::Abort, 1);
-    assert_eq!((world.fleet().as_str(), world.reason(Stalled)), ("bad:1 Candidate 2", Reason::ProgressDeadlineExceeded));
+    assert_eq!(
+        (world.fleet().as_str(), world.reason(Stalled)),
+        ("bad:1 Candidate 2", Reason::ProgressDeadlineExceeded)
+    );
 }
 
 #[test]
@@ -197,7 +299,11 @@ fn a_superseded_candidate_stands_in_until_the_current_revision_has_grown_back() 
     world.deploy("b:1", 200);
     for _ in 0..10 {
         world.deploy("a:1", 1);
-        assert!(world.revisions.iter().map(Revision::ready).sum::<u32>() >= 10, "{}", world.fleet());
+        assert!(
+            world.revisions.iter().map(Revision::ready).sum::<u32>() >= 10,
+            "{}",
+            world.fleet()
+        );
     }
     assert_eq!(world.fleet(), "a:1 Current 10, b:1 Drained 0");
 }
@@ -207,7 +313,10 @@ fn the_gate_run_of_a_superseded_candidate_is_cancelled() {
     let mut world = World::new(json!({"rollout": {"gate": {"workflow": "w"}}}));
     world.trial.gate = None;
     world.deploy("b:2", 10);
-    let run = OpenGateRun { id: Uuid::max(), key: world.plan().start_gate.unwrap().key };
+    let run = OpenGateRun {
+        id: Uuid::max(),
+        key: world.plan().start_gate.unwrap().key,
+    };
     world.row("b:2").gate_runs.push(run);
     assert!(world.plan().cancel_runs.is_empty());
     world.wanted = "a:1".into();
@@ -220,13 +329,20 @@ fn routes_respect_pins_and_owners_and_close_behind_a_dropped_workflow() {
     world.deploy("b:2", 60);
     (world.workflow().pinned, world.workflow().routing.route) = (true, Some(1));
     world.run(5);
-    assert_eq!((world.fleet().as_str(), world.routes()), ("b:2 Current 1, a:1 Draining 1", (1, None)));
+    assert_eq!(
+        (world.fleet().as_str(), world.routes()),
+        ("b:2 Current 1, a:1 Draining 1", (1, None))
+    );
     world.deploy("c:3", 10);
     assert_eq!(world.routes(), (3, None), "a promotion ends the pin");
 
     world.deploy("d:", 60);
     assert!(world.workflow().routing.closed);
-    assert!(world.fleet().starts_with("d: Current 1, c:3 Drained 0"), "{}", world.fleet());
+    assert!(
+        world.fleet().starts_with("d: Current 1, c:3 Drained 0"),
+        "{}",
+        world.fleet()
+    );
 
     world.workflow().owner = Some("shop/other".into());
     world.deploy("e:4", 10);
@@ -239,14 +355,23 @@ fn runs_that_nothing_could_execute_are_reported() {
     world.define(9);
     world.backlog(9, 4);
     world.run(1);
-    assert_eq!((world.reason(VersionsServed), world.status.unserved[0].open_runs), (Reason::UnservedRuns, 4));
+    assert_eq!(
+        (
+            world.reason(VersionsServed),
+            world.status.unserved[0].open_runs
+        ),
+        (Reason::UnservedRuns, 4)
+    );
     world.tables.definitions.get_mut(&9).unwrap().has_live_host = true;
     world.deploy("b:2", 60);
     assert!(world.status.is(VersionsServed));
 
     world.revision("a:1").secrets = Err(Reason::SecretMissing.because("Secret db does not exist"));
     world.run(1);
-    assert_eq!((world.reason(VersionsServed), world.status.is(Ready)), (Reason::RevisionCannotStart, true));
+    assert_eq!(
+        (world.reason(VersionsServed), world.status.is(Ready)),
+        (Reason::RevisionCannotStart, true)
+    );
 }
 
 #[test]

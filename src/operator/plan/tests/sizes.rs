@@ -18,11 +18,27 @@ fn sleepy() -> World {
 fn pods_follow_the_load_up_at_once_and_down_after_the_delay() {
     let mut world = sleepy();
     world.run(70);
-    assert_eq!((world.fleet().as_str(), world.reason(Ready)), ("a:1 Current 0", Reason::Idle));
-    for (jobs, seconds, pods) in [(11, 1, 2), (900, 1, 5), (0, 30, 5), (25, 1, 5), (0, 29, 5), (0, 2, 3), (0, 57, 3), (0, 5, 0)] {
+    assert_eq!(
+        (world.fleet().as_str(), world.reason(Ready)),
+        ("a:1 Current 0", Reason::Idle)
+    );
+    for (jobs, seconds, pods) in [
+        (11, 1, 2),
+        (900, 1, 5),
+        (0, 30, 5),
+        (25, 1, 5),
+        (0, 29, 5),
+        (0, 2, 3),
+        (0, 57, 3),
+        (0, 5, 0),
+    ] {
         world.backlog(1, jobs);
         world.run(seconds);
-        assert_eq!(world.fleet(), format!("a:1 Current {pods}"), "{jobs} jobs for {seconds} s");
+        assert_eq!(
+            world.fleet(),
+            format!("a:1 Current {pods}"),
+            "{jobs} jobs for {seconds} s"
+        );
     }
 }
 
@@ -64,13 +80,20 @@ fn an_idle_pool_still_rolls_out() {
     let mut world = sleepy();
     world.run(70);
     world.deploy("b:2", 70);
-    assert_eq!((world.fleet().as_str(), world.routes()), ("b:2 Current 0, a:1 Drained 0", (2, None)));
+    assert_eq!(
+        (world.fleet().as_str(), world.routes()),
+        ("b:2 Current 0, a:1 Drained 0", (2, None))
+    );
 }
 
 #[test]
 fn an_old_revision_is_parked_while_its_runs_sleep() {
     let mut world = World::new(json!({"replicas": 3}));
-    *world.load(1) = Load { open_runs: 1000, next_timer_in: Some(3600.0), ..Default::default() };
+    *world.load(1) = Load {
+        open_runs: 1000,
+        next_timer_in: Some(3600.0),
+        ..Default::default()
+    };
     world.deploy("b:2", 60);
     assert_eq!(world.fleet(), "b:2 Current 3, a:1 Parked 0");
     world.load(1).next_timer_in = Some(20.0);
@@ -90,7 +113,11 @@ fn an_old_revision_stays_for_the_events_that_only_it_can_deliver() {
 fn busy_pods_cost_more_to_delete() {
     let mut world = World::new(json!({"replicas": 3}));
     let busy = world.revision("a:1").pods[1].name.clone();
-    world.row("a:1").hosts.push(HostRow { pod_uid: Some(busy.clone()), running: 7, ..Default::default() });
+    world.row("a:1").hosts.push(HostRow {
+        pod_uid: Some(busy.clone()),
+        running: 7,
+        ..Default::default()
+    });
     assert_eq!(world.plan().revisions[0].deletion_costs, []);
     world.spec.replicas = 1;
     assert_eq!(world.plan().revisions[0].deletion_costs, [(busy, 7)]);
@@ -109,13 +136,22 @@ fn without_its_own_database_nothing_shrinks_or_restarts() {
         world.revision("a:1").deployment = None;
         world.run(500);
         assert_eq!(world.fleet(), "b:2 Current 3, a:1 Draining 1");
-        assert_eq!(world.revision("b:2").state.launch.secrets.as_deref(), Some("s"));
-        assert_eq!(world.reason(Stalled) == Reason::DatabaseChanged, link == Link::Elsewhere);
+        assert_eq!(
+            world.revision("b:2").state.launch.secrets.as_deref(),
+            Some("s")
+        );
+        assert_eq!(
+            world.reason(Stalled) == Reason::DatabaseChanged,
+            link == Link::Elsewhere
+        );
 
         world.link = Link::Up;
         world.run(60);
         assert_eq!(world.fleet(), "b:2 Current 1");
-        assert_eq!(world.revision("b:2").state.launch.secrets.as_deref(), Some("rotated"));
+        assert_eq!(
+            world.revision("b:2").state.launch.secrets.as_deref(),
+            Some("rotated")
+        );
     }
 }
 
@@ -133,13 +169,39 @@ fn leases_are_released_only_for_a_process_that_surely_ended() {
         let mut world = World::new(json!({}));
         let at = world.now;
         for (id, start) in starts.iter().enumerate() {
-            let (id, started_at) = (Uuid::from_u128(id as u128), at + TimeDelta::milliseconds(*start));
-            world.row("a:1").hosts.push(HostRow { id, pod_uid: Some("p".into()), started_at, running: 1, ..Default::default() });
+            let (id, started_at) = (
+                Uuid::from_u128(id as u128),
+                at + TimeDelta::milliseconds(*start),
+            );
+            world.row("a:1").hosts.push(HostRow {
+                id,
+                pod_uid: Some("p".into()),
+                started_at,
+                running: 1,
+                ..Default::default()
+            });
         }
-        world.endings = vec![Ending { pod_uid: "other".into(), at, is_final: true }];
+        world.endings = vec![Ending {
+            pod_uid: "other".into(),
+            at,
+            is_final: true,
+        }];
         assert!(world.plan().release_hosts.is_empty());
-        world.endings.push(Ending { pod_uid: "p".into(), at, is_final });
-        assert_eq!(world.plan().release_hosts.iter().map(Uuid::as_u128).collect::<Vec<_>>(), released, "{starts:?}");
+        world.endings.push(Ending {
+            pod_uid: "p".into(),
+            at,
+            is_final,
+        });
+        assert_eq!(
+            world
+                .plan()
+                .release_hosts
+                .iter()
+                .map(Uuid::as_u128)
+                .collect::<Vec<_>>(),
+            released,
+            "{starts:?}"
+        );
     }
 }
 
@@ -147,13 +209,30 @@ fn leases_are_released_only_for_a_process_that_surely_ended() {
 fn dead_letters_degrade_the_sink_but_leave_the_pool_ready() {
     let mut world = World::new(json!({"replicas": 2}));
     let pod_uid = Some(world.revision("a:1").pods[0].uid.clone());
-    world.row("a:1").hosts.push(HostRow { pod_uid, live: true, ..Default::default() });
+    world.row("a:1").hosts.push(HostRow {
+        pod_uid,
+        live: true,
+        ..Default::default()
+    });
     world.run(1);
     let sink = world.status.event_sink.clone().unwrap();
-    assert_eq!((sink.status, sink.healthy_pods, sink.unknown_pods), (Health::Healthy, 1, 1));
-    assert_eq!(world.status.hosts[0].event_sink.as_ref().unwrap().status, Health::Unknown, "unhealthy pods come first");
+    assert_eq!(
+        (sink.status, sink.healthy_pods, sink.unknown_pods),
+        (Health::Healthy, 1, 1)
+    );
+    assert_eq!(
+        world.status.hosts[0].event_sink.as_ref().unwrap().status,
+        Health::Unknown,
+        "unhealthy pods come first"
+    );
 
     world.workflow().events.dead_letters = 2;
     world.run(1);
-    assert_eq!((world.status.event_sink.as_ref().unwrap().status, world.status.is(Ready)), (Health::Degraded, true));
+    assert_eq!(
+        (
+            world.status.event_sink.as_ref().unwrap().status,
+            world.status.is(Ready)
+        ),
+        (Health::Degraded, true)
+    );
 }

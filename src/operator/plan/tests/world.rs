@@ -13,7 +13,9 @@ use uuid::Uuid;
 
 use crate::model::{DefinitionId, Pair};
 use crate::operator::crd::*;
-use crate::operator::plan::{Database, Deployment, Ending, Memory, Observation, Plan, Pod, Revision, plan};
+use crate::operator::plan::{
+    Database, Deployment, Ending, Memory, Observation, Plan, Pod, Revision, plan,
+};
 use crate::store::fleet::*;
 
 pub const POOL: &str = "shop/billing";
@@ -49,7 +51,9 @@ impl World {
     /// A pool with these fields, whose first revision, `a:1`, has settled.
     pub fn new(fields: Value) -> Self {
         let mut spec = json!({"image": "billing:1", "database": {"secretKeyRef": {"name": "db", "key": "uri"}}});
-        spec.as_object_mut().unwrap().extend(fields.as_object().unwrap().clone());
+        spec.as_object_mut()
+            .unwrap()
+            .extend(fields.as_object().unwrap().clone());
         let mut world = Self {
             now: Time::default(),
             spec: serde_json::from_value(spec).unwrap(),
@@ -57,7 +61,10 @@ impl World {
             revisions: Vec::new(),
             tables: Snapshot::default(),
             link: Link::Up,
-            trial: Trial { gate: Some(GateState::Completed), ..Default::default() },
+            trial: Trial {
+                gate: Some(GateState::Completed),
+                ..Default::default()
+            },
             retention_due: false,
             endings: Vec::new(),
             requests: Vec::new(),
@@ -77,7 +84,10 @@ impl World {
     }
 
     pub fn ask(&mut self, revision: &str, action: Action, seconds: u32) {
-        self.requests.push(Request { revision: revision.into(), action });
+        self.requests.push(Request {
+            revision: revision.into(),
+            action,
+        });
         self.run(seconds);
     }
 
@@ -94,7 +104,10 @@ impl World {
     }
 
     pub fn plan_from(&mut self, tables: &Snapshot, revisions: &[Revision]) -> Plan {
-        let other = Snapshot { installation: Uuid::max(), ..Default::default() };
+        let other = Snapshot {
+            installation: Uuid::max(),
+            ..Default::default()
+        };
         let seen = Observation {
             now: self.now,
             pool: POOL,
@@ -110,7 +123,11 @@ impl World {
                 Link::Down => Database::Unknown(Reason::DatabaseUnreachable.because("down")),
                 Link::Elsewhere => Database::Known(&other),
             },
-            trial: revisions.iter().map(|revision| revision.state.sequence).max().map(|sequence| (sequence, self.trial.clone())),
+            trial: revisions
+                .iter()
+                .map(|revision| revision.state.sequence)
+                .max()
+                .map(|sequence| (sequence, self.trial.clone())),
             retention_due: self.retention_due,
             endings: &self.endings,
             pool_exists: &|_| true,
@@ -132,12 +149,21 @@ impl World {
             return;
         }
         for (revision, planned) in self.revisions.iter_mut().zip(&plan.revisions) {
-            let deployment = planned.replicas.map(|replicas| Deployment { replicas, ..Default::default() });
+            let deployment = planned.replicas.map(|replicas| Deployment {
+                replicas,
+                ..Default::default()
+            });
             self.writes += u32::from(revision.deployment != deployment);
             revision.deployment = deployment;
         }
-        if let Some(forget) = plan.forget.filter(|forget| forget.retire.iter().all(|id| self.tables.load(*id).open_runs == 0)) {
-            self.revisions.retain(|revision| revision.name != forget.revision);
+        if let Some(forget) = plan.forget.filter(|forget| {
+            forget
+                .retire
+                .iter()
+                .all(|id| self.tables.load(*id).open_runs == 0)
+        }) {
+            self.revisions
+                .retain(|revision| revision.name != forget.revision);
             self.rows().retain(|row| row.name != forget.revision);
             self.retired.extend(forget.retire);
         }
@@ -152,11 +178,18 @@ impl World {
     fn direct(&mut self, directives: &Directives) {
         self.writes += u32::from(!directives.is_empty());
         for (id, claims) in &directives.claims {
-            self.rows().iter_mut().filter(|row| row.id == *id).for_each(|row| row.claims = claims.clone());
+            self.rows()
+                .iter_mut()
+                .filter(|row| row.id == *id)
+                .for_each(|row| row.claims = claims.clone());
         }
         if let Some(promotion) = &directives.promotion {
-            self.rows().iter_mut().for_each(|row| row.is_current = row.id == promotion.revision_id);
-            if !promotion.workflows.is_empty() && self.workflow().owner.get_or_insert(POOL.into()) == POOL {
+            self.rows()
+                .iter_mut()
+                .for_each(|row| row.is_current = row.id == promotion.revision_id);
+            if !promotion.workflows.is_empty()
+                && self.workflow().owner.get_or_insert(POOL.into()) == POOL
+            {
                 self.workflow().pinned = false;
             }
         }
@@ -193,32 +226,49 @@ impl World {
         self.now += TimeDelta::seconds(1);
         for index in 0..self.revisions.len() {
             let name = self.revisions[index].name.clone();
-            if !name.starts_with("bad") && self.link != Link::Down && self.revisions[index].pods.iter().any(|pod| !pod.ready) {
+            if !name.starts_with("bad")
+                && self.link != Link::Down
+                && self.revisions[index].pods.iter().any(|pod| !pod.ready)
+            {
                 self.register(&name);
-                self.revisions[index].pods.iter_mut().for_each(|pod| pod.ready = true);
+                self.revisions[index]
+                    .pods
+                    .iter_mut()
+                    .for_each(|pod| pod.ready = true);
             }
             let replicas = self.revisions[index].replicas();
-            self.revisions[index].pods.resize_with(replicas as usize, || {
-                self.serial += 1;
-                let name = format!("pod-{}", self.serial);
-                Pod {
-                    uid: name.clone(),
-                    name,
-                    created_at: self.now,
-                    resolved_image: Some("billing@sha256:1".into()),
-                    ..Default::default()
-                }
-            });
+            self.revisions[index]
+                .pods
+                .resize_with(replicas as usize, || {
+                    self.serial += 1;
+                    let name = format!("pod-{}", self.serial);
+                    Pod {
+                        uid: name.clone(),
+                        name,
+                        created_at: self.now,
+                        resolved_image: Some("billing@sha256:1".into()),
+                        ..Default::default()
+                    }
+                });
         }
     }
 
     fn register(&mut self, name: &str) {
-        let serves: Vec<DefinitionId> =
-            name.split_once(':').unwrap().1.split_terminator(',').map(|id| id.parse().unwrap()).collect();
+        let serves: Vec<DefinitionId> = name
+            .split_once(':')
+            .unwrap()
+            .1
+            .split_terminator(',')
+            .map(|id| id.parse().unwrap())
+            .collect();
         serves.iter().for_each(|id| self.define(*id));
         if self.tables.revision(POOL, name).is_none() {
             self.serial += 1;
-            let (id, offers, sink) = (self.serial, serves.last().copied().into_iter().collect(), Some("sink".into()));
+            let (id, offers, sink) = (
+                self.serial,
+                serves.last().copied().into_iter().collect(),
+                Some("sink".into()),
+            );
             self.rows().push(RevisionRow {
                 id,
                 name: name.into(),
@@ -234,8 +284,16 @@ impl World {
     pub fn define(&mut self, id: DefinitionId) {
         self.retired.remove(&id);
         if let Entry::Vacant(slot) = self.tables.definitions.entry(id) {
-            let pair = Pair { workflow: "w".into(), version: id.to_string() };
-            slot.insert(DefinitionRow { pair, structure_hash: id.to_string(), has_live_host: false, load: Load::default() });
+            let pair = Pair {
+                workflow: "w".into(),
+                version: id.to_string(),
+            };
+            slot.insert(DefinitionRow {
+                pair,
+                structure_hash: id.to_string(),
+                has_live_host: false,
+                load: Load::default(),
+            });
             self.workflow().versions.push(id);
         }
     }
@@ -258,17 +316,34 @@ impl World {
 
     /// Gives a version so many open runs, all of them due.
     pub fn backlog(&mut self, version: DefinitionId, runs: u64) {
-        *self.load(version) = Load { open_runs: runs, due: runs, ..Default::default() };
+        *self.load(version) = Load {
+            open_runs: runs,
+            due: runs,
+            ..Default::default()
+        };
     }
 
     pub fn revision(&mut self, name: &str) -> &mut Revision {
-        self.revisions.iter_mut().find(|revision| revision.name == name).unwrap()
+        self.revisions
+            .iter_mut()
+            .find(|revision| revision.name == name)
+            .unwrap()
     }
 
     /// Each revision's name, phase and pods, newest first.
     pub fn fleet(&self) -> String {
-        let line = |revision: &RevisionStatus| format!("{} {:?} {}", revision.name, revision.phase, revision.replicas);
-        self.status.revisions.iter().map(line).collect::<Vec<_>>().join(", ")
+        let line = |revision: &RevisionStatus| {
+            format!(
+                "{} {:?} {}",
+                revision.name, revision.phase, revision.replicas
+            )
+        };
+        self.status
+            .revisions
+            .iter()
+            .map(line)
+            .collect::<Vec<_>>()
+            .join(", ")
     }
 
     pub fn reason(&self, kind: ConditionType) -> Reason {
@@ -278,6 +353,11 @@ impl World {
     /// The route, and the ramp's route and percentage.
     pub fn routes(&mut self) -> (DefinitionId, Option<(DefinitionId, u32)>) {
         let routing = &self.workflow().routing;
-        (routing.route.unwrap(), routing.ramp_route.map(|route| (route, routing.ramp_percent)))
+        (
+            routing.route.unwrap(),
+            routing
+                .ramp_route
+                .map(|route| (route, routing.ramp_percent)),
+        )
     }
 }

@@ -29,15 +29,25 @@ pub fn check(evidence: &Evidence) -> Vec<Objection> {
     let mut objections = Vec::new();
     if evidence.repeats_when_calm > 0 {
         let detail = format!("{} executions or events", evidence.repeats_when_calm);
-        objections.push(Objection::new("something was repeated without a fault", detail));
+        objections.push(Objection::new(
+            "something was repeated without a fault",
+            detail,
+        ));
     }
     if evidence.runs.len() > evidence.accepted.len() {
-        let detail = format!("{} runs for {} keys", evidence.runs.len(), evidence.accepted.len());
+        let detail = format!(
+            "{} runs for {} keys",
+            evidence.runs.len(),
+            evidence.accepted.len()
+        );
         objections.push(Objection::new("a key made more than one run", detail));
     }
 
     let mut executions: HashMap<_, Vec<_>> = HashMap::new();
-    evidence.executions.iter().for_each(|execution| executions.entry(execution.run).or_default().push(execution));
+    evidence
+        .executions
+        .iter()
+        .for_each(|execution| executions.entry(execution.run).or_default().push(execution));
     for (number, id) in evidence.accepted.iter().enumerate() {
         let Some(run) = evidence.runs.get(id) else {
             objections.push(Objection::new("an accepted run is gone", id.to_string()));
@@ -50,30 +60,65 @@ pub fn check(evidence: &Evidence) -> Vec<Objection> {
             check_events(run, evidence.events.get(id).map_or(&[], Vec::as_slice)),
         ];
         let detail = || format!("run {id} ({}), executions {executions:?}", run.status);
-        objections.extend(verdicts.into_iter().filter_map(Result::err).map(|rule| Objection::new(rule, detail())));
+        objections.extend(
+            verdicts
+                .into_iter()
+                .filter_map(Result::err)
+                .map(|rule| Objection::new(rule, detail())),
+        );
     }
     objections
 }
 
 fn check_outcomes(run: &StoredRun, number: u32) -> Verdict {
     require(run.status == "COMPLETED", "a run did not complete")?;
-    require(run.outcomes.iter().map(|outcome| outcome.position).eq(0..STAGES.len()), "a stage has not exactly one outcome")?;
+    require(
+        run.outcomes
+            .iter()
+            .map(|outcome| outcome.position)
+            .eq(0..STAGES.len()),
+        "a stage has not exactly one outcome",
+    )?;
     let [open, left, right, close] = [0, 1, 2, 3].map(|position| mark(&run.outcomes[position]));
-    let trails: [&[u32]; 4] = [&[open], &[open, left], &[open, right], &[open, left, right, close]];
-    let follows = |(outcome, trail): (&Outcome, &[u32])| outcome.output.number == number && outcome.output.marks == trail;
-    require(run.outcomes.iter().zip(trails).all(follows), "an output does not follow from the recorded ones")
+    let trails: [&[u32]; 4] = [
+        &[open],
+        &[open, left],
+        &[open, right],
+        &[open, left, right, close],
+    ];
+    let follows = |(outcome, trail): (&Outcome, &[u32])| {
+        outcome.output.number == number && outcome.output.marks == trail
+    };
+    require(
+        run.outcomes.iter().zip(trails).all(follows),
+        "an output does not follow from the recorded ones",
+    )
 }
 
 fn check_executions(run: &StoredRun, executions: &[&Execution], freezes: &[Freeze]) -> Verdict {
-    require(executions.iter().all(|execution| execution.version == run.version), "a run executed on another version")?;
+    require(
+        executions
+            .iter()
+            .all(|execution| execution.version == run.version),
+        "a run executed on another version",
+    )?;
     for outcome in &run.outcomes {
-        let of_stage = || executions.iter().filter(|execution| execution.position == outcome.position);
-        let recorded = of_stage().find(|execution| execution.mark == mark(outcome) && execution.attempt == outcome.attempt);
+        let of_stage = || {
+            executions
+                .iter()
+                .filter(|execution| execution.position == outcome.position)
+        };
+        let recorded = of_stage().find(|execution| {
+            execution.mark == mark(outcome) && execution.attempt == outcome.attempt
+        });
         let recorded = recorded.ok_or("an outcome comes from no execution")?;
         for later in of_stage().filter(|execution| execution.began > recorded.began) {
             // A pod that is frozen just after a claim begins that stage when it thaws, however much later.
             if !freezes.iter().any(|freeze| freeze.explains(later)) {
-                require(later.began < outcome.recorded_at, "a stage ran again once it was recorded")?;
+                require(
+                    later.began < outcome.recorded_at,
+                    "a stage ran again once it was recorded",
+                )?;
                 return Err("an execution that had been superseded recorded its outcome");
             }
         }
@@ -84,16 +129,41 @@ fn check_executions(run: &StoredRun, executions: &[&Execution], freezes: &[Freez
 fn check_events(run: &StoredRun, arrived: &[Event]) -> Verdict {
     let mut distinct: Vec<&Event> = Vec::new();
     for event in arrived {
-        match distinct.iter().find(|first| first.sequence == event.sequence) {
+        match distinct
+            .iter()
+            .find(|first| first.sequence == event.sequence)
+        {
             Some(first) => require(*first == event, "two events share a sequence number")?,
             None => distinct.push(event),
         }
     }
-    require(distinct.len() == run.last_sequence as usize, "an event never arrived")?;
-    require(distinct.iter().map(|event| event.sequence).eq(1..=run.last_sequence), "events arrived out of order")?;
-    let count = |kind| distinct.iter().filter(|event| event.kind.ends_with(kind)).count();
-    let ends_once = count(".workflow.completed") == 1 && distinct.last().unwrap().kind.ends_with(".workflow.completed");
-    require(ends_once && count(".stage.completed") == STAGES.len(), "the events do not match the outcomes")
+    require(
+        distinct.len() == run.last_sequence as usize,
+        "an event never arrived",
+    )?;
+    require(
+        distinct
+            .iter()
+            .map(|event| event.sequence)
+            .eq(1..=run.last_sequence),
+        "events arrived out of order",
+    )?;
+    let count = |kind| {
+        distinct
+            .iter()
+            .filter(|event| event.kind.ends_with(kind))
+            .count()
+    };
+    let ends_once = count(".workflow.completed") == 1
+        && distinct
+            .last()
+            .unwrap()
+            .kind
+            .ends_with(".workflow.completed");
+    require(
+        ends_once && count(".stage.completed") == STAGES.len(),
+        "the events do not match the outcomes",
+    )
 }
 
 fn mark(outcome: &Outcome) -> u32 {
@@ -103,24 +173,40 @@ fn mark(outcome: &Outcome) -> u32 {
 impl Freeze {
     fn explains(&self, execution: &Execution) -> bool {
         const THAW: i64 = 1_000_000;
-        execution.pod == self.pod && (self.during.start..self.during.end + THAW).contains(&execution.began)
+        execution.pod == self.pod
+            && (self.during.start..self.during.end + THAW).contains(&execution.began)
     }
 }
 
 pub fn repeated_executions(executions: &[Execution]) -> usize {
-    let attempts: HashSet<_> =
-        executions.iter().map(|execution| (execution.run, execution.position, execution.attempt)).collect();
+    let attempts: HashSet<_> = executions
+        .iter()
+        .map(|execution| (execution.run, execution.position, execution.attempt))
+        .collect();
     executions.len() - attempts.len()
 }
 
 pub fn repeated_events(events: &Events) -> usize {
-    let distinct = |events: &[Event]| events.iter().map(|event| event.sequence).collect::<HashSet<_>>().len();
-    events.values().map(|events| events.len() - distinct(events)).sum()
+    let distinct = |events: &[Event]| {
+        events
+            .iter()
+            .map(|event| event.sequence)
+            .collect::<HashSet<_>>()
+            .len()
+    };
+    events
+        .values()
+        .map(|events| events.len() - distinct(events))
+        .sum()
 }
 
 pub fn summary(evidence: &Evidence) -> String {
     let versions: HashSet<_> = evidence.runs.values().map(|run| &run.version).collect();
-    let pods: HashSet<_> = evidence.executions.iter().map(|execution| &execution.pod).collect();
+    let pods: HashSet<_> = evidence
+        .executions
+        .iter()
+        .map(|execution| &execution.pod)
+        .collect();
     format!(
         "{} runs on {} versions and {} pods; {} executions, {} of them repeats; {} events, {} of them repeats",
         evidence.accepted.len(),
@@ -136,8 +222,16 @@ pub fn summary(evidence: &Evidence) -> String {
 /// For each broken rule, how often, and the first case.
 pub fn sample(objections: &[Objection]) -> String {
     let mut by_rule: BTreeMap<_, Vec<_>> = BTreeMap::new();
-    objections.iter().for_each(|objection| by_rule.entry(objection.rule).or_default().push(&objection.detail));
-    by_rule.iter().map(|(rule, details)| format!("{rule} ({} times): {}\n", details.len(), details[0])).collect()
+    objections.iter().for_each(|objection| {
+        by_rule
+            .entry(objection.rule)
+            .or_default()
+            .push(&objection.detail)
+    });
+    by_rule
+        .iter()
+        .map(|(rule, details)| format!("{rule} ({} times): {}\n", details.len(), details[0]))
+        .collect()
 }
 
 #[cfg(test)]
@@ -157,7 +251,10 @@ mod tests {
             position,
             attempt: 1,
             recorded_at: second(position, 5),
-            output: Trail { marks, ..Trail::default() },
+            output: Trail {
+                marks,
+                ..Trail::default()
+            },
         };
         let execution = |position| Execution {
             run: RUN,
@@ -171,7 +268,16 @@ mod tests {
         let outcomes = trails.into_iter().enumerate().map(outcome).collect();
         Evidence {
             accepted: vec![RUN],
-            runs: [(RUN, StoredRun { version: "1".into(), status: "COMPLETED".into(), last_sequence: 5, outcomes })].into(),
+            runs: [(
+                RUN,
+                StoredRun {
+                    version: "1".into(),
+                    status: "COMPLETED".into(),
+                    last_sequence: 5,
+                    outcomes,
+                },
+            )]
+            .into(),
             executions: (0..4).map(execution).collect(),
             events: [(RUN, (1..=5).map(event).collect())].into(),
             freezes: Vec::new(),
@@ -180,8 +286,17 @@ mod tests {
     }
 
     fn event(sequence: u32) -> Event {
-        let kind = if sequence < 5 { ".stage.completed" } else { ".workflow.completed" };
-        Event { id: sequence.to_string(), kind: kind.into(), subject: RUN, sequence }
+        let kind = if sequence < 5 {
+            ".stage.completed"
+        } else {
+            ".workflow.completed"
+        };
+        Event {
+            id: sequence.to_string(),
+            kind: kind.into(),
+            subject: RUN,
+            sequence,
+        }
     }
 
     fn run(evidence: &mut Evidence) -> &mut StoredRun {
@@ -193,13 +308,20 @@ mod tests {
     }
 
     fn open_again(evidence: &mut Evidence, second: i64) {
-        evidence.executions.push(Execution { mark: 9, began: second * 1_000_000, ..evidence.executions[0].clone() });
+        evidence.executions.push(Execution {
+            mark: 9,
+            began: second * 1_000_000,
+            ..evidence.executions[0].clone()
+        });
     }
 
     fn rules_broken_by(change: fn(&mut Evidence)) -> Vec<&'static str> {
         let mut evidence = flawless();
         change(&mut evidence);
-        check(&evidence).iter().map(|objection| objection.rule).collect()
+        check(&evidence)
+            .iter()
+            .map(|objection| objection.rule)
+            .collect()
     }
 
     #[test]
@@ -210,28 +332,55 @@ mod tests {
             |e| events(e).push(event(2)),
             |e| {
                 open_again(e, 7);
-                e.freezes.push(Freeze { pod: "pod".into(), during: -5_000_000..7_000_000 });
+                e.freezes.push(Freeze {
+                    pod: "pod".into(),
+                    during: -5_000_000..7_000_000,
+                });
             },
         ];
-        allowed.into_iter().for_each(|change| assert_eq!(rules_broken_by(change), [""; 0]));
+        allowed
+            .into_iter()
+            .for_each(|change| assert_eq!(rules_broken_by(change), [""; 0]));
     }
 
     #[test]
     fn each_flaw_is_named() {
         let flaw = |rule, change| assert_eq!(rules_broken_by(change), [rule]);
-        flaw("something was repeated without a fault", |e| e.repeats_when_calm = 1);
+        flaw("something was repeated without a fault", |e| {
+            e.repeats_when_calm = 1
+        });
         flaw("a key made more than one run", |e| e.accepted.clear());
         flaw("an accepted run is gone", |e| e.runs.clear());
         flaw("a run did not complete", |e| run(e).status = "OPEN".into());
-        flaw("a stage has not exactly one outcome", |e| drop(run(e).outcomes.remove(1)));
-        flaw("an output does not follow from the recorded ones", |e| run(e).outcomes[3].output.marks[0] = 9);
-        flaw("a run executed on another version", |e| e.executions[2].version = "2".into());
-        flaw("an outcome comes from no execution", |e| e.executions[3].mark = 9);
-        flaw("a stage ran again once it was recorded", |e| open_again(e, 7));
-        flaw("an execution that had been superseded recorded its outcome", |e| open_again(e, 2));
-        flaw("two events share a sequence number", |e| events(e).push(Event { id: "other".into(), ..event(2) }));
+        flaw("a stage has not exactly one outcome", |e| {
+            drop(run(e).outcomes.remove(1))
+        });
+        flaw("an output does not follow from the recorded ones", |e| {
+            run(e).outcomes[3].output.marks[0] = 9
+        });
+        flaw("a run executed on another version", |e| {
+            e.executions[2].version = "2".into()
+        });
+        flaw("an outcome comes from no execution", |e| {
+            e.executions[3].mark = 9
+        });
+        flaw("a stage ran again once it was recorded", |e| {
+            open_again(e, 7)
+        });
+        flaw(
+            "an execution that had been superseded recorded its outcome",
+            |e| open_again(e, 2),
+        );
+        flaw("two events share a sequence number", |e| {
+            events(e).push(Event {
+                id: "other".into(),
+                ..event(2)
+            })
+        });
         flaw("an event never arrived", |e| drop(events(e).remove(2)));
         flaw("events arrived out of order", |e| events(e).swap(1, 2));
-        flaw("the events do not match the outcomes", |e| events(e)[0].kind = ".stage.started".into());
+        flaw("the events do not match the outcomes", |e| {
+            events(e)[0].kind = ".stage.started".into()
+        });
     }
 }

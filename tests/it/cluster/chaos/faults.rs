@@ -25,7 +25,10 @@ pub struct Build {
 }
 
 impl Build {
-    pub const FIRST: Self = Self { number: 1, version: Some(1) };
+    pub const FIRST: Self = Self {
+        number: 1,
+        version: Some(1),
+    };
 
     pub fn template(self, ledger: &Ledger) -> Value {
         json!({"spec": {"containers": [{"name": "worker", "env": [
@@ -71,17 +74,39 @@ impl<'a> Injector<'a> {
 
     pub async fn inject(&self, blow: Blow) {
         sleep(blow.at).await;
-        println!("{:6.1} s  {:?}", self.began.elapsed().as_secs_f32(), blow.fault);
+        println!(
+            "{:6.1} s  {:?}",
+            self.began.elapsed().as_secs_f32(),
+            blow.fault
+        );
         let (number, last) = (blow.at.as_millis() as u32, self.recent_build(0));
         match blow.fault {
             Fault::DeployCode => self.deploy(Build { number, ..last }).await,
-            Fault::DeployVersion => self.deploy(Build { number, version: Some(number) }).await,
-            Fault::DeployBroken => self.deploy(Build { number, version: None }).await,
+            Fault::DeployVersion => {
+                self.deploy(Build {
+                    number,
+                    version: Some(number),
+                })
+                .await
+            }
+            Fault::DeployBroken => {
+                self.deploy(Build {
+                    number,
+                    version: None,
+                })
+                .await
+            }
             Fault::Revert => self.deploy(self.recent_build(1)).await,
             Fault::KillWorker => drop(self.signal_worker(blow, "KILL").await),
             Fault::FreezeWorker => self.freeze_worker(blow).await,
             Fault::EvictWorker => {
-                until("a pod may be evicted", async || self.pool.pods.evict(&self.worker(blow).await.name_any()).await).await
+                until("a pod may be evicted", async || {
+                    self.pool
+                        .pods
+                        .evict(&self.worker(blow).await.name_any())
+                        .await
+                })
+                .await
             }
             Fault::DropPackets => self.cut_off(blow, "DROP").await,
             Fault::ResetConnections => self.cut_off(blow, "REJECT --reject-with tcp-reset").await,
@@ -89,7 +114,13 @@ impl<'a> Injector<'a> {
             Fault::RestartPostgres => self.bounce_postgres("stop", Duration::ZERO).await,
             Fault::FailSink => self.disturb_sink(blow, &[Mode::Down]).await,
             Fault::HangSink => self.disturb_sink(blow, &[Mode::Hanging]).await,
-            Fault::FlapSink => self.disturb_sink(blow, &[Mode::Down, Mode::Up, Mode::Forgetful, Mode::Up].repeat(8)).await,
+            Fault::FlapSink => {
+                self.disturb_sink(
+                    blow,
+                    &[Mode::Down, Mode::Up, Mode::Forgetful, Mode::Up].repeat(8),
+                )
+                .await
+            }
             Fault::KillOperator => drop(self.test.operator().kill_leader().await),
             Fault::PauseApiServer => self.pause_api_server(blow).await,
         }
@@ -110,19 +141,34 @@ impl<'a> Injector<'a> {
     }
 
     fn recent_build(&self, back: usize) -> Build {
-        self.builds.lock().iter().rev().nth(back).copied().unwrap_or(Build::FIRST)
+        self.builds
+            .lock()
+            .iter()
+            .rev()
+            .nth(back)
+            .copied()
+            .unwrap_or(Build::FIRST)
     }
 
     async fn deploy(&self, build: Build) {
         if build.version.is_some() {
             self.builds.lock().push(build);
         }
-        self.pool.edit(json!({"template": build.template(self.ledger)})).await;
+        self.pool
+            .edit(json!({"template": build.template(self.ledger)}))
+            .await;
     }
 
     async fn worker(&self, blow: Blow) -> Pod {
         eventually("a worker is ready", async || {
-            let ready: Vec<_> = self.pool.pods.list().await.into_iter().filter(Pod::is_ready).collect();
+            let ready: Vec<_> = self
+                .pool
+                .pods
+                .list()
+                .await
+                .into_iter()
+                .filter(Pod::is_ready)
+                .collect();
             ready.get(blow.victim.checked_rem(ready.len())?).cloned()
         })
         .await
@@ -143,15 +189,24 @@ impl<'a> Injector<'a> {
         sleep(blow.lasts).await;
         // Another fault may have ended it meanwhile.
         pod.signal("CONT").await.ok();
-        self.freezes.lock().push(Freeze { pod: pod.name_any(), during: from..now() });
+        self.freezes.lock().push(Freeze {
+            pod: pod.name_any(),
+            during: from..now(),
+        });
     }
 
     async fn cut_off(&self, blow: Blow, target: &str) {
         let address = self.worker(blow).await.status.unwrap().pod_ip.unwrap();
         // PostgreSQL is on the node in our cluster, and beyond it in kind's.
         let rules = |verb| {
-            let rule = format!("iptables -w {verb} $chain -s {address} -p tcp --dport 5432 -j {target}");
-            driver(&["exec", "sh", "-ec", &format!("for chain in INPUT FORWARD; do {rule}; done")])
+            let rule =
+                format!("iptables -w {verb} $chain -s {address} -p tcp --dport 5432 -j {target}");
+            driver(&[
+                "exec",
+                "sh",
+                "-ec",
+                &format!("for chain in INPUT FORWARD; do {rule}; done"),
+            ])
         };
         rules("-I").ok().await;
         sleep(blow.lasts).await;
@@ -177,7 +232,9 @@ impl<'a> Injector<'a> {
     async fn pause_api_server(&self, blow: Blow) {
         let _turn = self.api_server.lock().await;
         // The node has its own process namespace, so this finds no other cluster's server.
-        let pid = driver(&["exec", "pgrep", "-x", "kube-apiserver"]).ok().await;
+        let pid = driver(&["exec", "pgrep", "-x", "kube-apiserver"])
+            .ok()
+            .await;
         driver(&["exec", "kill", "-STOP", pid.trim()]).ok().await;
         sleep(blow.lasts).await;
         driver(&["exec", "kill", "-CONT", pid.trim()]).ok().await;

@@ -19,7 +19,10 @@ pub struct Ledger {
 impl Ledger {
     pub async fn start() -> Self {
         let listener = TcpListener::bind((host_ip(), 0)).await.unwrap();
-        let ledger = Self { address: listener.local_addr().unwrap(), executions: Arc::default() };
+        let ledger = Self {
+            address: listener.local_addr().unwrap(),
+            executions: Arc::default(),
+        };
         let writer = ledger.clone();
         tokio::spawn(async move {
             loop {
@@ -32,7 +35,9 @@ impl Ledger {
     async fn copy_from(self, worker: TcpStream) {
         let mut lines = BufReader::new(worker).lines();
         while let Ok(Some(line)) = lines.next_line().await {
-            self.executions.lock().push(serde_json::from_str(&line).unwrap());
+            self.executions
+                .lock()
+                .push(serde_json::from_str(&line).unwrap());
         }
     }
 

@@ -37,5 +37,8 @@ pub struct Trail {
 
 /// Microseconds since the epoch. A one-node cluster has one clock.
 pub fn now() -> i64 {
-    SystemTime::now().duration_since(UNIX_EPOCH).unwrap().as_micros() as i64
+    SystemTime::now()
+        .duration_since(UNIX_EPOCH)
+        .unwrap()
+        .as_micros() as i64
 }

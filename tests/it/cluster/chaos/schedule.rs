@@ -42,12 +42,19 @@ pub fn draw(seed: u64, count: usize, length: Duration) -> Vec<Blow> {
     let mut random = StdRng::seed_from_u64(seed);
     let kinds = Fault::value_variants();
     let mut faults = kinds.repeat(count.div_ceil(kinds.len()));
-    faults.chunks_mut(kinds.len()).for_each(|deck| deck.shuffle(&mut random));
+    faults
+        .chunks_mut(kinds.len())
+        .for_each(|deck| deck.shuffle(&mut random));
     let blow = |(index, fault)| Blow {
         fault,
         at: length.mul_f64((index as f64 + random.random::<f64>()) / count as f64),
         lasts: Duration::from_millis(random.random_range(6_000..9_000)),
         victim: random.random_range(0..1_000),
     };
-    faults.into_iter().take(count).enumerate().map(blow).collect()
+    faults
+        .into_iter()
+        .take(count)
+        .enumerate()
+        .map(blow)
+        .collect()
 }

@@ -14,8 +14,11 @@ use record::{Execution, STAGES, Trail, now};
 use tokio::time::sleep;
 
 /// The ledger never answers, so the kernel delivers what was written here even if this process is killed.
-static LEDGER: LazyLock<parking_lot::Mutex<TcpStream>> =
-    LazyLock::new(|| TcpStream::connect(env::var("LEDGER_ADDRESS").unwrap()).unwrap().into());
+static LEDGER: LazyLock<parking_lot::Mutex<TcpStream>> = LazyLock::new(|| {
+    TcpStream::connect(env::var("LEDGER_ADDRESS").unwrap())
+        .unwrap()
+        .into()
+});
 
 fn version() -> String {
     env::var("LEDGER_VERSION").expect("this build is broken on purpose")
@@ -25,29 +28,48 @@ fn version() -> String {
 fn sign(context: &Context, number: u32, mut marks: Vec<u32>) -> Trail {
     let execution = Execution {
         run: context.run_id().to_string().parse().unwrap(),
-        position: STAGES.iter().position(|&stage| stage == context.stage_id()).unwrap(),
+        position: STAGES
+            .iter()
+            .position(|&stage| stage == context.stage_id())
+            .unwrap(),
         attempt: context.attempt(),
         mark: rand::random(),
         version: version(),
         pod: env::var("HOSTNAME").unwrap(),
         began: now(),
     };
-    LEDGER.lock().write_all((serde_json::to_string(&execution).unwrap() + "\n").as_bytes()).unwrap();
+    LEDGER
+        .lock()
+        .write_all((serde_json::to_string(&execution).unwrap() + "\n").as_bytes())
+        .unwrap();
     marks.push(execution.mark);
-    Trail { number, marks, ballast: String::new() }
+    Trail {
+        number,
+        marks,
+        ballast: String::new(),
+    }
 }
 
 /// Takes a while, so that every fault finds stages under way. A few outlast a lease and the shutdown timeout.
 async fn open(number: u32, context: Context) -> StageResult<Trail> {
     let trail = sign(&context, number, Vec::new());
-    sleep(Duration::from_millis(if number.is_multiple_of(25) { 5_000 } else { u64::from(number % 200) })).await;
+    sleep(Duration::from_millis(if number.is_multiple_of(25) {
+        5_000
+    } else {
+        u64::from(number % 200)
+    }))
+    .await;
     Ok(trail)
 }
 
 /// Sometimes fails its first attempt.
 async fn left(input: Trail, context: Context) -> StageResult<Trail> {
     let trail = sign(&context, input.number, input.marks);
-    if input.number % 50 == 1 && context.attempt() == 1 { Err(StageError::new("a planned failure")) } else { Ok(trail) }
+    if input.number % 50 == 1 && context.attempt() == 1 {
+        Err(StageError::new("a planned failure"))
+    } else {
+        Ok(trail)
+    }
 }
 
 /// Sometimes suspends first, and sometimes has an output that needs a blob.
@@ -56,11 +78,18 @@ async fn right(input: Trail, context: Context) -> StageResult<Trail> {
         context.sleep("nap", Duration::from_secs(3)).await?;
     }
     let ballast = "#".repeat(if input.number % 200 == 3 { 70_000 } else { 0 });
-    Ok(Trail { ballast, ..sign(&context, input.number, input.marks) })
+    Ok(Trail {
+        ballast,
+        ..sign(&context, input.number, input.marks)
+    })
 }
 
 async fn close((left, right): (Trail, Trail), context: Context) -> StageResult<Trail> {
-    Ok(sign(&context, left.number, [&left.marks, &right.marks[1..]].concat()))
+    Ok(sign(
+        &context,
+        left.number,
+        [&left.marks, &right.marks[1..]].concat(),
+    ))
 }
 
 fn main() -> ExitCode {
@@ -68,7 +97,10 @@ fn main() -> ExitCode {
     let workflow = Workflow::builder("ledger")
         .version(version())
         .pipe(Stage::new(STAGES[0], open))
-        .parallel((Stage::new(STAGES[1], left).retry(retry), Stage::new(STAGES[2], right)))
+        .parallel((
+            Stage::new(STAGES[1], left).retry(retry),
+            Stage::new(STAGES[2], right),
+        ))
         .pipe(Stage::new(STAGES[3], close))
         .build();
     hostpool::worker(Registry::new().with(workflow))

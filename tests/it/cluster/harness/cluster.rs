@@ -12,7 +12,10 @@ use super::{Run, command, kubectl};
 /// The stock image, under the name that the chart and the quickstart give it.
 pub const IMAGE: &str = concat!("hostpool:", env!("CARGO_PKG_VERSION"));
 
-pub const BINARIES: [&str; 2] = [env!("CARGO_BIN_EXE_hostpool"), concat!(env!("CARGO_BIN_EXE_hostpool"), "-operator")];
+pub const BINARIES: [&str; 2] = [
+    env!("CARGO_BIN_EXE_hostpool"),
+    concat!(env!("CARGO_BIN_EXE_hostpool"), "-operator"),
+];
 
 /// What the driver's `run` command has told us.
 pub(super) fn setting(name: &str) -> String {
@@ -32,7 +35,11 @@ pub fn host_ip() -> IpAddr {
 
 pub(super) async fn connect() -> kube::Client {
     let file = Kubeconfig::read_from(setting("KUBECONFIG")).unwrap();
-    Config::from_custom_kubeconfig(file, &KubeConfigOptions::default()).await.unwrap().try_into().unwrap()
+    Config::from_custom_kubeconfig(file, &KubeConfigOptions::default())
+        .await
+        .unwrap()
+        .try_into()
+        .unwrap()
 }
 
 /// Loads the stock image and the CRDs, once.
@@ -48,13 +55,20 @@ pub(super) async fn prepare() {
 /// Loads the image of the quickstart's PostgreSQL, once.
 pub async fn postgres_image() {
     static LOADED: OnceCell<String> = OnceCell::const_new();
-    LOADED.get_or_init(async || driver(&["postgres-image", "postgres:18"]).ok().await).await;
+    LOADED
+        .get_or_init(async || driver(&["postgres-image", "postgres:18"]).ok().await)
+        .await;
 }
 
 /// Loads an image whose entrypoint is one of the crate's examples, and returns its name.
 pub async fn example_image(example: &str) -> String {
-    let binary = Path::new(env!("CARGO_BIN_EXE_hostpool")).with_file_name("examples").join(example);
-    assert!(binary.exists(), "build the examples first, with `cargo test --no-run`");
+    let binary = Path::new(env!("CARGO_BIN_EXE_hostpool"))
+        .with_file_name("examples")
+        .join(example);
+    assert!(
+        binary.exists(),
+        "build the examples first, with `cargo test --no-run`"
+    );
     let image = format!("localhost/{example}:test");
     driver(&["image", &image]).arg(binary).ok().await;
     image

@@ -16,8 +16,15 @@ pub fn command(program: &str, args: &[&str]) -> Command {
             command.env_remove(&name);
         }
     }
-    command.args(args).env("KUBECONFIG", setting("KUBECONFIG")).current_dir(env!("CARGO_MANIFEST_DIR"));
-    command.stdin(Stdio::null()).stdout(Stdio::piped()).stderr(Stdio::piped()).kill_on_drop(true);
+    command
+        .args(args)
+        .env("KUBECONFIG", setting("KUBECONFIG"))
+        .current_dir(env!("CARGO_MANIFEST_DIR"));
+    command
+        .stdin(Stdio::null())
+        .stdout(Stdio::piped())
+        .stderr(Stdio::piped())
+        .kill_on_drop(true);
     command
 }
 
@@ -32,7 +39,9 @@ pub trait Run {
 
     /// Returns its stdout. It must succeed.
     async fn ok(&mut self) -> String {
-        self.outcome("").await.unwrap_or_else(|error| panic!("{error}"))
+        self.outcome("")
+            .await
+            .unwrap_or_else(|error| panic!("{error}"))
     }
 
     /// Returns its stdout, parsed. It must succeed.
@@ -45,6 +54,13 @@ impl Run for Command {
     async fn outcome(&mut self, input: &str) -> Result<String, String> {
         let ended = crate::common::programs::Finish::given(self, input.as_bytes()).await;
         let program = self.as_std().get_program().display();
-        if ended.code == 0 { Ok(ended.stdout) } else { Err(format!("{program}: exit status {}: {}", ended.code, ended.stderr)) }
+        if ended.code == 0 {
+            Ok(ended.stdout)
+        } else {
+            Err(format!(
+                "{program}: exit status {}: {}",
+                ended.code, ended.stderr
+            ))
+        }
     }
 }

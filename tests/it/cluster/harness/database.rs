@@ -20,15 +20,23 @@ pub struct Database {
 impl Database {
     pub async fn create() -> Self {
         let name = format!("test_{:08x}", rand::random::<u32>());
-        let mut server = PgConnection::connect(&setting("DATABASE_URL")).await.unwrap();
+        let mut server = PgConnection::connect(&setting("DATABASE_URL"))
+            .await
+            .unwrap();
         for statement in [
             format!("CREATE ROLE {name} LOGIN PASSWORD 'password-of-{name}'"),
             format!("CREATE DATABASE {name} OWNER {name}"),
             format!("ALTER ROLE CURRENT_USER IN DATABASE {name} SET search_path = hostpool"),
         ] {
-            sqlx::raw_sql(AssertSqlSafe(statement)).execute(&mut server).await.unwrap();
+            sqlx::raw_sql(AssertSqlSafe(statement))
+                .execute(&mut server)
+                .await
+                .unwrap();
         }
-        let sql = PgPoolOptions::new().max_connections(4).connect_lazy(&superuser_url(&name)).unwrap();
+        let sql = PgPoolOptions::new()
+            .max_connections(4)
+            .connect_lazy(&superuser_url(&name))
+            .unwrap();
         Self { name, sql }
     }
 
@@ -43,36 +51,55 @@ impl Database {
     }
 
     fn pod_url_with(&self, password: &str) -> String {
-        format!("postgres://{0}:{password}@postgres.default.svc:5432/{0}", self.name)
+        format!(
+            "postgres://{0}:{password}@postgres.default.svc:5432/{0}",
+            self.name
+        )
     }
 
     /// Changes the owner's password, and returns the new URL for pods. Open connections stay.
     pub async fn rotate_password(&self) -> String {
         let password = format!("rotated-{:08x}", rand::random::<u32>());
-        self.execute(&format!("ALTER ROLE {} PASSWORD '{password}'", self.name)).await;
+        self.execute(&format!("ALTER ROLE {} PASSWORD '{password}'", self.name))
+            .await;
         self.pod_url_with(&password)
     }
 
     /// Locks pods and the operator out, or lets them in again. This process keeps its access.
     pub async fn set_reachable(&self, reachable: bool) {
         let name = &self.name;
-        self.execute(&format!("ALTER ROLE {name} {}", if reachable { "LOGIN" } else { "NOLOGIN" })).await;
+        self.execute(&format!(
+            "ALTER ROLE {name} {}",
+            if reachable { "LOGIN" } else { "NOLOGIN" }
+        ))
+        .await;
         if !reachable {
-            self.execute(&format!("SELECT pg_terminate_backend(pid) FROM pg_stat_activity WHERE usename = '{name}'")).await;
+            self.execute(&format!(
+                "SELECT pg_terminate_backend(pid) FROM pg_stat_activity WHERE usename = '{name}'"
+            ))
+            .await;
         }
     }
 
     pub async fn execute(&self, sql: &str) {
-        sqlx::raw_sql(AssertSqlSafe(sql)).execute(&self.sql).await.unwrap();
+        sqlx::raw_sql(AssertSqlSafe(sql))
+            .execute(&self.sql)
+            .await
+            .unwrap();
     }
 
     /// The result of `SELECT count(*) FROM {rows}`.
     pub async fn count(&self, rows: &str) -> i64 {
-        sqlx::query_scalar(AssertSqlSafe(format!("SELECT count(*) FROM {rows}"))).fetch_one(&self.sql).await.unwrap()
+        sqlx::query_scalar(AssertSqlSafe(format!("SELECT count(*) FROM {rows}")))
+            .fetch_one(&self.sql)
+            .await
+            .unwrap()
     }
 
     pub async fn create_run(&self, workflow: &str, input: &Value) -> Uuid {
-        let create = sqlx::query_scalar("SELECT create_run($1, $2::text)").bind(workflow).bind(input.to_string());
+        let create = sqlx::query_scalar("SELECT create_run($1, $2::text)")
+            .bind(workflow)
+            .bind(input.to_string());
         create.fetch_one(&self.sql).await.unwrap()
     }
 
@@ -80,7 +107,8 @@ impl Database {
     pub async fn completed(&self, runs: &[Uuid]) {
         assert!(!runs.is_empty(), "there is no run to wait for");
         until("the runs have ended", async || {
-            let ended = sqlx::query_scalar::<_, i64>("SELECT count(*) FROM result WHERE run_id = ANY ($1)");
+            let ended =
+                sqlx::query_scalar::<_, i64>("SELECT count(*) FROM result WHERE run_id = ANY ($1)");
             ended.bind(runs).fetch_one(&self.sql).await.unwrap() == runs.len() as i64
         })
         .await;

@@ -72,20 +72,35 @@ impl Test {
 
         let namespace = format!("test-{:08x}", rand::random::<u32>());
         let labels = json!({"pod-security.kubernetes.io/enforce": "restricted"});
-        apply(&Api::<Namespace>::all(kube.clone()), &namespace, json!({"metadata": {"labels": labels}})).await;
+        apply(
+            &Api::<Namespace>::all(kube.clone()),
+            &namespace,
+            json!({"metadata": {"labels": labels}}),
+        )
+        .await;
         let database = Database::create().await;
-        let test = Self { namespace, database, kube, _seats: seats };
-        test.secret("database", &[("uri", &test.database.pod_url())]).await;
+        let test = Self {
+            namespace,
+            database,
+            kube,
+            _seats: seats,
+        };
+        test.secret("database", &[("uri", &test.database.pod_url())])
+            .await;
         test
     }
 
     /// Gives up the test's namespace for one that the test will create itself.
     pub async fn move_to(&mut self, namespace: &str) {
         let old = std::mem::replace(&mut self.namespace, namespace.to_owned());
-        kubectl(&["delete", "namespace", &old, "--wait=false"]).ok().await;
+        kubectl(&["delete", "namespace", &old, "--wait=false"])
+            .ok()
+            .await;
     }
 
-    pub fn api<K: kube::Resource<Scope = NamespaceResourceScope, DynamicType = ()>>(&self) -> Api<K> {
+    pub fn api<K: kube::Resource<Scope = NamespaceResourceScope, DynamicType = ()>>(
+        &self,
+    ) -> Api<K> {
         Api::namespaced(self.kube.clone(), &self.namespace)
     }
 
@@ -95,18 +110,34 @@ impl Test {
 
     /// Creates or replaces a Secret.
     pub async fn secret(&self, name: &str, entries: &[(&str, &str)]) {
-        apply(&self.api::<Secret>(), name, json!({"stringData": object(entries)})).await;
+        apply(
+            &self.api::<Secret>(),
+            name,
+            json!({"stringData": object(entries)}),
+        )
+        .await;
     }
 
     /// Creates or replaces a ConfigMap.
     pub async fn config_map(&self, name: &str, entries: &[(&str, &str)]) {
-        apply(&self.api::<ConfigMap>(), name, json!({"data": object(entries)})).await;
+        apply(
+            &self.api::<ConfigMap>(),
+            name,
+            json!({"data": object(entries)}),
+        )
+        .await;
     }
 
     /// Creates or replaces the ConfigMap `workflows`, with a file for each of these workflows.
     pub async fn workflows(&self, workflows: &[&str]) {
-        let names: Vec<_> = (0..workflows.len()).map(|index| format!("{index}.yaml")).collect();
-        let files: Vec<_> = names.iter().map(String::as_str).zip(workflows.iter().copied()).collect();
+        let names: Vec<_> = (0..workflows.len())
+            .map(|index| format!("{index}.yaml"))
+            .collect();
+        let files: Vec<_> = names
+            .iter()
+            .map(String::as_str)
+            .zip(workflows.iter().copied())
+            .collect();
         self.config_map("workflows", &files).await;
     }
 
@@ -146,13 +177,35 @@ impl Test {
     }
 
     fn print_state(&self) {
-        let logs = ["logs", "--prefix", "--ignore-errors", "--tail=40", "--selector=app.kubernetes.io/name"];
-        let statuses = ["get", "whp", "-o", "jsonpath={range .items[*]}{.status}{'\\n'}{end}"];
-        for args in [&statuses[..], &["get", "deployments,pods"], &["events"], &logs] {
-            let Ok(output) = self.kubectl(args).as_std_mut().output() else { continue };
+        let logs = [
+            "logs",
+            "--prefix",
+            "--ignore-errors",
+            "--tail=40",
+            "--selector=app.kubernetes.io/name",
+        ];
+        let statuses = [
+            "get",
+            "whp",
+            "-o",
+            "jsonpath={range .items[*]}{.status}{'\\n'}{end}",
+        ];
+        for args in [
+            &statuses[..],
+            &["get", "deployments,pods"],
+            &["events"],
+            &logs,
+        ] {
+            let Ok(output) = self.kubectl(args).as_std_mut().output() else {
+                continue;
+            };
             println!("---- kubectl {}", args.join(" "));
-            let is_routine = |line: &&str| line.contains(" Normal ") && !line.contains("WorkflowHostPool/");
-            String::from_utf8_lossy(&output.stdout).lines().filter(|line| !is_routine(line)).for_each(|line| println!("{line}"));
+            let is_routine =
+                |line: &&str| line.contains(" Normal ") && !line.contains("WorkflowHostPool/");
+            String::from_utf8_lossy(&output.stdout)
+                .lines()
+                .filter(|line| !is_routine(line))
+                .for_each(|line| println!("{line}"));
         }
     }
 }
@@ -163,7 +216,9 @@ impl Drop for Test {
             self.print_state();
         }
         // The database is left for the pods that are still draining. It goes with the cluster.
-        let _ = kubectl(&["delete", "namespace", &self.namespace, "--wait=false"]).as_std_mut().output();
+        let _ = kubectl(&["delete", "namespace", &self.namespace, "--wait=false"])
+            .as_std_mut()
+            .output();
     }
 }
 
@@ -175,9 +230,18 @@ where
     object["apiVersion"] = K::api_version(&()).into();
     object["kind"] = K::kind(&()).into();
     object["metadata"]["name"] = name.into();
-    api.patch(name, &PatchParams::apply("tests").force(), &Patch::Apply(object)).await.unwrap();
+    api.patch(
+        name,
+        &PatchParams::apply("tests").force(),
+        &Patch::Apply(object),
+    )
+    .await
+    .unwrap();
 }
 
 fn object(entries: &[(&str, &str)]) -> Map<String, Value> {
-    entries.iter().map(|&(key, value)| (key.to_owned(), value.into())).collect()
+    entries
+        .iter()
+        .map(|&(key, value)| (key.to_owned(), value.into()))
+        .collect()
 }

@@ -18,11 +18,25 @@ impl Operator<'_> {
 
     pub async fn install_with(&self, helm: &str, chart: &str, values: &[&str]) {
         let namespace = &self.0.namespace;
-        let own = format!("crds.install=false,replicaCount=1,class={namespace},namespaces={{{namespace}}}");
-        command(helm, &["upgrade", "--install", "hostpool", chart, "--namespace", namespace, "--set", &own])
-            .args(values.iter().flat_map(|value| ["--set", value]))
-            .ok()
-            .await;
+        let own = format!(
+            "crds.install=false,replicaCount=1,class={namespace},namespaces={{{namespace}}}"
+        );
+        command(
+            helm,
+            &[
+                "upgrade",
+                "--install",
+                "hostpool",
+                chart,
+                "--namespace",
+                namespace,
+                "--set",
+                &own,
+            ],
+        )
+        .args(values.iter().flat_map(|value| ["--set", value]))
+        .ok()
+        .await;
     }
 
     pub fn pods(&self) -> Pods {
@@ -32,9 +46,18 @@ impl Operator<'_> {
     /// Waits for a ready pod to hold the Lease, and returns it.
     pub async fn leader(&self) -> Pod {
         eventually("an operator pod holds the Lease", async || {
-            let lease = self.0.api::<Lease>().get_opt("hostpool-operator").await.unwrap()?;
+            let lease = self
+                .0
+                .api::<Lease>()
+                .get_opt("hostpool-operator")
+                .await
+                .unwrap()?;
             let holder = lease.spec?.holder_identity?;
-            self.pods().list().await.into_iter().find(|pod| holder.starts_with(&pod.name_any()) && pod.is_ready())
+            self.pods()
+                .list()
+                .await
+                .into_iter()
+                .find(|pod| holder.starts_with(&pod.name_any()) && pod.is_ready())
         })
         .await
     }

@@ -15,7 +15,10 @@ pub struct Pods {
 
 impl Pods {
     pub(super) fn new(kube: kube::Client, namespace: &str, selector: &str) -> Self {
-        Self { api: Api::namespaced(kube, namespace), selector: ListParams::default().labels(selector) }
+        Self {
+            api: Api::namespaced(kube, namespace),
+            selector: ListParams::default().labels(selector),
+        }
     }
 
     /// All of them, terminating ones too.
@@ -26,7 +29,8 @@ impl Pods {
     /// Waits until there are exactly `count`, all ready.
     pub async fn settled(&self, count: usize) -> Vec<Pod> {
         eventually(&format!("there are {count} pods, all ready"), async || {
-            Some(self.list().await).filter(|pods| pods.len() == count && pods.iter().all(Pod::is_ready))
+            Some(self.list().await)
+                .filter(|pods| pods.len() == count && pods.iter().all(Pod::is_ready))
         })
         .await
     }
@@ -39,10 +43,18 @@ impl Pods {
     /// Deletes a pod gracefully, and returns the exit code of its container.
     pub async fn delete_and_wait(&self, name: &str) -> i32 {
         // Without a finalizer the pod might be gone before its last status is read.
-        self.set_finalizers(name, json!(["hostpool.dev/test"])).await;
+        self.set_finalizers(name, json!(["hostpool.dev/test"]))
+            .await;
         self.delete(name).await;
         let ended = eventually("the pod's container has ended", async || {
-            self.api.get(name).await.unwrap().container()?.state.clone()?.terminated
+            self.api
+                .get(name)
+                .await
+                .unwrap()
+                .container()?
+                .state
+                .clone()?
+                .terminated
         })
         .await;
         self.set_finalizers(name, Value::Null).await;
@@ -60,7 +72,10 @@ impl Pods {
 
     async fn set_finalizers(&self, name: &str, finalizers: Value) {
         let patch = Patch::Merge(json!({"metadata": {"finalizers": finalizers}}));
-        self.api.patch(name, &PatchParams::default(), &patch).await.unwrap();
+        self.api
+            .patch(name, &PatchParams::default(), &patch)
+            .await
+            .unwrap();
     }
 }
 
@@ -72,14 +87,23 @@ pub trait PodExt {
     fn is_ready(&self) -> bool;
 
     fn restarts(&self) -> i32 {
-        self.container().map_or(0, |container| container.restart_count)
+        self.container()
+            .map_or(0, |container| container.restart_count)
     }
 
     /// Sends a signal (`KILL`, `STOP`, `CONT`) to every process of the container, from the node.
     async fn signal(&self, signal: &str) -> Result<(), String> {
-        let id = self.container().and_then(|container| container.container_id.as_deref()).ok_or("no container")?;
+        let id = self
+            .container()
+            .and_then(|container| container.container_id.as_deref())
+            .ok_or("no container")?;
         let id = id.trim_start_matches("containerd://");
-        driver(&["exec", "ctr", "task", "kill", "--all", "--signal", signal, id]).outcome("").await.map(drop)
+        driver(&[
+            "exec", "ctr", "task", "kill", "--all", "--signal", signal, id,
+        ])
+        .outcome("")
+        .await
+        .map(drop)
     }
 }
 
@@ -89,6 +113,7 @@ impl PodExt for Pod {
     }
 
     fn is_ready(&self) -> bool {
-        self.metadata.deletion_timestamp.is_none() && self.container().is_some_and(|container| container.ready)
+        self.metadata.deletion_timestamp.is_none()
+            && self.container().is_some_and(|container| container.ready)
     }
 }

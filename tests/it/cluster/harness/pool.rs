@@ -15,7 +15,11 @@ pub struct Pool {
 impl Pool {
     /// The pool of this name in the test's namespace, which need not exist yet.
     pub fn named(test: &Test, name: &str) -> Self {
-        let kind = ApiResource::from_gvk(&GroupVersionKind::gvk("hostpool.dev", "v1alpha1", "WorkflowHostPool"));
+        let kind = ApiResource::from_gvk(&GroupVersionKind::gvk(
+            "hostpool.dev",
+            "v1alpha1",
+            "WorkflowHostPool",
+        ));
         Self {
             name: name.to_owned(),
             pods: test.pods(&format!("hostpool.dev/pool={name}")),
@@ -31,34 +35,50 @@ impl Pool {
             "spec": spec,
         });
         let strict = PatchParams::apply("tests").validation_strict();
-        self.api.patch(&self.name, &strict, &Patch::Apply(pool)).await.unwrap();
+        self.api
+            .patch(&self.name, &strict, &Patch::Apply(pool))
+            .await
+            .unwrap();
     }
 
     /// Changes the spec, by a JSON merge patch.
     pub async fn edit(&self, spec: Value) {
         let strict = PatchParams::default().validation_strict();
-        self.api.patch(&self.name, &strict, &Patch::Merge(json!({"spec": spec}))).await.unwrap();
+        self.api
+            .patch(&self.name, &strict, &Patch::Merge(json!({"spec": spec})))
+            .await
+            .unwrap();
     }
 
     pub async fn status(&self) -> Status {
         let mut pool = self.api.get(&self.name).await.unwrap();
         let status = pool.data["status"].take();
-        Status { up_to_date: status["observedGeneration"].as_i64() == pool.metadata.generation, json: status }
+        Status {
+            up_to_date: status["observedGeneration"].as_i64() == pool.metadata.generation,
+            json: status,
+        }
     }
 
     /// Waits for a status that describes the present spec and satisfies `holds`.
     pub async fn until(&self, what: &str, holds: impl Fn(&Status) -> bool) -> Status {
-        eventually(what, async || Some(self.status().await).filter(|status| status.up_to_date && holds(status))).await
+        eventually(what, async || {
+            Some(self.status().await).filter(|status| status.up_to_date && holds(status))
+        })
+        .await
     }
 
     /// Waits for `Ready`. An edit of the workflows' ConfigMap changes no generation: use `replaces` after one.
     pub async fn ready(&self) -> Status {
-        self.until("the pool is Ready", |status| status.is("Ready")).await
+        self.until("the pool is Ready", |status| status.is("Ready"))
+            .await
     }
 
     /// Waits until the pool is `Ready` on another revision than that of `before`.
     pub async fn replaces(&self, before: &Status) -> Status {
-        self.until("a new revision is Ready", |status| status.is("Ready") && status.current() != before.current()).await
+        self.until("a new revision is Ready", |status| {
+            status.is("Ready") && status.current() != before.current()
+        })
+        .await
     }
 }
 
@@ -99,7 +119,10 @@ impl Status {
     }
 
     fn find(&self, list: &str, key: &str, value: &str) -> &Value {
-        self.list(list).iter().find(|entry| entry[key] == value).unwrap_or(&Value::Null)
+        self.list(list)
+            .iter()
+            .find(|entry| entry[key] == value)
+            .unwrap_or(&Value::Null)
     }
 }
 

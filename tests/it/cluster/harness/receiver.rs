@@ -39,7 +39,9 @@ pub struct Event {
 }
 
 fn number_in_string<'de, D: serde::Deserializer<'de>>(deserializer: D) -> Result<u32, D::Error> {
-    String::deserialize(deserializer)?.parse().map_err(serde::de::Error::custom)
+    String::deserialize(deserializer)?
+        .parse()
+        .map_err(serde::de::Error::custom)
 }
 
 /// Each run's events, as they arrived.
@@ -56,8 +58,14 @@ impl Receiver {
     pub async fn start() -> Self {
         let listener = TcpListener::bind((host_ip(), 0)).await.unwrap();
         let address = listener.local_addr().unwrap();
-        let receiver = Self { address, mode: watch::Sender::new(Mode::Up), events: Arc::default() };
-        let app = Router::new().route("/", post(receive)).layer(DefaultBodyLimit::disable());
+        let receiver = Self {
+            address,
+            mode: watch::Sender::new(Mode::Up),
+            events: Arc::default(),
+        };
+        let app = Router::new()
+            .route("/", post(receive))
+            .layer(DefaultBodyLimit::disable());
         tokio::spawn(axum::serve(listener, app.with_state(receiver.clone())).into_future());
         receiver
     }
@@ -78,7 +86,11 @@ impl Receiver {
     pub fn saw_complete(&self, runs: &[Uuid]) -> bool {
         let events = self.events();
         let is_last = |event: &Event| event.kind == "dev.hostpool.workflow.completed";
-        runs.iter().all(|run| events.get(run).is_some_and(|events| events.iter().any(is_last)))
+        runs.iter().all(|run| {
+            events
+                .get(run)
+                .is_some_and(|events| events.iter().any(is_last))
+        })
     }
 }
 
@@ -87,10 +99,21 @@ async fn receive(State(receiver): State<Receiver>, body: Bytes) -> StatusCode {
     if matches!(mode, Mode::Up | Mode::Forgetful) {
         let batch: Vec<Event> = serde_json::from_slice(&body).unwrap();
         let mut events = receiver.events();
-        batch.into_iter().for_each(|event| events.entry(event.subject).or_default().push(event));
+        batch
+            .into_iter()
+            .for_each(|event| events.entry(event.subject).or_default().push(event));
     }
     if mode == Mode::Hanging {
-        receiver.mode.subscribe().wait_for(|&mode| mode != Mode::Hanging).await.unwrap();
+        receiver
+            .mode
+            .subscribe()
+            .wait_for(|&mode| mode != Mode::Hanging)
+            .await
+            .unwrap();
     }
-    if mode == Mode::Up { StatusCode::NO_CONTENT } else { StatusCode::SERVICE_UNAVAILABLE }
+    if mode == Mode::Up {
+        StatusCode::NO_CONTENT
+    } else {
+        StatusCode::SERVICE_UNAVAILABLE
+    }
 }
