@@ -12,24 +12,26 @@
 //! }
 //! ```
 
+#[cfg(feature = "yaml")]
+mod action;
 mod blob;
 #[cfg(feature = "cli")]
 #[doc(hidden)]
 pub mod cli;
 pub mod client;
 mod error;
-mod escape;
 mod host;
-mod http;
+mod memory;
 mod model;
+mod net;
 #[cfg(feature = "operator")]
 #[doc(hidden)]
 pub mod operator;
-mod outbound;
-mod private_postgres;
 mod program;
 #[cfg(feature = "cli")]
 mod readable;
+#[cfg(feature = "cli")]
+mod server;
 mod sink;
 mod store;
 mod telemetry;
@@ -37,12 +39,14 @@ pub mod testing;
 mod text;
 mod worker;
 mod workflow;
+#[cfg(feature = "yaml")]
+mod yaml;
 
 pub use async_trait::async_trait;
 pub use blob::BlobStore;
 #[doc(no_inline)]
 pub use client::{Client, NewRun};
-pub use error::{BoxError, Error, Result};
+pub use error::{BlobError, BoxError, Conflict, Error, Missing, Reason, Result};
 pub use host::{Host, HostBuilder, Serves, WaitOptions};
 pub use model::{
     Event, EventKind, Failure, HostOptions, HostStats, Json, Level, Pair, RetentionOptions, Retry,

@@ -8,7 +8,7 @@ use async_trait::async_trait;
 
 use crate::model::{Json, Payload};
 use crate::store::{Store, jobs::ClaimKey};
-use crate::{BoxError, Error, Result, error::with_sources};
+use crate::{BlobError, BoxError, Error, Result};
 
 /// A place for bytes. The default is the database itself.
 ///
@@ -35,7 +35,7 @@ pub(crate) struct Blobs {
 }
 
 fn failed(error: BoxError) -> Error {
-    Error::Blob(with_sources(&*error))
+    BlobError::Store(error).into()
 }
 
 impl Blobs {
@@ -63,15 +63,17 @@ impl Blobs {
     }
 
     pub async fn get(&self, key: &str) -> Result<Vec<u8>> {
-        let missing = || Error::NotFound(format!("the blob {key} is missing"));
+        let missing = || Error::Blob(BlobError::Missing { key: key.into() });
         let name = self.store.blob_store_of(key).await?.ok_or_else(missing)?;
         let Some(holder) = [&self.writing, &self.postgres]
             .into_iter()
             .find(|store| store.name() == name)
         else {
-            return Err(Error::Conflict(format!(
-                "the blob {key} is in the blob store {name}, which this program was not given"
-            )));
+            return Err(BlobError::InAnotherStore {
+                key: key.into(),
+                store: name,
+            }
+            .into());
         };
         holder.get(key).await.map_err(failed)?.ok_or_else(missing)
     }
@@ -81,7 +83,7 @@ impl Blobs {
             Payload::Inline(value) => Ok(value.clone()),
             Payload::Blob(key) => match String::from_utf8(self.get(key).await?) {
                 Ok(text) => Ok(Json::trusted(text)),
-                Err(_) => Err(Error::Conflict(format!("the blob {key} is damaged"))),
+                Err(_) => Err(BlobError::Damaged { key: key.clone() }.into()),
             },
         }
     }

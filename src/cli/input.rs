@@ -31,7 +31,7 @@ pub(super) fn json(flag: &str, argument: &str) -> Result<Json> {
     } else {
         "".into()
     };
-    Json::parse(&text).map_err(|error| Error::InvalidInput(format!("{source}: {error}{hint}")))
+    Json::parse(&text).map_err(|error| Error::invalid_input(format!("{source}: {error}{hint}")))
 }
 
 /// The inputs of a batch file, one a line.
@@ -61,7 +61,7 @@ impl Batch {
         let mut reader = BufReader::new(text::reader(bytes).take(BATCH_BYTES as u64 + 1));
         let (mut inputs, mut lines, mut line) = (vec![], vec![], vec![]);
         for number in 1.. {
-            let wrong = |why: String| Error::InvalidInput(format!("{name}, line {number}: {why}"));
+            let wrong = |why: String| Error::invalid_input(format!("{name}, line {number}: {why}"));
             line.clear();
             // Room for the line ending, and for the one byte that shows the line to be too long.
             let mut bounded = reader.by_ref().take(limits::PAYLOAD_BYTES as u64 + 3);
@@ -98,7 +98,7 @@ impl Batch {
             lines.push(number);
         }
         if inputs.is_empty() {
-            return Err(Error::InvalidInput(format!(
+            return Err(Error::invalid_input(format!(
                 "{name} holds no input: {LAYOUT}"
             )));
         }
@@ -125,7 +125,8 @@ impl Batch {
         };
         match error {
             Error::InvalidInput(message) => {
-                Error::InvalidInput(located(&message).unwrap_or(message))
+                let message = message.to_string();
+                Error::invalid_input(located(&message).unwrap_or(message))
             }
             other => other,
         }

@@ -114,8 +114,8 @@ impl Context {
     /// The database that was given, or else that of a `hostpool dev` in this folder.
     fn database(&self) -> Result<DatabaseConfig> {
         let url = self.given_url().map(str::to_owned).or_else(dev::database::running_url).ok_or_else(|| {
-            Error::InvalidConfig(
-                "no database: pass --database-url, set DATABASE_URL, or start `hostpool dev` in this folder".into(),
+            Error::invalid_config(
+                "no database: pass --database-url, set DATABASE_URL, or start `hostpool dev` in this folder",
             )
         })?;
         Ok(self.database_at(url))

@@ -6,7 +6,7 @@ use std::io::Write;
 use comfy_table::{Attribute, Cell, Color, Table, presets};
 use serde::Serialize;
 
-use crate::escape::{printable, printable_json};
+use crate::text::escape::{printable, printable_json};
 use crate::{Error, Result};
 
 #[derive(Clone, Copy, Default, PartialEq, clap::ValueEnum)]

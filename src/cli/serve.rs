@@ -4,8 +4,8 @@ use std::net::SocketAddr;
 
 use super::Context;
 use crate::Result;
-use crate::http::server::{Access, DEFAULT_ADDRESS, Server};
 use crate::program::ShutdownSignal;
+use crate::server::{Access, DEFAULT_ADDRESS, Server};
 use crate::telemetry::{self, LogArgs};
 
 #[derive(clap::Args)]

@@ -1,8 +1,8 @@
 //! Tells of open runs that no worker can take, which would otherwise just seem to hang.
 
-use crate::escape::printable;
 use crate::model::RunSummary;
 use crate::readable::count;
+use crate::text::escape::printable;
 use crate::{Client, Result};
 
 /// A line for each such version, or only for that of `run`.

@@ -9,8 +9,8 @@ use serde_json::json;
 use super::Context;
 use super::output::{cell, clipped, optional};
 use crate::client::views::Impact;
-use crate::escape::printable;
 use crate::readable::count;
+use crate::text::escape::printable;
 use crate::{Registry, Result};
 
 #[derive(Subcommand)]
@@ -120,7 +120,12 @@ async fn check(context: &Context, paths: &[PathBuf]) -> Result<()> {
     let mut checked = vec![];
     for workflow in registry.workflows() {
         let impact = match context.database() {
-            Ok(_) => Some(context.client()?.impact(workflow).await?),
+            Ok(_) => Some(
+                context
+                    .client()?
+                    .impact(workflow.pair(), workflow.structure_hash())
+                    .await?,
+            ),
             Err(_) => None,
         };
         checked.push(Checked {

@@ -82,7 +82,7 @@ impl Client {
 
     /// Sends a signal. It is kept until a stage awaits it. Says whether it was the first of its name, which alone counts.
     pub async fn signal(&self, run_id: RunId, name: &str, payload: impl Serialize) -> Result<bool> {
-        check_name("a signal's name", name).map_err(Error::InvalidInput)?;
+        check_name("a signal's name", name).map_err(Error::invalid_input)?;
         self.store
             .signal(run_id, name, &Json::encode(&payload)?)
             .await
@@ -105,10 +105,10 @@ impl Client {
             RunSelection::Run(run_id) => {
                 match self.store.run(run_id, Payloads::Never).await?.summary {
                     run if run.status.is_finished() => {
-                        return Err(Error::Conflict(format!(
-                            "run {run_id} is {}; only an open run can be moved",
-                            run.status
-                        )));
+                        return Err(Error::Conflict(crate::Conflict::RunFinished {
+                            run_id,
+                            status: run.status,
+                        }));
                     }
                     run => (run.workflow, vec![run_id]),
                 }
@@ -154,7 +154,7 @@ impl Client {
     /// `progress` is told how many are gone so far.
     pub async fn purge(&self, purge: &Purge, progress: impl FnMut(u64) + Send) -> Result<u64> {
         if let Some(open) = purge.statuses.iter().find(|status| !status.is_finished()) {
-            return Err(Error::InvalidInput(format!(
+            return Err(Error::invalid_input(format!(
                 "{open} runs are open and cannot be purged; cancel them first"
             )));
         }
@@ -204,7 +204,7 @@ impl Client {
         if let Some(pool) =
             pool.filter(|pool| pool.split('/').filter(|part| !part.is_empty()).count() != 2)
         {
-            return Err(Error::InvalidInput(format!(
+            return Err(Error::invalid_input(format!(
                 "the pool {pool:?} must be given as NAMESPACE/NAME"
             )));
         }

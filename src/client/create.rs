@@ -224,7 +224,7 @@ impl Client {
         mut caller: Option<&mut PgConnection>,
         progress: &mut (dyn FnMut(usize) + Send),
     ) -> Result<Vec<Created>> {
-        let items = run.items().map_err(Error::InvalidInput)?;
+        let items = run.items().map_err(Error::invalid_input)?;
         let pages = paginate(&items);
         let mut own = if pages.len() > 1 && caller.is_none() {
             Some(self.store.transaction().await?)
@@ -274,7 +274,7 @@ impl Client {
                 };
                 let definition = self.store.definition(unchecked.definition_id).await?;
                 self.remember_route(definition.clone());
-                run.check(&definition).map_err(Error::InvalidInput)?;
+                run.check(&definition).map_err(Error::invalid_input)?;
                 checked.push(definition.id);
             };
             for row in rows {
@@ -314,7 +314,7 @@ impl Client {
 fn only(created: Vec<Created>) -> Result<Created> {
     let [created] = created
         .try_into()
-        .map_err(|_| Error::InvalidInput("a batch of runs needs `create_batch`".into()))?;
+        .map_err(|_| Error::invalid_input("a batch of runs needs `create_batch`"))?;
     Ok(created)
 }
 

@@ -92,7 +92,7 @@ impl Client {
         let definition = self.store.run(run_id, Payloads::Never).await?.definition;
         let position = definition
             .position_of(stage_id)
-            .ok_or_else(|| Error::NotFound(definition.no_such_stage(stage_id)))?;
+            .ok_or_else(|| definition.no_such_stage(stage_id))?;
         Ok(self
             .blobs
             .resolve_all(
@@ -143,11 +143,12 @@ impl Client {
                     _ => None,
                 });
         self.blobs
-            .get(
-                &key.ok_or_else(|| {
-                    Error::NotFound(format!("run {run_id} has no artifact {name}"))
-                })?,
-            )
+            .get(&key.ok_or_else(|| {
+                Error::NotFound(crate::Missing::Artifact {
+                    run_id,
+                    name: name.into(),
+                })
+            })?)
             .await
     }
 

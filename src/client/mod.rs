@@ -87,3 +87,11 @@ impl Client {
         self.store.send_notices().await;
     }
 }
+
+impl std::fmt::Debug for Client {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        f.debug_struct("Client")
+            .field("schema", &self.store.schema())
+            .finish_non_exhaustive()
+    }
+}

@@ -5,8 +5,8 @@ use std::time::Duration;
 use serde::Serialize;
 
 use super::{Client, RunFilter};
-use crate::model::{Activity, JournalEntry, RunId, RunSummary, VersionInfo};
-use crate::{Error, Result, Workflow};
+use crate::model::{Activity, JournalEntry, Pair, RunId, RunSummary, VersionInfo};
+use crate::{Error, Result};
 
 /// What deploying a workflow would do.
 #[derive(Clone, Debug, PartialEq, Serialize)]
@@ -61,11 +61,11 @@ impl Client {
             .await
     }
 
-    /// What deploying `workflow` would do. It is an error if its label is registered with another structure.
-    pub(crate) async fn impact(&self, workflow: &Workflow) -> Result<Impact> {
+    /// What deploying a version would do. It is an error if its label stands for another structure.
+    pub(crate) async fn impact(&self, pair: &Pair, structure_hash: &str) -> Result<Impact> {
         let registered = match self
             .store
-            .registered_structure(workflow.id(), workflow.version())
+            .registered_structure(&pair.workflow, &pair.version)
             .await
         {
             Err(Error::NotMigrated) => {
@@ -78,15 +78,13 @@ impl Client {
         };
         if registered
             .as_ref()
-            .is_some_and(|structure| structure.hash() != workflow.structure_hash())
+            .is_some_and(|structure| structure.hash() != structure_hash)
         {
-            return Err(workflow.pair().label_taken());
+            return Err(pair.label_taken());
         }
         let mut versions = self.versions(None).await?;
         versions.retain(|other| {
-            other.workflow == workflow.id()
-                && other.version != workflow.version()
-                && other.open_runs > 0
+            other.workflow == pair.workflow && other.version != pair.version && other.open_runs > 0
         });
         Ok(Impact {
             is_new: registered.is_none(),

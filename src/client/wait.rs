@@ -6,23 +6,25 @@ use tokio::time::{Instant, sleep, sleep_until, timeout};
 
 use super::Client;
 use crate::Result;
-use crate::model::{Run, RunId, RunSummary, StageState};
+use crate::model::{Backoff, Run, RunId, RunSummary, StageState};
 use crate::store::{Channel, Notice, Subscription, runs::Payloads};
 
 /// How often a wait looks without a notice: when only the end matters, and when stages are shown.
 const POLL: Duration = Duration::from_secs(1);
 const WATCH_POLL: Duration = Duration::from_millis(100);
 
+const PAUSES: Backoff = Backoff::doubling(Duration::from_millis(1), WATCH_POLL);
+
 /// Says when to look again.
 struct Alarm {
     notices: Subscription,
     /// On a busy workflow some run ends all the time, so each look in vain makes the next wait a little longer.
-    pause: Duration,
+    looks: u32,
 }
 
 impl Alarm {
     async fn wait(&mut self, workflow: &str, at_most: Duration) {
-        let not_before = Instant::now() + self.pause;
+        let not_before = Instant::now() + PAUSES.after(self.looks);
         let relevant = async {
             loop {
                 match self.notices.next().await {
@@ -32,11 +34,11 @@ impl Alarm {
                 }
             }
         };
-        if timeout(at_most, relevant).await.is_ok() && !self.pause.is_zero() {
+        if timeout(at_most, relevant).await.is_ok() && self.looks > 0 {
             sleep_until(not_before).await;
         }
         self.notices.skip_waiting();
-        self.pause = (self.pause * 2 + Duration::from_millis(1)).min(WATCH_POLL);
+        self.looks = self.looks.saturating_add(1);
     }
 }
 
@@ -120,7 +122,7 @@ impl Client {
             .get_or_init(|| self.store.listen(Channel::Waiters));
         Alarm {
             notices: self.store.subscribe(),
-            pause: Duration::ZERO,
+            looks: 0,
         }
     }
 }

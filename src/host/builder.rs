@@ -39,8 +39,8 @@ impl FromStr for Serves {
             .collect::<Result<_>>()?;
         // More likely an unset shell variable than a wish for a worker that does nothing.
         if pairs.is_empty() {
-            return Err(Error::InvalidConfig(
-                "`serves` lists no version, so this worker would do nothing".into(),
+            return Err(Error::invalid_config(
+                "`serves` lists no version, so this worker would do nothing",
             ));
         }
         Ok(Self::Only(pairs))
@@ -196,6 +196,7 @@ impl HostBuilder {
                 &served,
                 identity.revision.as_ref().map(|(pool, _)| pool.clone()),
             ),
+            output_budget: crate::memory::Budget::new(crate::model::limits::PAYLOAD_BYTES),
             client: client.into(),
             identity,
             options,
@@ -215,8 +216,8 @@ impl HostBuilder {
 fn served(registry: &Registry, serves: &Serves) -> Result<Vec<Workflow>> {
     let all = registry.workflows();
     if all.is_empty() {
-        return Err(Error::InvalidConfig(
-            "there is no workflow to serve: name a workflow file or folder with -w".into(),
+        return Err(Error::invalid_config(
+            "there is no workflow to serve: name a workflow file or folder with -w",
         ));
     }
     let Serves::Only(listed) = serves else {
@@ -230,7 +231,7 @@ fn served(registry: &Registry, serves: &Serves) -> Result<Vec<Workflow>> {
             .iter()
             .map(|workflow| workflow.pair().to_string())
             .collect();
-        return Err(Error::InvalidConfig(format!(
+        return Err(Error::invalid_config(format!(
             "`serves` lists {missing}, but this worker has only {}",
             has.join(", ")
         )));
@@ -240,4 +241,13 @@ fn served(registry: &Registry, serves: &Serves) -> Result<Vec<Workflow>> {
         .filter(|workflow| listed.contains(workflow.pair()))
         .cloned()
         .collect())
+}
+
+impl std::fmt::Debug for HostBuilder {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        f.debug_struct("HostBuilder")
+            .field("registry", &self.registry)
+            .field("options", &self.options)
+            .finish_non_exhaustive()
+    }
 }

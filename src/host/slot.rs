@@ -85,6 +85,7 @@ impl Slot {
             workflow: state.setup.served[code].clone(),
             run_config: self.claimed.config.take(),
             suspend_fallback: state.options().suspend_fallback(),
+            output_budget: state.setup.output_budget.clone(),
         });
         let mut previous = self
             .claimed
@@ -181,6 +182,10 @@ impl Slot {
             }
         };
         execution.ended.cancel();
+        if !execution.cleanups.is_empty() {
+            execution.cleanups.close();
+            execution.cleanups.wait().await;
+        }
         match ended {
             Ok(Ok((output, stored))) => (Outcome::Completed(stored), Some(output)),
             Ok(Err(error)) => (self.failed(execution, error), None),
@@ -292,6 +297,7 @@ impl Slot {
         StageError {
             failure,
             is_permanent,
+            retry_after,
         }: StageError,
     ) -> Outcome {
         let options = self.state.options();
@@ -302,7 +308,7 @@ impl Slot {
         }
         let retry = &execution.workflow.code(execution.position).retry;
         let retry_in = retry
-            .after(execution.attempt, options.max_attempts())
+            .after(execution.attempt, options.max_attempts(), retry_after)
             .filter(|_| !is_permanent);
         telemetry::stage_failed(&failure, retry_in.is_some());
         Outcome::Failed { failure, retry_in }

@@ -32,6 +32,7 @@ pub(super) struct Setup {
     pub serves_all: bool,
     pub sink: Option<Arc<dyn EventSink>>,
     pub metrics: Metrics,
+    pub output_budget: crate::memory::Budget,
 }
 
 impl Setup {

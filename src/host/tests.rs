@@ -4,7 +4,7 @@ use tokio::task::JoinSet;
 use tokio_util::task::TaskTracker;
 
 use super::*;
-use crate::{Context, Stage, Workflow, http::probes};
+use crate::{Context, Stage, Workflow, worker::probes};
 
 #[tokio::test]
 async fn liveness_fails_for_a_job_loop_that_stands_still_and_not_for_one_without_a_database() {
@@ -22,7 +22,7 @@ async fn liveness_fails_for_a_job_loop_that_stands_still_and_not_for_one_without
     let listener = tokio::net::TcpListener::bind("127.0.0.1:0").await.unwrap();
     let url = format!("http://{}/healthz", listener.local_addr().unwrap());
     tokio::spawn(axum::serve(listener, probes::router(host)).into_future());
-    let client = crate::outbound::client_for(&url.parse().unwrap()).unwrap();
+    let client = crate::net::outbound::client_for(&url.parse().unwrap()).unwrap();
 
     *state.looped_at.lock() -= Duration::from_secs(125);
     assert_eq!(client.get(&url).send().await.unwrap().status(), 503);

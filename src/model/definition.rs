@@ -16,7 +16,7 @@ use super::{
     Json, limits,
     schema::{Schema, meaning},
 };
-use crate::{Error, Result, error::did_you_mean};
+use crate::{Error, Result, text::did_you_mean};
 
 /// The database's number for a (workflow, version) pair.
 pub(crate) type DefinitionId = i32;
@@ -36,7 +36,7 @@ pub struct Pair {
 impl Pair {
     pub(crate) fn label_taken(&self) -> Error {
         let Self { workflow, version } = self;
-        Error::InvalidWorkflow(format!(
+        Error::invalid_workflow(format!(
             "version {version} of workflow {workflow} already stands for other stages or schemas; give this one a new version"
         ))
     }
@@ -53,7 +53,7 @@ impl FromStr for Pair {
 
     fn from_str(text: &str) -> Result<Self> {
         let (workflow, version) = text.trim().split_once('@').ok_or_else(|| {
-            Error::InvalidConfig(format!("{text:?} is not of the form workflow@version"))
+            Error::invalid_config(format!("{text:?} is not of the form workflow@version"))
         })?;
         Ok(Self {
             workflow: workflow.into(),
@@ -210,14 +210,14 @@ impl Definition {
         self.positions.get_or_init(index).get(stage_id).copied()
     }
 
-    /// The message for a stage id that this version lacks.
-    pub fn no_such_stage(&self, stage_id: &str) -> String {
+    /// The error for a stage id that this version lacks.
+    pub fn no_such_stage(&self, stage_id: &str) -> crate::Missing {
         let ids = self.structure.stages.iter().map(|stage| stage.id.as_str());
-        format!(
-            "{} has no stage {stage_id}{}",
-            self.pair,
-            did_you_mean(stage_id, ids)
-        )
+        crate::Missing::Stage {
+            version: self.pair.clone(),
+            stage_id: stage_id.into(),
+            hint: did_you_mean(stage_id, ids),
+        }
     }
 
     /// Refuses a signal that no stage could ever await. A stage of code may await any.

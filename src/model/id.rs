@@ -9,7 +9,18 @@ use crate::Error;
 
 /// A run's id: a UUID that sorts by the time of creation.
 #[derive(
-    Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize, sqlx::Type,
+    Clone,
+    Copy,
+    Debug,
+    PartialEq,
+    Eq,
+    PartialOrd,
+    Ord,
+    Hash,
+    Serialize,
+    Deserialize,
+    schemars::JsonSchema,
+    sqlx::Type,
 )]
 #[cfg_attr(feature = "cli", derive(utoipa::ToSchema))]
 #[serde(transparent)]
@@ -29,7 +40,7 @@ impl FromStr for RunId {
         text.trim()
             .parse()
             .map(Self)
-            .map_err(|_| Error::InvalidInput(format!("{text:?} is not a run id, which is a UUID")))
+            .map_err(|_| Error::invalid_input(format!("{text:?} is not a run id, which is a UUID")))
     }
 }
 
@@ -41,6 +52,6 @@ impl RunId {
     }
 
     pub(crate) fn not_found(self) -> Error {
-        Error::NotFound(format!("there is no run {self}"))
+        crate::Missing::Run(self).into()
     }
 }

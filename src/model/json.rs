@@ -9,7 +9,7 @@ use serde::{
 use serde_json::value::RawValue;
 
 use super::limits;
-use crate::{Error, Result};
+use crate::{Error, Reason, Result};
 
 /// Any JSON value of up to 32 MiB and 100 levels, kept as text so that no digit or key order is lost.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -24,15 +24,20 @@ impl Json {
     /// Reads JSON text.
     pub fn parse(text: &str) -> Result<Self> {
         check_limits(text.trim_ascii_end())?;
-        let raw: &RawValue = serde_json::from_str(text)
-            .map_err(|error| Error::InvalidInput(format!("not valid JSON: {error}")))?;
+        let raw: &RawValue = serde_json::from_str(text).map_err(|error| {
+            Error::InvalidInput(Reason::caused_by(format!("not valid JSON: {error}"), error))
+        })?;
         Ok(Self(raw.get().into()))
     }
 
     /// Writes `value` as JSON.
     pub fn encode(value: &(impl Serialize + ?Sized)) -> Result<Self> {
-        let text = serde_json::to_string(value)
-            .map_err(|error| Error::InvalidInput(format!("cannot be written as JSON: {error}")))?;
+        let text = serde_json::to_string(value).map_err(|error| {
+            Error::InvalidInput(Reason::caused_by(
+                format!("cannot be written as JSON: {error}"),
+                error,
+            ))
+        })?;
         check_limits(&text)?;
         Ok(Self(text.into()))
     }
@@ -45,9 +50,8 @@ impl Json {
                 &mut serde_json::Deserializer::from_str(&self.0),
             )
             .err();
-            Error::InvalidInput(limits::clip(
-                located.map_or_else(|| error.to_string(), |error| error.to_string()),
-            ))
+            let message = located.map_or_else(|| error.to_string(), |error| error.to_string());
+            Error::InvalidInput(Reason::caused_by(limits::clip(message), error))
         })
     }
 
@@ -74,7 +78,7 @@ impl Json {
 /// Checks size and nesting in one pass over the text, before anything recurses into it.
 pub(crate) fn check_limits(text: &str) -> Result<()> {
     if text.len() > limits::PAYLOAD_BYTES {
-        return Err(Error::InvalidInput(limits::too_large(
+        return Err(Error::invalid_input(limits::too_large(
             "the value",
             limits::PAYLOAD_BYTES,
         )));
@@ -86,7 +90,7 @@ pub(crate) fn check_limits(text: &str) -> Result<()> {
             (b'"', _) => in_string = !in_string,
             (b'\\', true) => drop(bytes.next()),
             (b'[' | b'{', false) if depth == limits::NESTING => {
-                return Err(Error::InvalidInput(format!(
+                return Err(Error::invalid_input(format!(
                     "the value is nested deeper than the limit of {} levels",
                     limits::NESTING
                 )));

@@ -1,5 +1,6 @@
 //! The vocabulary of the engine, and the pure rule for what follows a stage's outcome. No I/O.
 
+mod backoff;
 mod definition;
 mod event;
 mod failure;
@@ -18,6 +19,7 @@ mod stats;
 mod time;
 pub(crate) mod transition;
 
+pub(crate) use backoff::Backoff;
 pub use definition::Pair;
 pub(crate) use definition::{
     Definition, DefinitionId, Group, StageKind, StageSpec, Structure, check_name,

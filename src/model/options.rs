@@ -163,7 +163,7 @@ impl HostOptions {
         } else {
             return Ok(());
         };
-        Err(Error::InvalidConfig(wrong))
+        Err(Error::invalid_config(wrong))
     }
 }
 

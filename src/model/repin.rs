@@ -48,7 +48,7 @@ pub(crate) fn plan_redrive(
         RedriveFrom::Stage(stage_id) => {
             let position = definition
                 .position_of(stage_id)
-                .ok_or_else(|| definition.no_such_stage(stage_id))?;
+                .ok_or_else(|| definition.no_such_stage(stage_id).to_string())?;
             let later =
                 structure.groups[structure.group_of(position)].stages.end..structure.stages.len();
             (

@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use serde::Deserialize;
 
-use super::Span;
+use super::{Backoff, Span};
 
 /// A stage's retry policy. The pause after attempt `n` is `delay × factor^(n − 1)`, at most `max_delay`.
 #[derive(Clone, Copy, Debug, PartialEq, Deserialize)]
@@ -77,15 +77,26 @@ impl Retry {
     }
 
     /// The pause after `attempt` has failed, or `None` if it was the last.
-    pub(crate) fn after(&self, attempt: u32, default_attempts: u32) -> Option<Duration> {
+    pub(crate) fn after(
+        &self,
+        attempt: u32,
+        default_attempts: u32,
+        asked_for: Option<Duration>,
+    ) -> Option<Duration> {
         let longest = self
             .max_delay
             .unwrap_or(self.delay.max(Span::seconds(3600)))
             .0;
-        let grown =
-            self.delay.0.as_secs_f64() * self.factor.powf(f64::from(attempt - 1)).min(f64::MAX);
-        (attempt < self.max_attempts.unwrap_or(default_attempts))
-            .then(|| Duration::try_from_secs_f64(grown).map_or(longest, |grown| grown.min(longest)))
+        let backoff = Backoff {
+            first: self.delay.0,
+            factor: self.factor,
+            longest,
+        };
+        (attempt < self.max_attempts.unwrap_or(default_attempts)).then(|| {
+            backoff
+                .after(attempt)
+                .max(asked_for.unwrap_or_default().min(longest))
+        })
     }
 }
 
@@ -95,7 +106,8 @@ mod tests {
 
     #[test]
     fn pauses_double_until_the_attempts_or_the_cap_are_reached() {
-        let seconds = |retry: Retry, attempt| retry.after(attempt, 3).map(|pause| pause.as_secs());
+        let seconds =
+            |retry: Retry, attempt| retry.after(attempt, 3, None).map(|pause| pause.as_secs());
         assert_eq!(
             [1, 2, 3].map(|n| seconds(Retry::default(), n)),
             [Some(2), Some(4), None]

@@ -23,6 +23,7 @@ const LONGEST: Duration = Duration::from_secs(1000 * 365 * 24 * 3600);
     Hash,
     Serialize,
     Deserialize,
+    schemars::JsonSchema,
     sqlx::Type,
 )]
 #[cfg_attr(feature = "cli", derive(utoipa::ToSchema))]
@@ -87,7 +88,7 @@ impl FromStr for Timestamp {
 
     fn from_str(text: &str) -> Result<Self, Error> {
         let wrong = |_| {
-            Error::InvalidInput(format!(
+            Error::invalid_input(format!(
                 "{text:?} is not a time with a zone, such as 2030-01-31T09:00:00Z"
             ))
         };
@@ -142,14 +143,14 @@ impl FromStr for Span {
 
     fn from_str(text: &str) -> Result<Self, Error> {
         match humantime::parse_duration(text.trim()) {
-            Ok(_) if text.contains('M') => Err(Error::InvalidConfig(format!(
+            Ok(_) if text.contains('M') => Err(Error::invalid_config(format!(
                 "{text:?} could be minutes or months: write m for minutes, or days as in 30d"
             ))),
             Ok(duration) if duration <= LONGEST => Ok(Self(duration)),
-            Ok(_) => Err(Error::InvalidConfig(format!(
+            Ok(_) => Err(Error::invalid_config(format!(
                 "{text:?} is longer than the limit of 1000 years"
             ))),
-            Err(_) => Err(Error::InvalidConfig(format!(
+            Err(_) => Err(Error::invalid_config(format!(
                 "{text:?} is not a duration: give a unit, as in 250ms, 10s, 5m, 2h or 7d"
             ))),
         }

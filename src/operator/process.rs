@@ -75,7 +75,7 @@ fn at_least_a_second(text: &str) -> Result<Duration> {
     let Span(duration) = text.parse()?;
     (duration.as_secs() >= 1)
         .then_some(duration)
-        .ok_or_else(|| Error::InvalidConfig("it must be 1s or more".into()))
+        .ok_or_else(|| Error::invalid_config("it must be 1s or more"))
 }
 
 /// Runs `hostpool-operator` with this process's arguments, until SIGTERM or SIGINT.
@@ -107,13 +107,13 @@ async fn run(mut flags: Flags) -> Result<()> {
 
     let client = kube::Client::try_default().await;
     let client = client.map_err(|error| {
-        Error::InvalidConfig(format!(
+        Error::invalid_config(format!(
             "cannot find a cluster: {}",
             cluster::explain(&error)
         ))
     })?;
     let metrics = Arc::new(Metrics::new());
-    let (listener, _) = program::listen(flags.listen).await?;
+    let (listener, _) = crate::net::listen(flags.listen).await?;
     tokio::spawn(axum::serve(listener, probes(metrics.clone())).into_future());
 
     let leases = Api::namespaced(

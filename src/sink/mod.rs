@@ -3,6 +3,7 @@
 mod log;
 #[cfg(feature = "nats")]
 mod nats;
+#[cfg(feature = "webhook")]
 mod webhook;
 
 use std::sync::Arc;
@@ -43,10 +44,15 @@ pub(crate) fn fingerprint(sink: &dyn EventSink) -> String {
 /// The built-in sink for `url`. `secret` signs webhooks.
 pub(crate) fn from_url(url: &str, secret: Option<&str>) -> Result<Arc<dyn EventSink>> {
     const SCHEMES: &str = "must start with http://, https://, nats:// or log:";
-    let wrong = |why: &str| Error::InvalidConfig(format!("the event sink {why}"));
+    let wrong = |why: &str| Error::invalid_config(format!("the event sink {why}"));
     let url = url::Url::parse(trim_setting(url))
         .map_err(|error| wrong(&format!("{SCHEMES}, and be a URL: {error}")))?;
     match (url.scheme(), secret.map(trim_setting)) {
+        #[cfg(not(feature = "webhook"))]
+        ("http" | "https", _) => Err(wrong(
+            "needs a worker built with hostpool's `webhook` feature",
+        )),
+        #[cfg(feature = "webhook")]
         ("http" | "https", secret) => {
             Ok(Arc::new(webhook::Webhook::new(url, secret).map_err(wrong)?))
         }
@@ -61,6 +67,7 @@ pub(crate) fn from_url(url: &str, secret: Option<&str>) -> Result<Arc<dyn EventS
 }
 
 /// `url` without its user and password, which may change while the destination stays the same.
+#[cfg(any(feature = "nats", feature = "webhook"))]
 fn without_credentials(url: &url::Url) -> String {
     let mut url = url.clone();
     let _ = (url.set_username(""), url.set_password(None));

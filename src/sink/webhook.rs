@@ -7,7 +7,7 @@ use sha2::{Digest, Sha256};
 
 use super::{EventSink, SinkError, without_credentials};
 use crate::error::with_sources;
-use crate::{Event, Timestamp, outbound};
+use crate::{Event, Timestamp, net::outbound};
 
 pub(super) struct Webhook {
     url: url::Url,

@@ -83,14 +83,14 @@ impl DatabaseConfig {
         if plain && (1..=50).contains(&self.schema.len()) {
             return Ok(self.schema.clone());
         }
-        Err(Error::InvalidConfig(format!(
+        Err(Error::invalid_config(format!(
             "the schema {:?} must be 1 to 50 lower-case letters, digits or underscores",
             self.schema
         )))
     }
 
     pub(super) fn connect_options(&self, url: &str) -> Result<PgConnectOptions> {
-        let wrong = |why: String| Error::InvalidConfig(format!("the database URL {why}"));
+        let wrong = |why: String| Error::invalid_config(format!("the database URL {why}"));
         let mut url: url::Url = trim_setting(url)
             .parse()
             .map_err(|error| wrong(format!("is not a URL: {error}")))?;

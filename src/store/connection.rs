@@ -12,7 +12,8 @@ use sqlx::{AssertSqlSafe, Connection as _, Executor, FromRow, PgConnection, Post
 use tokio::time::timeout;
 
 use super::{DatabaseConfig, Store};
-use crate::{Error, Result, error::with_sources};
+use crate::model::Backoff;
+use crate::{Error, Reason, Result, error::with_sources};
 
 pub(crate) type Query<'q> = sqlx::query::Query<'q, Postgres, PgArguments>;
 pub(super) type Pool = managed::Pool<Connector>;
@@ -21,7 +22,9 @@ pub(super) const CONNECT_TIMEOUT: Duration = Duration::from_secs(5);
 const STATEMENT_TIMEOUT: Duration = Duration::from_secs(20);
 
 /// The statements are written for one plan each, and the hot tables' statistics are always out of date.
-const SETTINGS: [(&str, &str); 8] = [
+const SETTINGS: [(&str, &str); 9] = [
+    // `model::ENGINE`. The database keeps a session off the runs of definitions that need more.
+    ("hostpool.engine", "2"),
     ("enable_seqscan", "off"),
     ("enable_bitmapscan", "off"),
     ("jit", "off"),
@@ -44,7 +47,7 @@ pub(super) struct Connector {
 
 pub(super) fn pool(config: &DatabaseConfig, size: usize) -> Result<Pool> {
     let url = config.url.as_deref().ok_or_else(|| {
-        Error::InvalidConfig("no database: set DATABASE_URL or pass --database-url".into())
+        Error::invalid_config("no database: set DATABASE_URL or pass --database-url")
     })?;
     let connector = Connector {
         schema: config.checked_schema()?,
@@ -119,7 +122,7 @@ impl Connector {
         )
     }
 
-    fn unreachable(&self, cause: String) -> Error {
+    fn unreachable(&self, cause: Reason) -> Error {
         let address = match self.options.get_socket() {
             Some(folder) => folder.display().to_string(),
             None => format!("{}:{}", self.options.get_host(), self.options.get_port()),
@@ -135,13 +138,17 @@ impl managed::Manager for Connector {
     async fn create(&self) -> Result<PgConnection> {
         match timeout(CONNECT_TIMEOUT, self.connect()).await {
             Ok(Ok(connection)) => Ok(connection),
-            Ok(Err(sqlx::Error::Io(error))) => Err(self.unreachable(with_sources(&error))),
-            Ok(Err(sqlx::Error::Database(refusal))) => {
-                Err(self.unreachable(refusal.message().into()))
+            Ok(Err(error)) => {
+                let message = match &error {
+                    sqlx::Error::Io(error) => with_sources(error),
+                    sqlx::Error::Database(refusal) => refusal.message().into(),
+                    error => with_sources(error),
+                };
+                Err(self.unreachable(Reason::caused_by(message, error)))
             }
-            Ok(Err(error)) => Err(self.unreachable(with_sources(&error))),
             Err(_) => {
-                Err(self.unreachable(format!("no answer within {}s", CONNECT_TIMEOUT.as_secs())))
+                let message = format!("no answer within {}s", CONNECT_TIMEOUT.as_secs());
+                Err(self.unreachable(message.into()))
             }
         }
     }
@@ -328,11 +335,10 @@ impl Drop for Session {
 pub(crate) async fn past_contention<T, F: Future<Output = Result<T>>>(
     transaction: impl Fn() -> F,
 ) -> Result<T> {
+    const PAUSES: Backoff = Backoff::doubling(Duration::from_millis(100), Duration::from_secs(1));
     for tries in 1..10 {
         match transaction().await {
-            Err(error) if error.is_contention() => {
-                tokio::time::sleep(tries * Duration::from_millis(100)).await
-            }
+            Err(error) if error.is_contention() => tokio::time::sleep(PAUSES.after(tries)).await,
             answer => return answer,
         }
     }

@@ -6,7 +6,7 @@ use sqlx::query;
 
 use super::{Notice, Session, Store};
 use crate::model::{Definition, DefinitionId, Json, Pair};
-use crate::{Error, Result, error::did_you_mean};
+use crate::{Error, Result, text::did_you_mean};
 
 impl Session {
     pub(super) async fn definition(&mut self, id: DefinitionId) -> Result<Arc<Definition>> {
@@ -74,10 +74,13 @@ impl Store {
                     .take(10)
                     .map(|(_, label)| label.as_str())
                     .collect();
-                Err(Error::UnknownVersion(format!(
-                    "workflow {workflow} has no version {version}; its latest are {}",
-                    known.join(", ")
-                )))
+                Err(Error::UnknownVersion(
+                    format!(
+                        "workflow {workflow} has no version {version}; its latest are {}",
+                        known.join(", ")
+                    )
+                    .into(),
+                ))
             }
             _ => Ok(found),
         }
@@ -95,9 +98,9 @@ impl Store {
             .await
             .unwrap_or_default();
         let hint = did_you_mean(workflow, known.iter().map(|(name,)| name.as_str()));
-        Error::UnknownWorkflow(format!(
-            "unknown workflow {workflow}: no worker has registered it{hint}"
-        ))
+        Error::UnknownWorkflow(
+            format!("unknown workflow {workflow}: no worker has registered it{hint}").into(),
+        )
     }
 
     /// Routes an unowned workflow to `version` until a new one is introduced, or with `None` lets its live hosts decide.
@@ -114,10 +117,10 @@ impl Store {
             )
             .await?
         {
-            return Err(Error::Conflict(format!(
-                "workflow {workflow} is owned by the pool {owner}, and only its promotions move the route; \
-                 to route it by hand, first run `hostpool workflow take-over {workflow} --release`"
-            )));
+            return Err(Error::Conflict(crate::Conflict::RoutedByPool {
+                workflow: workflow.into(),
+                pool: owner,
+            }));
         }
         let pin = "UPDATE workflow SET route = coalesce($2, route), pinned = $2 IS NOT NULL WHERE name = $1";
         tx.execute(query(pin).bind(workflow).bind(target)).await?;

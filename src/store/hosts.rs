@@ -206,9 +206,10 @@ impl Session {
             .await?
         {
             (_, Some(owner)) if host.revision.is_none() && !host.join => {
-                Err(Error::Conflict(format!(
-                    "workflow {workflow} is owned by the pool {owner}; pass --join to take its jobs from outside that pool"
-                )))
+                Err(Error::Conflict(crate::Conflict::ServedByPool {
+                    workflow: workflow.clone(),
+                    pool: owner,
+                }))
             }
             (Some(id), _) => Ok(id),
             (None, _) => Err(version.pair.label_taken()),

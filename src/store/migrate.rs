@@ -21,7 +21,7 @@ impl Store {
             .one(query("SELECT current_setting('server_encoding')"))
             .await?;
         if !["UTF8", "SQL_ASCII"].contains(&encoding.as_str()) {
-            return Err(Error::InvalidConfig(format!(
+            return Err(Error::invalid_config(format!(
                 "the database's encoding is {encoding}, which cannot hold every payload: use a database with UTF8"
             )));
         }

@@ -193,7 +193,7 @@ impl Store {
             .get(&run_id)
             .map(|run| run.definition.check_signal(name))
         {
-            return tx.commit().await.and(Err(Error::InvalidInput(unawaited)));
+            return tx.commit().await.and(Err(Error::invalid_input(unawaited)));
         }
         let keep = query(
             "WITH kept AS (INSERT INTO signal (run_id, name, payload) SELECT $1, $2, $3 WHERE $4 ON CONFLICT DO NOTHING)
@@ -215,9 +215,10 @@ impl Store {
         match status {
             // A sender that retries must get the same answer, even if its signal has since ended the run.
             _ if repeated => Ok(false),
-            Some(status) => Err(Error::Conflict(format!(
-                "run {run_id} is {status}, so it takes no signal"
-            ))),
+            Some(status) => Err(Error::Conflict(crate::Conflict::RunFinished {
+                run_id,
+                status,
+            })),
             None => Err(run_id.not_found()),
         }
     }

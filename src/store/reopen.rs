@@ -34,9 +34,7 @@ impl Store {
         let Some((definition_id, is_limited)): Option<(DefinitionId, bool)> = reopened else {
             tx.commit().await?;
             let status = self.run(run_id, Payloads::Never).await?.summary.status;
-            return Err(Error::Conflict(format!(
-                "run {run_id} is {status}; only a finished run can be redriven"
-            )));
+            return Err(Error::Conflict(crate::Conflict::RunOpen { run_id, status }));
         };
         tx.execute(query("SELECT require_open($1)").bind(definition_id))
             .await?;
@@ -49,7 +47,7 @@ impl Store {
         let mut runs = tx.lock_runs([run_id]).await?;
         let run = runs.get_mut(&run_id).ok_or_else(|| run_id.not_found())?;
         let plan = plan_redrive(&run.definition, &outcomes, from)
-            .map_err(|why| Error::Conflict(format!("run {run_id} cannot be redriven: {why}")))?;
+            .map_err(|reason| Error::Conflict(crate::Conflict::NotRedrivable { run_id, reason }))?;
         let superseded: Vec<_> = outcomes
             .iter()
             .filter(|stage| !plan.kept.contains(&(stage.position as usize)))

@@ -45,13 +45,13 @@ impl Exporter {
         };
         // Left to itself, the exporter would quietly use its default endpoint instead.
         if !url::Url::parse(&endpoint).is_ok_and(|url| ["http", "https"].contains(&url.scheme())) {
-            return Err(Error::InvalidConfig(
-                "the OTLP endpoint must be an http:// or https:// URL".into(),
+            return Err(Error::invalid_config(
+                "the OTLP endpoint must be an http:// or https:// URL",
             ));
         }
         let exporter = SpanExporter::builder().with_http().build();
         let exporter = exporter
-            .map_err(|error| Error::InvalidConfig(format!("cannot export traces: {error}")))?;
+            .map_err(|error| Error::invalid_config(format!("cannot export traces: {error}")))?;
         let resource = Resource::builder()
             .with_service_name(given("OTEL_SERVICE_NAME").unwrap_or("hostpool".into()))
             .build();

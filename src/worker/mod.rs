@@ -1,9 +1,10 @@
 //! A host as a process: its flags, its signals and its probes. `hostpool worker` and a user's own binary are both this.
 
+pub(crate) mod probes;
 mod process;
 
 use std::net::SocketAddr;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::process::ExitCode;
 use std::time::Duration;
 
@@ -13,9 +14,7 @@ use tokio::runtime::Builder;
 use crate::host::Placement;
 use crate::program::{self, ShutdownSignal};
 use crate::telemetry::{self, LogArgs};
-use crate::{
-    DatabaseConfig, Error, Host, HostBuilder, HostOptions, Registry, Result, Serves, http::probes,
-};
+use crate::{DatabaseConfig, Error, Host, HostBuilder, HostOptions, Registry, Result, Serves};
 
 /// The flags of a host.
 #[derive(Clone, clap::Args)]
@@ -72,7 +71,10 @@ impl WorkerArgs {
         registry: Registry,
         equip: impl FnOnce(HostBuilder) -> HostBuilder,
     ) -> Result<Host> {
-        let registry = self.workflows.iter().try_fold(registry, Registry::load)?;
+        let registry = self
+            .workflows
+            .iter()
+            .try_fold(registry, |registry, path| load(registry, path))?;
         let secrets = [
             &database.url,
             &database.direct_url,
@@ -105,7 +107,7 @@ impl WorkerArgs {
         let mut signal = ShutdownSignal::new()?;
         process::reap_orphans_if_init();
         if let Some(address) = self.listen {
-            let (listener, bound) = program::listen(address).await?;
+            let (listener, bound) = crate::net::listen(address).await?;
             tracing::info!(url = %format_args!("http://{bound}"), "serving probes and metrics");
             tokio::spawn(axum::serve(listener, probes::router(host.clone())).into_future());
         }
@@ -135,11 +137,24 @@ impl WorkerArgs {
     }
 }
 
+fn load(registry: Registry, path: &Path) -> Result<Registry> {
+    cfg_select! {
+        feature = "yaml" => registry.load(path),
+        _ => {
+            drop(registry);
+            Err(Error::invalid_config(format!(
+                "loading {} needs a worker built with hostpool's `yaml` feature",
+                path.display()
+            )))
+        }
+    }
+}
+
 /// Stops `host` gracefully, unless another signal says not to wait for that.
 pub(crate) async fn stop_unless_signalled(host: &Host, mut signal: ShutdownSignal) -> Result<()> {
     tokio::select! {
         () = host.stop() => Ok(()),
-        () = signal.wait() => Err(Error::Conflict("a second signal cut the stop short: unfinished stages wait for their leases".into())),
+        () = signal.wait() => Err(Error::unsuccessful("a second signal cut the stop short: unfinished stages wait for their leases")),
     }
 }
 

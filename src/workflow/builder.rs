@@ -161,7 +161,7 @@ impl Workflow {
             .zip(&self.0.code)
             .filter_map(|(spec, code)| Some((spec, code.timeout?)));
         match timeouts.into_iter().find(|(_, timeout)| *timeout > cap) {
-            Some((spec, timeout)) => Err(Error::InvalidConfig(format!(
+            Some((spec, timeout)) => Err(Error::invalid_config(format!(
                 "stage {} of workflow {} has a timeout of {}, longer than jobAbsoluteTimeout ({}); raise that, or set it to 0",
                 spec.id,
                 self.id(),
@@ -239,7 +239,7 @@ impl<O> WorkflowBuilder<O> {
         }))
     }
 
-    pub(super) fn group<N>(
+    pub(crate) fn group<N>(
         self,
         Branches { stages, as_tuple }: Branches,
         parallel: bool,
@@ -330,4 +330,21 @@ parallel_tuples! {
     (A 0, B 1, C 2, D 3, E 4, F 5)
     (A 0, B 1, C 2, D 3, E 4, F 5, G 6)
     (A 0, B 1, C 2, D 3, E 4, F 5, G 6, H 7)
+}
+
+impl<O> std::fmt::Debug for WorkflowBuilder<O> {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        f.debug_struct("WorkflowBuilder")
+            .field("id", &self.draft.id)
+            .field("stages", &self.draft.code.len())
+            .finish_non_exhaustive()
+    }
+}
+
+impl std::fmt::Debug for Branches {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        f.debug_struct("Branches")
+            .field("stages", &self.stages.len())
+            .finish_non_exhaustive()
+    }
 }

@@ -238,6 +238,23 @@ impl Context {
         self.0.ended.is_cancelled()
     }
 
+    /// Spawns work that outlasts the stage's future, such as stopping a command. The host waits for it before it
+    /// reports the execution, so it never overlaps the next attempt.
+    #[cfg(feature = "yaml")]
+    pub(crate) fn spawn_cleanup(&self, cleanup: impl Future<Output = ()> + Send + 'static) {
+        self.0.cleanups.spawn(cleanup);
+    }
+
+    /// Waits until the host has memory for an output of `bytes`, which is then kept until the execution is over.
+    #[cfg(feature = "yaml")]
+    pub(crate) async fn make_room_for_output(&self, bytes: usize) {
+        if bytes > limits::INLINE_BYTES {
+            self.0.state.lock().output_room = None;
+            let room = self.0.output_budget.reserve(bytes).await;
+            self.0.state.lock().output_room = Some(room);
+        }
+    }
+
     fn note(&self, entry: Entry) {
         self.0
             .state
@@ -251,5 +268,15 @@ impl Context {
     fn spend(&self, usage: Usage) {
         self.0.state.lock().notes.usage += usage;
         self.0.noted.notify_one();
+    }
+}
+
+impl std::fmt::Debug for Context {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        f.debug_struct("Context")
+            .field("run_id", &self.run_id())
+            .field("stage_id", &self.stage_id())
+            .field("attempt", &self.attempt())
+            .finish_non_exhaustive()
     }
 }

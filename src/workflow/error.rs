@@ -1,6 +1,7 @@
 //! How a stage fails.
 
 use std::fmt;
+use std::time::Duration;
 
 use crate::model::Failure;
 use crate::{BoxError, error::with_sources};
@@ -13,6 +14,7 @@ pub type StageResult<T> = Result<T, StageError>;
 pub struct StageError {
     pub(crate) failure: Failure,
     pub(crate) is_permanent: bool,
+    pub(crate) retry_after: Option<Duration>,
 }
 
 impl StageError {
@@ -21,6 +23,7 @@ impl StageError {
         Self {
             failure: Failure::new(Failure::STAGE_FAILED, message.to_string()),
             is_permanent: false,
+            retry_after: None,
         }
     }
 
@@ -36,6 +39,14 @@ impl StageError {
     pub fn code(self, code: &str) -> Self {
         Self {
             failure: Failure::new(code, self.failure.message),
+            ..self
+        }
+    }
+
+    /// Asks for at least this pause before the next attempt, as far as the policy's longest pause allows.
+    pub fn retry_after(self, pause: Duration) -> Self {
+        Self {
+            retry_after: Some(pause),
             ..self
         }
     }

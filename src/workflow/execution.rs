@@ -7,8 +7,10 @@ use std::time::Duration;
 use parking_lot::Mutex;
 use tokio::sync::{Notify, oneshot};
 use tokio_util::sync::CancellationToken;
+use tokio_util::task::TaskTracker;
 
 use super::{StageError, StageResult, Workflow};
+use crate::memory::{Budget, Reservation};
 use crate::model::job::{Job, Notes, Outcome, StepRecord};
 use crate::model::{Definition, Failure, Json, Payload, Timestamp, limits};
 use crate::store::jobs::ClaimKey;
@@ -22,6 +24,7 @@ pub(crate) struct Assignment {
     pub workflow: Workflow,
     pub run_config: Option<Json>,
     pub suspend_fallback: Duration,
+    pub output_budget: Budget,
 }
 
 /// It dereferences to its [`Assignment`].
@@ -38,6 +41,8 @@ pub(crate) struct Execution {
     pub urgent: Notify,
     /// The stage may have nothing left to do but wait.
     pub idle: Notify,
+    /// What must end before the host reports the execution or stops.
+    pub cleanups: TaskTracker,
     pub state: Mutex<State>,
 }
 
@@ -54,6 +59,7 @@ pub(crate) struct State {
     /// Steps and reads under way. The stage is not suspended until they are done.
     pub busy: usize,
     pub waits: HashMap<String, Wait>,
+    pub output_room: Option<Reservation>,
 }
 
 /// What a parked step waits for.
@@ -95,6 +101,7 @@ impl Execution {
             noted,
             urgent,
             idle,
+            cleanups: TaskTracker::new(),
             state,
         })
     }

@@ -1,4 +1,4 @@
-//! What authors use: stages, the builder, the stage's context and its durable steps, and the YAML front end.
+//! What authors use: stages, the builder, the stage's context and its durable steps.
 
 mod builder;
 mod context;
@@ -7,7 +7,6 @@ pub(crate) mod execution;
 mod registry;
 mod stage;
 mod steps;
-mod yaml;
 
 pub use builder::{Parallel, Workflow, WorkflowBuilder};
 pub use context::Context;

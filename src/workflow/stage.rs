@@ -143,8 +143,17 @@ impl<I, O> Stage<I, O> {
         self
     }
 
-    pub(super) fn kind(mut self, kind: StageKind) -> Self {
+    #[cfg(feature = "yaml")]
+    pub(crate) fn kind(mut self, kind: StageKind) -> Self {
         self.spec.kind = kind;
         self
+    }
+}
+
+impl<I, O> std::fmt::Debug for Stage<I, O> {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        f.debug_struct("Stage")
+            .field("id", &self.spec.id)
+            .finish_non_exhaustive()
     }
 }

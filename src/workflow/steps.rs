@@ -13,8 +13,8 @@ use crate::model::{Failure, Json, Payload, Span, StepKind, check_name, limits};
 /// How a wait is polled. By default it is at the host's `suspendFallback`, and without end.
 #[derive(Clone, Copy, Debug, Default)]
 pub struct Poll {
-    pub(super) every: Option<Duration>,
-    pub(super) timeout: Option<Duration>,
+    pub(crate) every: Option<Duration>,
+    pub(crate) timeout: Option<Duration>,
 }
 
 impl Poll {

@@ -13,4 +13,8 @@ mod engine;
 #[cfg(feature = "cli")]
 mod local;
 #[cfg(feature = "cli")]
+mod stages;
+#[cfg(feature = "cli")]
 mod telemetry;
+#[cfg(feature = "cli")]
+mod upgrade;

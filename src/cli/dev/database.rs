@@ -7,7 +7,7 @@ use std::path::Path;
 
 use super::download;
 use crate::cli::output::note;
-use crate::private_postgres::Postgres;
+use crate::program::private_postgres::Postgres;
 use crate::{Error, Result};
 
 const STATE: &str = ".hostpool";
@@ -33,7 +33,7 @@ impl PrivateDatabase {
             .map_err(unwritable())?;
         url_file.try_lock().map_err(|error| match error {
             TryLockError::WouldBlock => {
-                Error::Conflict("`hostpool dev` is already running in this folder".into())
+                Error::unsuccessful("`hostpool dev` is already running in this folder")
             }
             TryLockError::Error(error) => unwritable()(error),
         })?;

@@ -13,10 +13,10 @@ use self::database::PrivateDatabase;
 use super::output::note;
 use super::run::wait::show_end;
 use super::{Context, unserved};
-use crate::escape::printable;
-use crate::http::probes;
-use crate::http::server::{Access, DEFAULT_ADDRESS, Server};
 use crate::program::ShutdownSignal;
+use crate::server::{Access, DEFAULT_ADDRESS, Server};
+use crate::text::escape::printable;
+use crate::worker::probes;
 use crate::worker::{WorkerArgs, stop_unless_signalled};
 use crate::{Client, Error, NewRun, Registry, Result, telemetry};
 

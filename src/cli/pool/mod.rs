@@ -16,10 +16,11 @@ use kube::{Api, Client, Config, ResourceExt};
 use serde_json::{Map, Value, json};
 
 use super::output::{Output, note, write};
-use crate::error::{did_you_mean, with_sources};
+use crate::error::with_sources;
 use crate::model::Timestamp;
 use crate::operator::cluster::explain;
 use crate::operator::crd::{Action, Phase, REQUEST_ANNOTATIONS, Request, WorkflowHostPool};
+use crate::text::did_you_mean;
 use crate::{Error, Result};
 
 /// How long the operator is given to take up a request.
@@ -108,7 +109,7 @@ impl PoolCommand {
                     write(clear.as_bytes())?;
                     show(&pool, view::status)?;
                 }
-                return Err(Error::NotFound(format!(
+                return Err(Error::unsuccessful(format!(
                     "pool {} was deleted",
                     pool.name_any()
                 )));
@@ -153,7 +154,7 @@ impl PoolCommand {
 impl Target {
     async fn api(&self) -> Result<Api<WorkflowHostPool>> {
         let no_cluster = |error: &dyn std::error::Error| {
-            Error::InvalidConfig(format!("cannot find a cluster: {}", with_sources(error)))
+            Error::invalid_config(format!("cannot find a cluster: {}", with_sources(error)))
         };
         let options = KubeConfigOptions {
             context: self.context.clone(),
@@ -197,7 +198,7 @@ impl Target {
             .map(|pool| pool.name_any())
             .collect();
         let hint = did_you_mean(&self.name, names.iter().map(String::as_str));
-        Err(Error::NotFound(format!(
+        Err(Error::unsuccessful(format!(
             "there is no pool {} in namespace {}{hint}",
             self.name,
             api.namespace().unwrap_or_default()
@@ -264,7 +265,7 @@ async fn send(
 }
 
 fn refusal(pool: &WorkflowHostPool, why: &str) -> Error {
-    Error::Conflict(format!("pool {} {why}", pool.name_any()))
+    Error::unsuccessful(format!("pool {} {why}", pool.name_any()))
 }
 
 fn unreachable(cause: String) -> Error {

@@ -2,12 +2,12 @@
 
 use kube::ResourceExt;
 
-use crate::escape::printable;
 use crate::operator::crd::{
     Condition, ConditionType, HostStatus, OpenRuns, PoolStatus, RevisionStatus, Truth,
     WorkflowHostPool,
 };
 use crate::readable::count;
+use crate::text::escape::printable;
 
 /// The pool as a tree of revisions and pods.
 pub(super) fn status(pool: &WorkflowHostPool) -> String {

@@ -5,8 +5,8 @@ use std::io::{IsTerminal, stdout};
 use crate::Result;
 use crate::cli::Context;
 use crate::cli::output::{self, cell};
-use crate::escape::printable_lines;
 use crate::model::RunId;
+use crate::text::escape::printable_lines;
 
 #[derive(clap::Args)]
 pub(in crate::cli) struct Artifacts {

@@ -113,7 +113,7 @@ impl Create {
             .count()
         {
             0 => Ok(()),
-            unlucky => Err(Error::Conflict(format!(
+            unlucky => Err(Error::unsuccessful(format!(
                 "{unlucky} of {} did not complete",
                 count(total, "run")
             ))),

@@ -4,8 +4,8 @@ use std::time::Duration;
 
 use crate::Result;
 use crate::cli::Context;
-use crate::escape::printable;
 use crate::model::{JournalEntry, RunId};
+use crate::text::escape::printable;
 
 const PAGE: usize = 1000;
 const FOLLOW_INTERVAL: Duration = Duration::from_millis(250);

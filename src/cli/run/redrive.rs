@@ -7,9 +7,9 @@ use super::selection::{Selection, preview};
 use super::wait;
 use crate::cli::output::note;
 use crate::cli::{Context, progress};
-use crate::escape::printable;
 use crate::model::{RedriveFrom, RunId, RunStatus};
 use crate::readable::count;
+use crate::text::escape::printable;
 use crate::{Error, Result};
 
 /// Each redrive is a transaction of its own. This many run at once.
@@ -82,7 +82,7 @@ async fn redrive_all(context: &Context, ids: &[RunId], from: &RedriveFrom) -> Re
         })?;
     match ids.len() - redriven {
         0 => Ok(()),
-        refused => Err(Error::Conflict(format!(
+        refused => Err(Error::unsuccessful(format!(
             "{} could not be redriven",
             count(refused, "run")
         ))),

@@ -3,9 +3,9 @@
 use crate::cli::Context;
 use crate::cli::output::{cell, table};
 use crate::client::RunSelection;
-use crate::escape::printable;
 use crate::model::RunId;
 use crate::readable::count;
+use crate::text::escape::printable;
 use crate::{Error, Result};
 
 #[derive(clap::Args)]
@@ -56,7 +56,7 @@ impl Move {
             })?;
         match report.misfits.len() {
             0 => Ok(()),
-            misfits => Err(Error::Conflict(format!(
+            misfits => Err(Error::unsuccessful(format!(
                 "nothing was moved: {misfits} of {} would not fit version {target}",
                 count(misfits + report.fit.len(), "run")
             ))),

@@ -57,7 +57,7 @@ impl Selection {
             } else {
                 "finished"
             };
-            return Err(Error::InvalidConfig(format!(
+            return Err(Error::invalid_config(format!(
                 "--status {status} matches nothing: this command is for {wanted} runs"
             )));
         }

@@ -4,8 +4,8 @@ use serde_json::json;
 
 use crate::Result;
 use crate::cli::{Context, input};
-use crate::escape::printable;
 use crate::model::RunId;
+use crate::text::escape::printable;
 
 #[derive(clap::Args)]
 pub(in crate::cli) struct Signal {

@@ -3,9 +3,9 @@
 use comfy_table::Cell;
 
 use crate::cli::output::{cell, clipped, optional, status, table};
-use crate::escape::{printable, printable_lines};
 use crate::model::{Json, Run, RunSummary, StageState};
 use crate::readable::millis;
+use crate::text::escape::{printable, printable_lines};
 
 /// Of a larger payload only the start is shown.
 const PAYLOAD_CHARS: usize = 2000;

@@ -25,7 +25,10 @@ impl Wait {
         let Some(limit) = self.timeout else {
             return end.await;
         };
-        let late = |_| Error::Conflict(format!("run {} has not ended within {limit}", self.id));
+        let late = |_| Error::WaitTimedOut {
+            run_id: self.id,
+            waited: limit.0,
+        };
         tokio::time::timeout(limit.0, end).await.map_err(late)?
     }
 }
@@ -61,7 +64,7 @@ pub(in crate::cli) async fn show_end(client: &Client, output: Output, id: RunId)
     output.print(&run, view::run)?;
     match run.status {
         RunStatus::Completed => Ok(()),
-        status => Err(Error::Conflict(format!("run {id} ended as {status}"))),
+        status => Err(Error::unsuccessful(format!("run {id} ended as {status}"))),
     }
 }
 

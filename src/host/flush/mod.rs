@@ -11,7 +11,7 @@ use tokio_util::sync::CancellationToken;
 
 use self::deliver::{Delivery, deliver};
 use super::state::{HostState, wait_for};
-use crate::model::{RunId, SinkStatus, Timestamp};
+use crate::model::{Backoff, RunId, SinkStatus, Timestamp};
 use crate::store::outbox::Hold;
 use crate::{EventSink, Result};
 
@@ -145,8 +145,7 @@ async fn round(state: &HostState, sink: &dyn EventSink, batch: &mut usize) -> Re
 }
 
 fn backoff(state: &HostState, failures: u32) -> Duration {
-    (FIRST_BACKOFF * 2u32.pow(failures.clamp(1, 20) - 1))
-        .min(state.options().orchestration_interval())
+    Backoff::doubling(FIRST_BACKOFF, state.options().orchestration_interval()).after(failures)
 }
 
 /// The hold of each run that a delivery left events of, or whose earlier failure it overcame.

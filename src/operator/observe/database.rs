@@ -289,8 +289,8 @@ impl Connection {
     ) -> Result<T> {
         let found = self.polls.borrow().as_ref().map(|poll| poll.found.clone());
         let Some(Found::Tables(store, _)) = found else {
-            return Err(Error::Conflict(
-                "the database was lost since it was read".into(),
+            return Err(Error::unsuccessful(
+                "the database was lost since it was read",
             ));
         };
         let outcome = bounded(change(store)).await;

@@ -164,9 +164,10 @@ async fn an_attempt_from_before_a_cancel_and_redrive_cannot_touch_the_reopened_s
     let _host = world.host(&chain([gate.stage("a")]), no_polling()).await;
     let id = world.create(0).await;
     gate.entered.reach(1).await;
-    assert!(
-        matches!(world.client().redrive(id, RedriveFrom::Start).await, Err(Error::Conflict(why)) if why.contains("RUNNING"))
-    );
+    assert!(matches!(
+        world.client().redrive(id, RedriveFrom::Start).await,
+        Err(Error::Conflict(hostpool::Conflict::RunOpen { .. }))
+    ));
     world.client().cancel(id, None).await.unwrap();
     world
         .client()

@@ -11,6 +11,6 @@ mod runs;
 mod scheduling;
 mod sinks;
 mod steps;
-mod support;
+pub mod support;
 mod versions;
 mod yaml;

@@ -284,7 +284,7 @@ async fn an_idempotency_key_gives_one_run_and_refuses_another_input() {
     );
     let error = create(r#""\u0000""#).await.unwrap_err();
     assert!(
-        matches!(&error, Error::IdempotencyConflict(why) if why.contains("different input")),
+        matches!(&error, Error::IdempotencyConflict(why) if why.to_string().contains("different input")),
         "{error:?}"
     );
     let batch = || {

@@ -331,7 +331,7 @@ async fn an_http_stage_posts_its_input_with_one_key_for_all_attempts() {
 
 #[test]
 fn the_manuals_example_is_a_valid_file() {
-    for example in ["README.md", "docs/workflows.md"]
+    for example in ["README.md", "docs/yaml.md"]
         .into_iter()
         .flat_map(|page| blocks(page, "yaml"))
     {

@@ -1,0 +1,175 @@
+//! Creating runs.
+
+use axum::extract::State;
+use axum::http::{HeaderMap, StatusCode, header};
+use axum::response::IntoResponse;
+use serde::{Deserialize, Deserializer};
+use utoipa::{IntoParams, ToSchema};
+
+use super::extract::Body;
+use crate::NewRun;
+use crate::client::Created;
+use crate::model::{Json, Timestamp};
+use crate::server::Served;
+use crate::server::problem::Problem;
+
+/// A batch is answered in full, so it is bounded by more than its bytes.
+const BATCH_RUNS: usize = 10_000;
+
+/// Declares a request for runs. They differ only in their inputs, and a flattened struct cannot refuse unknown fields.
+macro_rules! request {
+    ($(#[$meta:meta])* $name:ident { $($inputs:tt)* }) => {
+        $(#[$meta])*
+        #[derive(Deserialize, ToSchema)]
+        #[serde(rename_all = "camelCase", deny_unknown_fields)]
+        pub(super) struct $name {
+            /// The workflow.
+            #[schema(examples("analyse"))]
+            workflow: String,
+            $($inputs)*
+            /// The stages' config, keyed by stage id.
+            #[schema(value_type = Option<Object>)]
+            config: Option<Json>,
+            /// A version, in place of the routed one.
+            version: Option<String>,
+            /// Higher runs first. The default is 5.
+            #[serde(default, deserialize_with = "whole")]
+            #[schema(minimum = -32768, maximum = 32767)]
+            priority: Option<i16>,
+            /// Holds the work back until then.
+            start_at: Option<Timestamp>,
+        }
+
+        impl $name {
+            fn complete(&self, runs: NewRun, headers: &HeaderMap) -> Result<NewRun, Problem> {
+                let Headers { idempotency_key, traceparent } = Headers::read(headers)?;
+                Ok(runs
+                    .with(self.config.as_ref(), NewRun::config)
+                    .with(self.version.as_ref(), NewRun::version)
+                    .with(self.priority, NewRun::priority)
+                    .with(self.start_at, NewRun::start_at)
+                    .with(idempotency_key, NewRun::idempotency_key)
+                    .with(traceparent, NewRun::traceparent))
+            }
+        }
+    };
+}
+
+request! {
+    /// A run to create.
+    RunRequest {
+        /// Any JSON value that fits the workflow's schema. The default is `{}`.
+        #[serde(default, deserialize_with = "given")]
+        #[schema(value_type = Value, required = false, examples(json!({"text": "to be or not to be"})))]
+        input: Option<Json>,
+    }
+}
+
+request! {
+    /// Runs to create, all or none.
+    BatchRequest {
+        /// An input for each run.
+        #[schema(value_type = Vec<Value>, min_items = 1, max_items = 10000)]
+        inputs: Vec<Json>,
+    }
+}
+
+/// Tells `null` from an input that is left out.
+fn given<'de, D: Deserializer<'de>>(deserializer: D) -> Result<Option<Json>, D::Error> {
+    Json::deserialize(deserializer).map(Some)
+}
+
+/// To JSON Schema, and to languages with one kind of number, `5.0` is an integer.
+fn whole<'de, D: Deserializer<'de>>(deserializer: D) -> Result<Option<i16>, D::Error> {
+    let exact = |number: f64| Some(number as i16).filter(|whole| f64::from(*whole) == number);
+    let wrong = || serde::de::Error::custom("must be a whole number from -32768 to 32767");
+    Option::deserialize(deserializer)?
+        .map(|number| exact(number).ok_or_else(wrong))
+        .transpose()
+}
+
+#[derive(IntoParams)]
+#[into_params(parameter_in = Header)]
+struct Headers<'a> {
+    /// Makes a repeat of the request give the same run. In a batch, input `n` (from 1) has the key `<key>/<n>`.
+    #[param(
+        rename = "Idempotency-Key",
+        nullable = false,
+        min_length = 1,
+        max_length = 255
+    )]
+    idempotency_key: Option<&'a str>,
+    /// The W3C trace context that the stages continue. One that is not well formed is ignored.
+    #[param(nullable = false)]
+    traceparent: Option<&'a str>,
+}
+
+impl<'a> Headers<'a> {
+    fn read(headers: &'a HeaderMap) -> Result<Self, Problem> {
+        let key = headers
+            .get("idempotency-key")
+            .map(|key| str::from_utf8(key.as_bytes()))
+            .transpose();
+        let not_text = |_| crate::Error::invalid_input("the idempotency key is not UTF-8 text");
+        Ok(Self {
+            idempotency_key: key.map_err(not_text)?,
+            traceparent: crate::server::guard::text(headers, "traceparent"),
+        })
+    }
+}
+
+/// Create a run
+#[utoipa::path(post, path = "/v1/runs", tag = "runs", params(Headers), request_body = RunRequest, responses(
+    (status = 201, description = "The run was created.", body = Created, headers(("Location" = String, description = "The run's path."))),
+    (status = 200, description = "The idempotency key already had this run.", body = Created),
+))]
+pub(super) async fn create_run(
+    State(served): State<Served>,
+    headers: HeaderMap,
+    Body(request): Body<RunRequest>,
+) -> Result<impl IntoResponse, Problem> {
+    let input = request.input.clone().unwrap_or_else(|| Json::trusted("{}"));
+    let created = served
+        .client
+        .create(request.complete(NewRun::new(&request.workflow, input), &headers)?)
+        .await?;
+    Ok((
+        status(created.is_new),
+        [(header::LOCATION, format!("/v1/runs/{}", created.run_id))],
+        axum::Json(created),
+    ))
+}
+
+/// Create many runs, all or none
+#[utoipa::path(post, path = "/v1/batches", tag = "runs", params(Headers), request_body = BatchRequest, responses(
+    (status = 201, description = "A run for each input, in order.", body = Vec<Created>),
+    (status = 200, description = "The idempotency key already had all these runs.", body = Vec<Created>),
+))]
+pub(super) async fn create_batch(
+    State(served): State<Served>,
+    headers: HeaderMap,
+    Body(request): Body<BatchRequest>,
+) -> Result<impl IntoResponse, Problem> {
+    if !(1..=BATCH_RUNS).contains(&request.inputs.len()) {
+        return Err(Problem::malformed(format!(
+            "a batch has 1 to {BATCH_RUNS} inputs"
+        )));
+    }
+    let runs = request.complete(
+        NewRun::batch(&request.workflow, request.inputs.iter().cloned()),
+        &headers,
+    )?;
+    let created = served.client.create_batch(runs, |_| ()).await?;
+    Ok((
+        status(created.iter().any(|run| run.is_new)),
+        axum::Json(created),
+    ))
+}
+
+fn status(is_new: bool) -> StatusCode {
+    if is_new {
+        StatusCode::CREATED
+    } else {
+        StatusCode::OK
+    }
+}

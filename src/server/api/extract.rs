@@ -1,0 +1,123 @@
+//! The parts of a request, read so that every refusal is a [`Problem`].
+
+use std::fmt::Display;
+
+use axum::extract::{self, FromRequest, FromRequestParts, Request};
+use axum::http::StatusCode;
+use axum::http::request::Parts;
+use futures::TryStreamExt;
+use serde::de::{DeserializeOwned, Error as _};
+use serde::{Deserialize, Deserializer};
+
+use crate::model::{Json, limits};
+use crate::server::problem::Problem;
+
+/// The largest payload, and room for what goes with it.
+const BODY_BYTES: usize = limits::PAYLOAD_BYTES + (1 << 20);
+
+macro_rules! refusing_with_a_problem {
+    ($($name:ident),*) => {$(
+        pub(super) struct $name<T>(pub T);
+
+        impl<T: DeserializeOwned + Send, S: Send + Sync> FromRequestParts<S> for $name<T> {
+            type Rejection = Problem;
+
+            async fn from_request_parts(parts: &mut Parts, state: &S) -> Result<Self, Problem> {
+                Ok(Self(extract::$name::from_request_parts(parts, state).await?.0))
+            }
+        }
+    )*};
+}
+
+refusing_with_a_problem!(Path, Query);
+
+/// A body that is any JSON value. An empty one is `null`.
+pub(super) struct Payload(pub Json);
+
+impl<S: Send + Sync> FromRequest<S> for Payload {
+    type Rejection = Problem;
+
+    async fn from_request(request: Request, _: &S) -> Result<Self, Problem> {
+        let text = read_body(request).await?;
+        let parsed = if text.trim().is_empty() {
+            Ok(Json::null())
+        } else {
+            Json::parse(&text)
+        };
+        parsed
+            .map(Self)
+            .map_err(|error| Problem::malformed(format!("the body: {error}")))
+    }
+}
+
+/// A body that is a JSON object. An empty one, or `null`, is `{}`.
+pub(super) struct Body<T>(pub T);
+
+impl<T: DeserializeOwned, S: Send + Sync> FromRequest<S> for Body<T> {
+    type Rejection = Problem;
+
+    async fn from_request(request: Request, _: &S) -> Result<Self, Problem> {
+        let text = read_body(request).await?;
+        let text = if matches!(text.trim(), "" | "null") {
+            "{}"
+        } else {
+            &text
+        };
+        // Serde would also read a struct from an array.
+        if !text.trim_start().starts_with('{') {
+            return Err(Problem::malformed("the body must be a JSON object"));
+        }
+        let wrong = |error: &dyn Display| Problem::malformed(format!("the body: {error}"));
+        let mut json = serde_json::Deserializer::from_str(text);
+        let body = serde_path_to_error::deserialize(&mut json).map_err(|error| wrong(&error))?;
+        json.end()
+            .map(|()| Self(body))
+            .map_err(|error| wrong(&error))
+    }
+}
+
+async fn read_body(request: Request) -> Result<String, Problem> {
+    let too_large = || {
+        Problem::new(
+            StatusCode::PAYLOAD_TOO_LARGE,
+            "TOO_LARGE",
+            limits::too_large("the body", BODY_BYTES),
+        )
+    };
+    if axum::body::HttpBody::size_hint(request.body()).lower() > BODY_BYTES as u64 {
+        return Err(too_large());
+    }
+    let (mut chunks, mut bytes) = (request.into_body().into_data_stream(), vec![]);
+    while let Some(chunk) = chunks
+        .try_next()
+        .await
+        .map_err(|error| Problem::malformed(format!("cannot read the body: {error}")))?
+    {
+        if bytes.len() + chunk.len() > BODY_BYTES {
+            return Err(too_large());
+        }
+        bytes.extend_from_slice(&chunk);
+    }
+    crate::text::read(&bytes[..], "the body", BODY_BYTES)
+        .map_err(|error| Problem::malformed(error.to_string()))
+}
+
+/// A number in a query, from `MIN` to `MAX`.
+#[derive(Clone, Copy)]
+pub(super) struct Within<const MIN: u32, const MAX: u32>(pub u32);
+
+impl<'de, const MIN: u32, const MAX: u32> Deserialize<'de> for Within<MIN, MAX> {
+    fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
+        let number =
+            Some(u32::deserialize(deserializer)?).filter(|number| (MIN..=MAX).contains(number));
+        number
+            .map(Self)
+            .ok_or_else(|| D::Error::custom(format!("must be from {MIN} to {MAX}")))
+    }
+}
+
+pub(super) type PageSize = Option<Within<1, 1000>>;
+
+pub(super) fn page_size(asked: PageSize, default: usize) -> usize {
+    asked.map_or(default, |size| size.0 as usize)
+}

@@ -1,0 +1,141 @@
+//! One run, and what can be done to it.
+
+use askama::Template;
+use axum::Form;
+use axum::extract::rejection::QueryRejection;
+use axum::extract::{Path, Query, State};
+use axum::response::Redirect;
+use serde::Deserialize;
+
+use super::page::{ErrorPage, Frame, Page, render, unless_blank};
+use super::timeline::Timeline;
+use crate::Error;
+use crate::model::{Entry, JournalEntry, Json, RedriveFrom, Run, RunId, RunStatus, StageStatus};
+use crate::server::Served;
+
+/// The page shows the start of a payload and the end of the log, and links to the rest.
+const PAYLOAD_CHARS: usize = 20_000;
+const LOG_LINES: usize = 200;
+
+#[derive(Deserialize)]
+pub(super) struct Shown {
+    /// The stage whose output is shown in place of the run's.
+    stage: Option<String>,
+}
+
+#[derive(Template)]
+#[template(path = "run.html")]
+struct RunPage {
+    frame: Frame,
+    run: Run,
+    timeline: Timeline,
+    input: String,
+    output: Option<String>,
+    output_of: Option<String>,
+    awaited: Vec<String>,
+    logs: Vec<JournalEntry>,
+    annotations: Vec<JournalEntry>,
+    artifacts: Vec<JournalEntry>,
+}
+
+pub(super) async fn show(
+    State(served): State<Served>,
+    Path(id): Path<String>,
+    shown: Result<Query<Shown>, QueryRejection>,
+) -> Page {
+    let (id, client, output_of): (RunId, _, _) = (id.parse()?, &served.client, shown?.0.stage);
+    let (run, attempts, steps, logs, annotations, artifacts) = tokio::try_join!(
+        client.get(id),
+        client.attempts(id),
+        client.steps(id),
+        client.last_logs(id, LOG_LINES),
+        client.annotations(id),
+        client.artifacts(id),
+    )?;
+    let output = match &output_of {
+        Some(stage) => client.stage_output(id, stage).await?,
+        None => run.output.clone(),
+    };
+    Ok(render(&RunPage {
+        frame: Frame::new(&served, "/runs"),
+        timeline: Timeline::new(&run, &attempts, &steps, client.store.now()),
+        input: run.input.reformat(true, PAYLOAD_CHARS),
+        output: output.map(|output| output.reformat(true, PAYLOAD_CHARS)),
+        awaited: run
+            .stages
+            .iter()
+            .flat_map(|stage| stage.awaits.clone())
+            .collect(),
+        run,
+        output_of,
+        logs,
+        annotations,
+        artifacts,
+    }))
+}
+
+type Done = Result<Redirect, ErrorPage>;
+
+fn back_to(id: RunId) -> Done {
+    Ok(Redirect::to(&format!("/runs/{id}")))
+}
+
+#[derive(Deserialize)]
+pub(super) struct Cancel {
+    #[serde(deserialize_with = "unless_blank")]
+    reason: Option<String>,
+}
+
+pub(super) async fn cancel(
+    State(served): State<Served>,
+    Path(id): Path<RunId>,
+    Form(form): Form<Cancel>,
+) -> Done {
+    served.client.cancel(id, form.reason.as_deref()).await?;
+    back_to(id)
+}
+
+#[derive(Deserialize)]
+pub(super) struct Signal {
+    name: String,
+    #[serde(deserialize_with = "unless_blank")]
+    payload: Option<String>,
+}
+
+pub(super) async fn signal(
+    State(served): State<Served>,
+    Path(id): Path<RunId>,
+    Form(form): Form<Signal>,
+) -> Done {
+    let name = form.name.trim();
+    let payload = form.payload.as_deref().map(Json::parse).transpose();
+    let payload = payload.map_err(|error| Error::invalid_input(format!("the payload: {error}")))?;
+    if !served.client.signal(id, name, payload).await? {
+        return Err(Error::Conflict(crate::Conflict::SignalRepeated {
+            run_id: id,
+            name: name.to_owned(),
+        })
+        .into());
+    }
+    back_to(id)
+}
+
+#[derive(Deserialize)]
+pub(super) struct Redrive {
+    /// A stage's id, `@start` or `@failure`. No id holds an `@`.
+    from: String,
+}
+
+pub(super) async fn redrive(
+    State(served): State<Served>,
+    Path(id): Path<RunId>,
+    Form(form): Form<Redrive>,
+) -> Done {
+    let from = match form.from.as_str() {
+        "@failure" => RedriveFrom::Failure,
+        "@start" => RedriveFrom::Start,
+        _ => RedriveFrom::Stage(form.from),
+    };
+    served.client.redrive(id, from).await?;
+    back_to(id)
+}

@@ -1,0 +1,1 @@
+//! `exec` and `http` stages, and the files that declare them.

@@ -1,0 +1,1 @@
+//! This release beside 0.1, on what 0.1 stored.
