@@ -4,6 +4,8 @@ mod backoff;
 mod definition;
 mod event;
 mod failure;
+#[cfg(feature = "operator")]
+pub(crate) mod fleet;
 mod id;
 pub(crate) mod job;
 mod journal;

@@ -1,9 +1,10 @@
 //! Carries out a plan. It decides nothing, and writes only what differs.
 //!
-//! The order makes any prefix safe: records, then claims and routes, then children. So claims are narrowed before a
-//! revived revision has pods, and whoever takes over after a crash finds each decision before its effects.
+//! The order makes any prefix safe: records, then claims and routes, then children. So claims are
+//! narrowed before a revived revision has pods, and whoever takes over after a crash finds each
+//! decision before its effects.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
 use k8s_openapi::api::apps::v1::Deployment;
 use k8s_openapi::api::core::v1::{ConfigMap, Pod};
@@ -12,43 +13,53 @@ use kube::api::{DeleteParams, ObjectMeta, PartialObjectMeta, Patch, PatchParams}
 use kube::core::DeserializeGuard;
 use serde_json::{Value, json};
 
-use super::Context;
-use super::cluster::{Error, json_patch, params};
+use super::cluster::{ReconcileError, json_patch, params};
 use super::crd::{RevisionSpec, RolloutPolicy, WorkflowHostRevision};
-use super::observe::children::{Cached, Child, DELETION_COST};
+use super::observe::children::Cached;
 use super::observe::database::Connection;
+use super::observe::index::Child;
+use super::observe::pod::DELETION_COST;
 use super::plan::{Plan, Revision, RevisionPlan};
 use super::resources::deployment::Settings;
 use super::resources::{MANAGER, Owner, config_map, deployment, disruption_budget, revision};
+use super::term::Term;
 use crate::model::RunId;
 
-type Record = DeserializeGuard<WorkflowHostRevision>;
-type Budget = PartialObjectMeta<PodDisruptionBudget>;
-type Files = PartialObjectMeta<ConfigMap>;
+type RecordObject = DeserializeGuard<WorkflowHostRevision>;
+type BudgetObject = PartialObjectMeta<PodDisruptionBudget>;
+type FilesObject = PartialObjectMeta<ConfigMap>;
 
-/// What this process last wrote to each revision's children. Any other generation means that someone edited them.
+/// What this process last wrote to each revision's children. Any other generation means that
+/// someone edited them.
 #[derive(Default)]
-pub(crate) struct Written {
-    deployments: BTreeMap<String, (Stamp, Settings)>,
-    budgets: BTreeMap<String, Stamp>,
+pub(crate) struct AppliedChildren {
+    deployments: BTreeMap<String, AppliedDeployment>,
+    budgets: BTreeMap<String, ObjectVersion>,
 }
 
-/// An object's uid and generation.
-type Stamp = (String, i64);
+struct AppliedDeployment {
+    version: ObjectVersion,
+    settings: Settings,
+}
+
+struct ObjectVersion {
+    uid: String,
+    generation: i64,
+}
 
 pub(super) struct Applier<'a> {
-    pub context: &'a Context,
+    pub term: &'a Term,
     pub owner: &'a Owner,
-    pub written: &'a mut Written,
+    pub written: &'a mut AppliedChildren,
 }
 
 impl Applier<'_> {
-    pub async fn introduce(&self, name: &str, record: &RevisionSpec) -> Result<(), Error> {
+    pub async fn introduce(&self, name: &str, record: &RevisionSpec) -> Result<(), ReconcileError> {
         // Not an apply, which would wipe the state of a record that the watch has yet to show.
         let record: WorkflowHostRevision =
             serde_json::from_value(revision::build(self.owner, name, record))
                 .expect("it was built as one");
-        let cluster = &self.context.cluster;
+        let cluster = &self.term.cluster;
         let created = cluster
             .write(
                 cluster
@@ -60,37 +71,46 @@ impl Applier<'_> {
         Ok(())
     }
 
-    pub async fn records(&self, revisions: &[Revision], plan: &Plan) -> Result<(), Error> {
+    pub async fn records(&self, revisions: &[Revision], plan: &Plan) -> Result<(), ReconcileError> {
         let mut changes: Vec<_> = revisions.iter().zip(&plan.revisions).collect();
         // The wanted revision first: were it left out, an earlier one would pass for wanted.
         changes.sort_by_key(|(_, planned)| std::cmp::Reverse(planned.state.sequence));
         for (revision, planned) in changes {
-            let Some(record) = self.child::<Record>(&revision.name) else {
+            let Some(record) = self.child::<RecordObject>(&revision.name) else {
                 continue;
             };
             if revision.state != planned.state || record.owner_uid.is_none() {
-                let guard = json!({"op": "test", "path": "/metadata/generation", "value": record.generation});
+                let seen = record.generation;
+                let guard = json!({"op": "test", "path": "/metadata/generation", "value": seen});
                 let change =
                     json!({"op": "replace", "path": "/spec/state", "value": planned.state});
-                self.amend::<Record>(&revision.name, vec![guard, change])
+                self.amend::<RecordObject>(&revision.name, vec![guard, change])
                     .await?;
             }
         }
         Ok(())
     }
 
-    pub async fn directives(&self, connection: &mut Connection, plan: &Plan) -> Result<(), Error> {
+    pub async fn fleet_changes(
+        &self,
+        connection: &mut Connection,
+        plan: &Plan,
+    ) -> Result<(), ReconcileError> {
         let pool = &self.owner.key();
-        if !plan.directives.is_empty() {
+        if !plan.fleet_changes.is_empty() {
             connection
-                .write(|store| async move { store.direct_fleet(pool, &plan.directives).await })
+                .write(|store| async move { store.change_fleet(pool, &plan.fleet_changes).await })
                 .await?;
         }
         Ok(())
     }
 
     /// The changes to the database on which no child depends.
-    pub async fn chores(&self, connection: &mut Connection, plan: &Plan) -> Result<(), Error> {
+    pub async fn housekeeping(
+        &self,
+        connection: &mut Connection,
+        plan: &Plan,
+    ) -> Result<(), ReconcileError> {
         let pool = &self.owner.key();
         if let Some(gate) = &plan.start_gate {
             connection
@@ -111,8 +131,8 @@ impl Applier<'_> {
                 .write(|store| async move { store.release_host(*host).await })
                 .await?;
             if leases > 0 {
-                self.context.metrics.released_hosts.inc();
-                tracing::info!(%host, leases, "released the leases of a worker whose container has ended");
+                self.term.metrics.released_hosts.inc();
+                tracing::info!(%host, leases, "released the leases of a worker that has ended");
             }
         }
         if let Some(forget) = &plan.forget
@@ -124,7 +144,7 @@ impl Applier<'_> {
                 })
                 .await?
         {
-            self.delete::<Record>(&forget.revision).await?;
+            self.delete::<RecordObject>(&forget.revision).await?;
         }
         Ok(())
     }
@@ -135,7 +155,7 @@ impl Applier<'_> {
         revisions: &[Revision],
         plan: &Plan,
         policy: &RolloutPolicy,
-    ) -> Result<(), Error> {
+    ) -> Result<(), ReconcileError> {
         let mut changes: Vec<_> = revisions.iter().zip(&plan.revisions).collect();
         // What shrinks makes room for what grows.
         changes.sort_by_key(|(revision, planned)| planned.replicas > Some(revision.replicas()));
@@ -147,25 +167,30 @@ impl Applier<'_> {
             });
         }
         if plan.remove_strays {
-            let children = &self.context.children;
-            let deployed = children
-                .deployments
-                .of(self.owner)
-                .into_iter()
-                .map(|child| child.revision);
-            let others =
-                [&children.budgets, &children.config_maps].map(|index| index.of(self.owner));
-            let names: Vec<_> = deployed
-                .chain(others.into_iter().flatten().map(|child| child.revision))
-                .collect();
-            for stray in names
-                .iter()
-                .filter(|name| revisions.iter().all(|revision| revision.name != **name))
-            {
+            for stray in &self.strays(revisions) {
                 outcome = outcome.and(self.undeploy(stray).await);
             }
         }
         outcome
+    }
+
+    /// The revisions that have children but no record.
+    fn strays(&self, revisions: &[Revision]) -> BTreeSet<String> {
+        let children = &self.term.children;
+        let mut names = BTreeSet::new();
+        for child in children.deployments.of(self.owner) {
+            names.insert(child.revision);
+        }
+        for child in children.budgets.of(self.owner) {
+            names.insert(child.revision);
+        }
+        for child in children.config_maps.of(self.owner) {
+            names.insert(child.revision);
+        }
+        for revision in revisions {
+            names.remove(&revision.name);
+        }
+        names
     }
 
     async fn deploy(
@@ -174,14 +199,15 @@ impl Applier<'_> {
         planned: &RevisionPlan,
         replicas: u32,
         policy: &RolloutPolicy,
-    ) -> Result<(), Error> {
-        let (owner, name) = (self.owner, &revision.name);
+    ) -> Result<(), ReconcileError> {
+        let owner = self.owner;
+        let name = &revision.name;
         if revision.profile.has_files
             && self
-                .child::<Files>(name)
+                .child::<FilesObject>(name)
                 .is_none_or(|files| files.owner_uid.is_none())
         {
-            self.create::<Files>(
+            self.create::<FilesObject>(
                 name,
                 config_map::build(owner, name, &self.whole_record(name).await?),
             )
@@ -191,19 +217,15 @@ impl Applier<'_> {
         let present = self.child::<Deployment>(name);
         let kubectl_restart = present
             .as_ref()
-            .and_then(|present| present.view.kubectl_restart.clone());
+            .and_then(|present| present.summary.kubectl_restart.clone());
         let settings = Settings::new(
             replicas,
             planned.state.launch.clone(),
             policy,
             kubectl_restart,
         );
-        if !self
-            .written
-            .deployments
-            .get(name)
-            .is_some_and(|(stamp, was)| *was == settings && is_intact(&present, stamp))
-        {
+        let applied = self.written.deployments.get(name);
+        if !applied.is_some_and(|it| it.settings == settings && is_intact(&present, &it.version)) {
             for (pod, cost) in &planned.deletion_costs {
                 self.set_deletion_cost(pod, *cost).await;
             }
@@ -213,55 +235,55 @@ impl Applier<'_> {
                 &self.whole_record(name).await?.template,
                 &settings,
             );
-            let stamp = self
+            let version = self
                 .put::<Deployment>(name, present.is_some(), wanted)
                 .await?;
             self.written
                 .deployments
-                .insert(name.clone(), (stamp, settings));
+                .insert(name.clone(), AppliedDeployment { version, settings });
         }
 
-        let present = self.child::<Budget>(name);
+        let present = self.child::<BudgetObject>(name);
         if !self
             .written
             .budgets
             .get(name)
-            .is_some_and(|stamp| is_intact(&present, stamp))
+            .is_some_and(|version| is_intact(&present, version))
         {
-            let stamp = self
-                .put::<Budget>(
+            let version = self
+                .put::<BudgetObject>(
                     name,
                     present.is_some(),
                     disruption_budget::build(owner, name),
                 )
                 .await?;
-            self.written.budgets.insert(name.clone(), stamp);
+            self.written.budgets.insert(name.clone(), version);
         }
         Ok(())
     }
 
-    async fn undeploy(&mut self, name: &str) -> Result<(), Error> {
+    async fn undeploy(&mut self, name: &str) -> Result<(), ReconcileError> {
         self.written.deployments.remove(name);
         self.written.budgets.remove(name);
         self.delete::<Deployment>(name).await?;
-        self.delete::<Budget>(name).await?;
+        self.delete::<BudgetObject>(name).await?;
         // A stage may read its files until its pod has drained.
         if self
-            .context
+            .term
             .children
             .pods
             .of(self.owner)
             .iter()
             .all(|pod| pod.revision != name)
         {
-            self.delete::<Files>(name).await?;
+            self.delete::<FilesObject>(name).await?;
         }
         Ok(())
     }
 
     /// Only a preference, so a failure does not hold up the scale-down.
     async fn set_deletion_cost(&self, pod: &str, cost: u32) {
-        let cluster = &self.context.cluster;
+        let cluster = &self.term.cluster;
         let patch =
             Patch::Merge(json!({"metadata": {"annotations": {DELETION_COST: cost.to_string()}}}));
         if let Err(error) = cluster
@@ -277,15 +299,15 @@ impl Applier<'_> {
     }
 
     /// A revision's child, unless it still belongs to an earlier pool of the same name.
-    fn child<K: Cached>(&self, revision: &str) -> Option<Child<K::View>> {
-        K::index(&self.context.children)
+    fn child<K: Cached>(&self, revision: &str) -> Option<Child<K::Summary>> {
+        K::index(&self.term.children)
             .of(self.owner)
             .into_iter()
             .find(|child| child.revision == revision && child.belongs_to(self.owner))
     }
 
-    async fn whole_record(&self, revision: &str) -> Result<RevisionSpec, Error> {
-        let cluster = &self.context.cluster;
+    async fn whole_record(&self, revision: &str) -> Result<RevisionSpec, ReconcileError> {
+        let cluster = &self.term.cluster;
         let api = cluster.api::<WorkflowHostRevision>(&self.owner.namespace);
         Ok(cluster
             .read(api.get(&self.owner.child_name(revision)))
@@ -293,13 +315,14 @@ impl Applier<'_> {
             .spec)
     }
 
-    /// Replaces the whole spec of a child that exists, since an apply would leave what others added to it.
+    /// Replaces the whole spec of a child that exists, since an apply would leave what others added
+    /// to it.
     async fn put<K: Cached>(
         &self,
         revision: &str,
         exists: bool,
         mut wanted: Value,
-    ) -> Result<Stamp, Error> {
+    ) -> Result<ObjectVersion, ReconcileError> {
         if exists {
             self.amend::<K>(
                 revision,
@@ -311,7 +334,11 @@ impl Applier<'_> {
         }
     }
 
-    async fn create<K: Cached>(&self, revision: &str, object: Value) -> Result<Stamp, Error> {
+    async fn create<K: Cached>(
+        &self,
+        revision: &str,
+        object: Value,
+    ) -> Result<ObjectVersion, ReconcileError> {
         self.patch::<K>(
             revision,
             PatchParams::apply(MANAGER).force(),
@@ -325,8 +352,9 @@ impl Applier<'_> {
         &self,
         revision: &str,
         mut operations: Vec<Value>,
-    ) -> Result<Stamp, Error> {
-        operations.push(json!({"op": "add", "path": "/metadata/ownerReferences", "value": self.owner.references()}));
+    ) -> Result<ObjectVersion, ReconcileError> {
+        let owners = self.owner.references();
+        operations.push(json!({"op": "add", "path": "/metadata/ownerReferences", "value": owners}));
         self.patch::<K>(revision, params(), json_patch(operations))
             .await
     }
@@ -336,8 +364,8 @@ impl Applier<'_> {
         revision: &str,
         params: PatchParams,
         patch: Patch<Value>,
-    ) -> Result<Stamp, Error> {
-        let cluster = &self.context.cluster;
+    ) -> Result<ObjectVersion, ReconcileError> {
+        let cluster = &self.term.cluster;
         let object = cluster
             .write(cluster.api::<K>(&self.owner.namespace).patch(
                 &self.owner.child_name(revision),
@@ -346,21 +374,22 @@ impl Applier<'_> {
             ))
             .await?;
         self.remember(&object);
-        Ok((
-            object.meta().uid.clone().unwrap_or_default(),
-            object.meta().generation.unwrap_or(0),
-        ))
+        Ok(ObjectVersion {
+            uid: object.meta().uid.clone().unwrap_or_default(),
+            generation: object.meta().generation.unwrap_or(0),
+        })
     }
 
     fn remember<K: Cached>(&self, object: &K) {
-        K::index(&self.context.children).written(object.meta(), object.view());
+        K::index(&self.term.children).written(object.meta(), object.summary());
     }
 
-    async fn delete<K: Cached>(&self, revision: &str) -> Result<(), Error> {
+    async fn delete<K: Cached>(&self, revision: &str) -> Result<(), ReconcileError> {
         if self.child::<K>(revision).is_none() {
             return Ok(());
         }
-        let (cluster, name) = (&self.context.cluster, self.owner.child_name(revision));
+        let cluster = &self.term.cluster;
+        let name = self.owner.child_name(revision);
         cluster
             .write(
                 cluster
@@ -373,12 +402,15 @@ impl Applier<'_> {
             namespace: Some(self.owner.namespace.clone()),
             ..Default::default()
         };
-        K::index(&self.context.children).remove(&metadata);
+        K::index(&self.term.children).remove(&metadata);
         Ok(())
     }
 }
 
-fn is_intact<V>(child: &Option<Child<V>>, (uid, generation): &Stamp) -> bool {
+fn is_intact<V>(
+    child: &Option<Child<V>>,
+    ObjectVersion { uid, generation }: &ObjectVersion,
+) -> bool {
     child.as_ref().is_some_and(|child| {
         child.uid == *uid && child.generation == *generation && child.owner_uid.is_some()
     })

@@ -1,4 +1,5 @@
-//! The operator's way to the API server: bounded in time and in number, so that no pool can hold up another.
+//! The operator's way to the API server: bounded in time and in number, so that no pool can hold up
+//! another.
 
 use std::time::Duration;
 
@@ -17,7 +18,7 @@ const CALL_TIMEOUT: Duration = Duration::from_secs(15);
 
 /// Why a pass over a pool did not finish.
 #[derive(Debug, thiserror::Error)]
-pub(crate) enum Error {
+pub(crate) enum ReconcileError {
     #[error("{}", explain(.0))]
     Api(#[from] kube::Error),
     #[error("the API server did not answer within {CALL_TIMEOUT:?}")]
@@ -58,14 +59,20 @@ impl Cluster {
         Api::namespaced(self.client.clone(), namespace)
     }
 
-    pub async fn read<T>(&self, call: impl Future<Output = kube::Result<T>>) -> Result<T, Error> {
+    pub async fn read<T>(
+        &self,
+        call: impl Future<Output = kube::Result<T>>,
+    ) -> Result<T, ReconcileError> {
         let _turn = self.calls.acquire().await;
         Ok(tokio::time::timeout(CALL_TIMEOUT, call)
             .await
-            .map_err(|_| Error::Timeout)??)
+            .map_err(|_| ReconcileError::Timeout)??)
     }
 
-    pub async fn write<T>(&self, call: impl Future<Output = kube::Result<T>>) -> Result<T, Error> {
+    pub async fn write<T>(
+        &self,
+        call: impl Future<Output = kube::Result<T>>,
+    ) -> Result<T, ReconcileError> {
         self.writes.inc();
         self.read(call).await
     }

@@ -1,7 +1,7 @@
 //! Leader election on a Lease.
 //!
-//! Expiry goes by this process's monotonic clock, from when it last saw the Lease change, so clocks need not agree.
-//! A leader that cannot renew steps down well before a standby would take over.
+//! Expiry goes by this process's monotonic clock, from when it last saw the Lease change, so clocks
+//! need not agree. A leader that cannot renew steps down well before a standby would take over.
 
 use std::time::Duration;
 
@@ -23,8 +23,13 @@ pub(crate) struct Election {
     name: String,
     identity: String,
     duration: Duration,
-    /// The version of the Lease that was last seen, and when it first was.
-    seen: Option<(Option<String>, Instant)>,
+    last_seen: Option<SeenLease>,
+}
+
+/// A version of the Lease, and when this process first saw it.
+struct SeenLease {
+    version: Option<String>,
+    since: Instant,
 }
 
 impl Election {
@@ -39,7 +44,7 @@ impl Election {
             name,
             identity,
             duration,
-            seen: None,
+            last_seen: None,
         }
     }
 
@@ -81,14 +86,8 @@ impl Election {
         let release = async {
             loop {
                 let mut lease = self.api.get(&self.name).await?;
-                if lease
-                    .spec
-                    .get_or_insert_default()
-                    .holder_identity
-                    .take()
-                    .as_ref()
-                    != Some(&self.identity)
-                {
+                let holder = lease.spec.get_or_insert_default().holder_identity.take();
+                if holder.as_ref() != Some(&self.identity) {
                     return Ok(());
                 }
                 match self
@@ -131,12 +130,14 @@ impl Election {
             spec: None,
         });
         let version = lease.metadata.resource_version.clone();
-        let unchanged_since = self
-            .seen
-            .take()
-            .filter(|(seen, _)| *seen == version)
-            .map_or_else(Instant::now, |(_, since)| since);
-        self.seen = Some((version, unchanged_since));
+        let unchanged_since = match &self.last_seen {
+            Some(seen) if seen.version == version => seen.since,
+            _ => Instant::now(),
+        };
+        self.last_seen = Some(SeenLease {
+            version,
+            since: unchanged_since,
+        });
 
         let spec: &mut LeaseSpec = lease.spec.get_or_insert_default();
         let now = Some(MicroTime(Timestamp::now()));
@@ -162,11 +163,12 @@ impl Election {
 
         // Either call fails if another process got there first.
         let params = PostParams::default();
-        match if exists {
+        let written = if exists {
             self.api.replace(&self.name, &params, &lease).await
         } else {
             self.api.create(&params, &lease).await
-        } {
+        };
+        match written {
             Err(kube::Error::Api(status)) if status.code == 409 => Ok(false),
             other => other.map(|_| true),
         }

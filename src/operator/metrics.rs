@@ -12,94 +12,99 @@ use super::resources::Owner;
 use super::status::Gauges;
 
 type Labelled<const N: usize> = Family<[(&'static str, String); N], Gauge<f64, AtomicU64>>;
-type Measure = fn(&PoolStatus, &Gauges) -> f64;
 
-const POOL_GAUGES: [(&str, &str, Measure); 12] = [
-    (
-        "ready",
-        "Whether the wanted revision is current and available",
-        |status, _| status.is(ConditionType::Ready).into(),
-    ),
-    (
-        "stalled",
-        "Whether the pool cannot reach its spec without help",
-        |status, _| status.is(ConditionType::Stalled).into(),
-    ),
-    (
-        "database_reachable",
-        "Whether the operator can read the pool's database",
-        |status, _| status.is(ConditionType::DatabaseReachable).into(),
-    ),
-    (
-        "replicas",
-        "Pods that all revisions should have",
-        |status, _| status.revisions.iter().map(|r| f64::from(r.replicas)).sum(),
-    ),
-    (
-        "ready_replicas",
-        "Ready pods of all revisions",
-        |status, _| {
+struct PoolGauge {
+    name: &'static str,
+    help: &'static str,
+    measure: fn(&PoolStatus, &Gauges) -> f64,
+}
+
+const POOL_GAUGES: [PoolGauge; 12] = [
+    PoolGauge {
+        name: "ready",
+        help: "Whether the wanted revision is current and available",
+        measure: |status, _| status.is(ConditionType::Ready).into(),
+    },
+    PoolGauge {
+        name: "stalled",
+        help: "Whether the pool cannot reach its spec without help",
+        measure: |status, _| status.is(ConditionType::Stalled).into(),
+    },
+    PoolGauge {
+        name: "database_reachable",
+        help: "Whether the operator can read the pool's database",
+        measure: |status, _| status.is(ConditionType::DatabaseReachable).into(),
+    },
+    PoolGauge {
+        name: "replicas",
+        help: "Pods that all revisions should have",
+        measure: |status, _| status.revisions.iter().map(|r| f64::from(r.replicas)).sum(),
+    },
+    PoolGauge {
+        name: "ready_replicas",
+        help: "Ready pods of all revisions",
+        measure: |status, _| {
             status
                 .revisions
                 .iter()
                 .map(|r| f64::from(r.ready_replicas))
                 .sum()
         },
-    ),
-    (
-        "open_runs",
-        "Open runs of the versions that the pool serves",
-        |_, gauges| gauges.open_runs as f64,
-    ),
-    (
-        "unserved_runs",
-        "Open runs that nothing can execute",
-        |status, _| {
+    },
+    PoolGauge {
+        name: "open_runs",
+        help: "Open runs of the versions that the pool serves",
+        measure: |_, gauges| gauges.open_runs as f64,
+    },
+    PoolGauge {
+        name: "unserved_runs",
+        help: "Open runs that nothing can execute",
+        measure: |status, _| {
             status
                 .unserved
                 .iter()
                 .map(|runs| runs.open_runs as f64)
                 .sum()
         },
-    ),
-    (
-        "backlog_jobs",
-        "Jobs that are due and wait for a slot",
-        |_, gauges| gauges.backlog as f64,
-    ),
-    (
-        "backlog_age_seconds",
-        "How long the oldest of them has waited",
-        |_, gauges| gauges.backlog_age_seconds,
-    ),
-    (
-        "dead_letters",
-        "Events that were given up on",
-        |status, _| {
+    },
+    PoolGauge {
+        name: "backlog_jobs",
+        help: "Jobs that are due and wait for a slot",
+        measure: |_, gauges| gauges.backlog as f64,
+    },
+    PoolGauge {
+        name: "backlog_age_seconds",
+        help: "How long the oldest of them has waited",
+        measure: |_, gauges| gauges.backlog_age_seconds,
+    },
+    PoolGauge {
+        name: "dead_letters",
+        help: "Events that were given up on",
+        measure: |status, _| {
             status
                 .event_sink
                 .as_ref()
                 .map_or(0.0, |sink| sink.dead_lettered as f64)
         },
-    ),
-    (
-        "undelivered_event_age_seconds",
-        "The age of the oldest undelivered event",
-        |_, gauges| gauges.undelivered_age_seconds,
-    ),
-    (
-        "sink_degraded_pods",
-        "Pods whose deliveries fail",
-        |status, _| {
+    },
+    PoolGauge {
+        name: "undelivered_event_age_seconds",
+        help: "The age of the oldest undelivered event",
+        measure: |_, gauges| gauges.undelivered_age_seconds,
+    },
+    PoolGauge {
+        name: "sink_degraded_pods",
+        help: "Pods whose deliveries fail",
+        measure: |status, _| {
             status
                 .event_sink
                 .as_ref()
                 .map_or(0.0, |sink| sink.degraded_pods.into())
         },
-    ),
+    },
 ];
 
-pub(crate) struct Metrics {
+pub(crate) struct OperatorMetrics {
     pub leader: Gauge,
     pub errors: Counter,
     pub api_writes: Counter,
@@ -109,16 +114,15 @@ pub(crate) struct Metrics {
     pub registry: Registry,
 }
 
-impl Metrics {
+impl OperatorMetrics {
     pub fn new() -> Self {
-        let (leader, errors, api_writes, released_hosts, pools, revisions) = Default::default();
         let mut metrics = Self {
-            leader,
-            errors,
-            api_writes,
-            released_hosts,
-            pools,
-            revisions,
+            leader: Gauge::default(),
+            errors: Counter::default(),
+            api_writes: Counter::default(),
+            released_hosts: Counter::default(),
+            pools: Default::default(),
+            revisions: Family::default(),
             registry: Registry::with_prefix("hostpool"),
         };
         let operator = metrics.registry.sub_registry_with_prefix("operator");
@@ -148,19 +152,19 @@ impl Metrics {
             "Revisions whose template is kept",
             metrics.revisions.clone(),
         );
-        for ((name, help, _), family) in POOL_GAUGES.iter().zip(&metrics.pools) {
-            pool.register(*name, *help, family.clone());
+        for (gauge, family) in POOL_GAUGES.iter().zip(&metrics.pools) {
+            pool.register(gauge.name, gauge.help, family.clone());
         }
         metrics
     }
 
     pub fn record(&self, owner: &Owner, status: &PoolStatus, gauges: &Gauges) {
         let labels = [("pool", owner.key())];
-        for ((.., measure), family) in POOL_GAUGES.iter().zip(&self.pools) {
+        for (gauge, family) in POOL_GAUGES.iter().zip(&self.pools) {
             // An empty sum is -0.
             family
                 .get_or_create(&labels)
-                .set(measure(status, gauges) + 0.0);
+                .set((gauge.measure)(status, gauges) + 0.0);
         }
         for phase in Phase::ALL {
             let count = status

@@ -15,43 +15,10 @@ mod process;
 mod reconciler;
 mod report;
 mod resources;
+#[cfg(test)]
+mod simulation;
 mod status;
-
-use std::sync::Arc;
-use std::time::Duration;
-
-use kube::runtime::events::Recorder;
+mod tasks;
+mod term;
 
 pub use process::main;
-
-/// What the pools' tasks share, for one term as the leader.
-struct Context {
-    cluster: cluster::Cluster,
-    recorder: Recorder,
-    metrics: Arc<metrics::Metrics>,
-    secret_poll_interval: Duration,
-    pools: controller::Pools,
-    children: observe::children::Children,
-    databases: observe::database::Databases,
-}
-
-impl Context {
-    /// Starts with empty caches, so that nothing is left of what was true in an earlier term.
-    fn new(
-        client: kube::Client,
-        metrics: Arc<metrics::Metrics>,
-        secret_poll_interval: Duration,
-    ) -> Self {
-        let cluster = cluster::Cluster::new(client.clone(), metrics.api_writes.clone());
-        let (pools, children, databases) = Default::default();
-        Self {
-            cluster,
-            recorder: Recorder::new(client, resources::MANAGER.into()),
-            metrics,
-            secret_poll_interval,
-            pools,
-            children,
-            databases,
-        }
-    }
-}

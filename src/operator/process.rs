@@ -12,19 +12,20 @@ use clap::{Parser, Subcommand};
 use kube::Api;
 
 use super::leader::Election;
-use super::metrics::Metrics;
-use super::{Context, cluster, controller, crd};
+use super::metrics::OperatorMetrics;
+use super::term::Term;
+use super::{cluster, controller, crd};
 use crate::model::Span;
 use crate::program::{self, ShutdownSignal};
 use crate::telemetry::{self, LogArgs};
-use crate::{Error, Result};
+use crate::{Error, Reason, Result};
 
 /// Deploys, sizes and heals the pods of each WorkflowHostPool.
 #[derive(Parser)]
 #[command(name = "hostpool-operator", version)]
 struct Flags {
     #[command(subcommand)]
-    command: Option<Command>,
+    command: Option<OperatorCommand>,
     /// The namespaces whose pools it manages. Default: all.
     #[arg(
         long,
@@ -33,7 +34,8 @@ struct Flags {
         value_name = "NAMES"
     )]
     namespaces: Vec<String>,
-    /// Manage the pools whose label hostpool.dev/class has this value. Default: those without the label.
+    /// Manage the pools whose label hostpool.dev/class has this value. Default: those without the
+    /// label.
     #[arg(long, env = "HOSTPOOL_CLASS")]
     class: Option<String>,
     /// Where to serve /healthz, /readyz and /metrics.
@@ -56,26 +58,39 @@ struct Flags {
     #[arg(long, env = "HOSTPOOL_LEASE_NAMESPACE", value_name = "NAME")]
     lease_namespace: Option<String>,
     /// How long a standby waits for a leader that has stopped renewing.
-    #[arg(long, env = "HOSTPOOL_LEASE_DURATION", default_value = "15s", value_name = "DURATION", value_parser = at_least_a_second)]
+    #[arg(
+        long,
+        env = "HOSTPOOL_LEASE_DURATION",
+        default_value = "15s",
+        value_name = "DURATION",
+        value_parser = at_least_a_second
+    )]
     lease_duration: Duration,
     /// How often each pool's Secrets are read, to notice a rotation.
-    #[arg(long, env = "HOSTPOOL_SECRET_POLL_INTERVAL", default_value = "15s", value_name = "DURATION", value_parser = at_least_a_second)]
+    #[arg(
+        long,
+        env = "HOSTPOOL_SECRET_POLL_INTERVAL",
+        default_value = "15s",
+        value_name = "DURATION",
+        value_parser = at_least_a_second
+    )]
     secret_poll_interval: Duration,
     #[command(flatten)]
     log: LogArgs,
 }
 
 #[derive(Subcommand)]
-enum Command {
+enum OperatorCommand {
     /// Print the CustomResourceDefinitions, for `kubectl apply -f -`.
     Crd,
 }
 
 fn at_least_a_second(text: &str) -> Result<Duration> {
     let Span(duration) = text.parse()?;
-    (duration.as_secs() >= 1)
-        .then_some(duration)
-        .ok_or_else(|| Error::invalid_config("it must be 1s or more"))
+    if duration.as_secs() < 1 {
+        return Err(Error::invalid_config("it must be 1s or more"));
+    }
+    Ok(duration)
 }
 
 /// Runs `hostpool-operator` with this process's arguments, until SIGTERM or SIGINT.
@@ -84,17 +99,18 @@ pub fn main() -> ExitCode {
     // The operator mostly waits, and each further thread would cost memory.
     program::run(tokio::runtime::Builder::new_current_thread(), async {
         match flags.command {
-            Some(Command::Crd) => print_definitions(),
+            Some(OperatorCommand::Crd) => print_definitions(),
             None => run(flags).await,
         }
     })
 }
 
 fn print_definitions() -> Result<()> {
-    let mut printed = crd::definitions()
-        .into_iter()
-        .map(|(_, yaml)| write!(std::io::stdout(), "---\n{yaml}"));
-    printed.try_for_each(|result| result.map_err(Error::io("cannot print the definitions")))
+    for (_, yaml) in crd::definitions() {
+        write!(std::io::stdout(), "---\n{yaml}")
+            .map_err(Error::io("cannot print the definitions"))?;
+    }
+    Ok(())
 }
 
 async fn run(mut flags: Flags) -> Result<()> {
@@ -107,12 +123,10 @@ async fn run(mut flags: Flags) -> Result<()> {
 
     let client = kube::Client::try_default().await;
     let client = client.map_err(|error| {
-        Error::invalid_config(format!(
-            "cannot find a cluster: {}",
-            cluster::explain(&error)
-        ))
+        let message = format!("cannot find a cluster: {}", cluster::explain(&error));
+        Error::invalid_config(Reason::caused_by(message, error))
     })?;
-    let metrics = Arc::new(Metrics::new());
+    let metrics = Arc::new(OperatorMetrics::new());
     let (listener, _) = crate::net::listen(flags.listen).await?;
     tokio::spawn(axum::serve(listener, probes(metrics.clone())).into_future());
 
@@ -130,14 +144,14 @@ async fn run(mut flags: Flags) -> Result<()> {
             let won = election.win().await;
             tracing::info!("leading");
             metrics.leader.set(1);
-            let context = Arc::new(Context::new(
+            let term = Arc::new(Term::new(
                 client.clone(),
                 metrics.clone(),
                 flags.secret_poll_interval,
             ));
             tokio::select! {
                 () = election.hold(won) => tracing::warn!("lost the Lease"),
-                () = controller::run(context, &flags.namespaces, flags.class.as_deref()) => {}
+                () = controller::run(term, &flags.namespaces, flags.class.as_deref()) => {}
             }
             metrics.leader.set(0);
         }
@@ -151,8 +165,9 @@ async fn run(mut flags: Flags) -> Result<()> {
     Ok(())
 }
 
-/// These share the one thread with all other work, so a wedged operator fails them. A standby is ready too.
-fn probes(metrics: Arc<Metrics>) -> Router {
+/// These share the one thread with all other work, so a wedged operator fails them. A standby is
+/// ready too.
+fn probes(metrics: Arc<OperatorMetrics>) -> Router {
     Router::new()
         .route("/healthz", get("ok\n"))
         .route("/readyz", get("ok\n"))

@@ -8,56 +8,64 @@ use std::time::{Duration, Instant};
 use chrono::Utc;
 use futures::FutureExt;
 
-use super::apply::{Applier, Written};
-use super::cluster::Error;
-use super::controller::{Inbox, Pool};
-use super::crd::{PoolSpec, Problem, Reason, Request};
+use super::apply::{AppliedChildren, Applier};
+use super::cluster::ReconcileError;
+use super::crd::{ConditionReason, Explanation, PoolSpec, PoolStatus, RolloutRequest};
 use super::observe::database::{Connection, Reading};
 use super::observe::references::{self, Resolved};
-use super::plan::{self, Database, Memory, Observation, Plan, Revision};
+use super::plan::{self, DatabaseState, Observation, Plan, Revision, ScalingHistory};
 use super::report::{self, Reporter};
 use super::resources::Owner;
-use super::{Context, status};
+use super::status::{self, Gauges};
+use super::tasks::{Inbox, WatchedPool};
+use super::term::Term;
 use crate::DatabaseConfig;
+use crate::model::Backoff;
 
-/// How often references are read while one is missing, or the database refuses the one that was read.
+/// How often references are read while one is missing, or the database refuses the one that was
+/// read.
 const RETRY_REFERENCES: Duration = Duration::from_secs(3);
 /// The longest wait between passes, for a pool with no database to pace it.
 const IDLE_WAIT: Duration = Duration::from_secs(3);
 /// So many passes in a row must fail before the status says so: a lone conflict is routine.
 const FAILURES_TO_REPORT: u32 = 5;
-const FIRST_BACKOFF: Duration = Duration::from_millis(100);
-const LONGEST_BACKOFF: Duration = Duration::from_secs(10);
+const BACKOFF: Backoff = Backoff::doubling(Duration::from_millis(200), Duration::from_secs(10));
 
 pub(crate) struct Reconciler {
-    context: Arc<Context>,
+    term: Arc<Term>,
     owner: Owner,
     inbox: Arc<Inbox>,
     references: Option<References>,
     connection: Option<Connection>,
-    memory: Memory,
-    written: Written,
+    scaling_history: ScalingHistory,
+    written: AppliedChildren,
     reporter: Reporter,
 }
 
 struct References {
-    resolved: Resolved,
+    resolved: Arc<Resolved>,
     generation: Option<i64>,
     read_at: Instant,
 }
 
+/// What a pass applies, and what it then reports.
+struct Planned {
+    plan: Plan,
+    status: PoolStatus,
+    gauges: Gauges,
+}
+
 impl Reconciler {
-    pub fn new(context: Arc<Context>, owner: Owner, inbox: Arc<Inbox>) -> Self {
-        let (memory, written, reporter) = Default::default();
+    pub fn new(term: Arc<Term>, owner: Owner, inbox: Arc<Inbox>) -> Self {
         Self {
-            context,
+            term,
             owner,
             inbox,
             references: None,
             connection: None,
-            memory,
-            written,
-            reporter,
+            scaling_history: ScalingHistory::default(),
+            written: AppliedChildren::default(),
+            reporter: Reporter::default(),
         }
     }
 
@@ -69,25 +77,22 @@ impl Reconciler {
             let outcome = AssertUnwindSafe(Box::pin(self.pass(&pool)))
                 .catch_unwind()
                 .await
-                .unwrap_or(Err(Error::Panic));
+                .unwrap_or(Err(ReconcileError::Panic));
             let Err(error) = outcome else {
                 failures = 0;
                 self.wait().await;
                 continue;
             };
             failures += 1;
-            self.context.metrics.errors.inc();
+            self.term.metrics.errors.inc();
             tracing::warn!(failures, "cannot reconcile: {error}");
             if failures >= FAILURES_TO_REPORT {
                 // The cause is logged already, and may well keep this from being written too.
-                let _ = Box::pin(self.stall(&pool, Reason::ReconcileFailed.because(error))).await;
+                let _ =
+                    Box::pin(self.stall(&pool, ConditionReason::ReconcileFailed.because(error)))
+                        .await;
             }
-            tokio::time::sleep(
-                FIRST_BACKOFF
-                    .saturating_mul(1 << failures.min(16))
-                    .min(LONGEST_BACKOFF),
-            )
-            .await;
+            tokio::time::sleep(BACKOFF.after(failures)).await;
         }
     }
 
@@ -105,137 +110,123 @@ impl Reconciler {
         }
     }
 
-    async fn pass(&mut self, pool: &Pool) -> Result<(), Error> {
+    async fn pass(&mut self, pool: &WatchedPool) -> Result<(), ReconcileError> {
         let spec = match &pool.spec {
             Ok(spec) => spec,
-            Err(cause) => return self.stall(pool, Reason::InvalidSpec.because(cause)).await,
+            Err(cause) => {
+                return self
+                    .stall(pool, ConditionReason::InvalidSpec.because(cause))
+                    .await;
+            }
         };
-        if let Some(record) = self
-            .context
-            .children
-            .records
-            .of(&self.owner)
-            .iter()
-            .find(|record| record.view.is_none())
-        {
+        let records = self.term.children.records.of(&self.owner);
+        if let Some(record) = records.iter().find(|record| record.summary.is_none()) {
             // Without it, nothing could be said of who needs that revision.
-            let name = self.owner.child_name(&record.revision);
+            let message = format!(
+                "WorkflowHostRevision {} cannot be read: \
+         repair it, or delete it if no run needs it",
+                self.owner.child_name(&record.revision)
+            );
             return self
-                .stall(
-                    pool,
-                    Reason::ReconcileFailed.because(format!(
-                        "WorkflowHostRevision {name} cannot be read: repair it, or delete it if no run needs it"
-                    )),
-                )
+                .stall(pool, ConditionReason::ReconcileFailed.because(message))
                 .await;
         }
 
-        self.read_references(pool, spec).await?;
+        let resolved = self.read_references(pool, spec).await?;
         let reading = match &mut self.connection {
-            Some(connection) => Some(
-                connection
-                    .read(
-                        &self.owner,
-                        spec,
-                        &self.context.children.revisions(&self.owner),
-                    )
-                    .await,
-            ),
+            Some(connection) => {
+                let revisions = self.term.children.revisions(&self.owner);
+                Some(connection.read(&self.owner, spec, &revisions).await)
+            }
             None => None,
         };
-        let revisions = self.revisions();
-        let plan = self.plan(pool, spec, &revisions, reading.as_ref());
-        self.apply(spec, &revisions, &plan).await?;
-        report::clear_requests(&self.context, &pool.metadata).await?;
-        self.context
-            .metrics
-            .record(&self.owner, &plan.status, &plan.gauges);
+        let revisions = self.revisions(&resolved);
+        let Planned {
+            plan,
+            status,
+            gauges,
+        } = self.plan(pool, spec, &resolved, &revisions, reading.as_ref());
+        self.apply(spec, &resolved, &revisions, &plan).await?;
+        report::clear_requests(&self.term, &pool.metadata).await?;
+        self.term.metrics.record(&self.owner, &status, &gauges);
         self.reporter
-            .report(&self.context, &pool.metadata, &pool.status, plan.status)
+            .report(&self.term, &pool.metadata, &pool.status, status)
             .await
     }
 
-    async fn read_references(&mut self, pool: &Pool, spec: &PoolSpec) -> Result<(), Error> {
-        let revisions = self.context.children.revisions(&self.owner);
+    /// Reads the pool's Secrets and ConfigMaps, unless the last reading will do.
+    async fn read_references(
+        &mut self,
+        pool: &WatchedPool,
+        spec: &PoolSpec,
+    ) -> Result<Arc<Resolved>, ReconcileError> {
+        let revisions = self.term.children.revisions(&self.owner);
         if self.inbox.workflows_changed.swap(false, Ordering::Relaxed) {
             self.references = None;
         }
-        let is_fresh = self.references.as_ref().is_some_and(
-            |References {
-                 resolved,
-                 generation,
-                 read_at,
-             }| {
-                let is_waiting = resolved
-                    .wanted
-                    .as_ref()
-                    .is_err_and(|problem| problem.reason != Reason::InvalidSpec)
-                    || self.connection.as_ref().is_some_and(Connection::is_failing);
-                let interval = self.context.secret_poll_interval;
-                *generation == pool.metadata.generation
-                    && resolved
-                        .secrets
-                        .keys()
-                        .eq(revisions.iter().map(|revision| &revision.name))
-                    && read_at.elapsed()
-                        < if is_waiting {
-                            interval.min(RETRY_REFERENCES)
-                        } else {
-                            interval
-                        }
-            },
-        );
-        if !is_fresh {
-            let resolved = Box::pin(references::resolve(
-                &self.context.cluster,
-                &self.owner,
-                spec,
-                &revisions,
-            ))
-            .await?;
-            let address = self.address(&resolved);
-            if self.connection.as_ref().map(Connection::address) != address {
-                self.connection = address.map(|address| self.context.databases.connect(address));
-            }
-            self.references = Some(References {
-                resolved,
-                generation: pool.metadata.generation,
-                read_at: Instant::now(),
-            });
+        if let Some(last) = &self.references
+            && self.is_fresh(last, pool, &revisions)
+        {
+            return Ok(last.resolved.clone());
         }
-        Ok(())
+        let resolve = references::resolve(&self.term.cluster, &self.owner, spec, &revisions);
+        let resolved = Arc::new(Box::pin(resolve).await?);
+        let address = self.address(&resolved);
+        if self.connection.as_ref().map(Connection::address) != address {
+            self.connection = address.map(|address| self.term.databases.connect(address));
+        }
+        self.references = Some(References {
+            resolved: resolved.clone(),
+            generation: pool.metadata.generation,
+            read_at: Instant::now(),
+        });
+        Ok(resolved)
     }
 
-    /// The spec's address first. From then on it and the current revision's take turns, for as long as they fail.
+    fn is_fresh(&self, last: &References, pool: &WatchedPool, revisions: &[Revision]) -> bool {
+        let lacks_reference = last
+            .resolved
+            .wanted
+            .as_ref()
+            .is_err_and(|problem| problem.reason != ConditionReason::InvalidSpec);
+        let mut interval = self.term.secret_poll_interval;
+        if lacks_reference || self.connection.as_ref().is_some_and(Connection::is_failing) {
+            interval = interval.min(RETRY_REFERENCES);
+        }
+        let names = revisions.iter().map(|revision| &revision.name);
+        last.generation == pool.metadata.generation
+            && last.resolved.secrets.keys().eq(names)
+            && last.read_at.elapsed() < interval
+    }
+
+    /// The spec's address first. From then on it and the current revision's take turns, for as long
+    /// as they fail.
     fn address<'a>(&self, resolved: &'a Resolved) -> Option<&'a DatabaseConfig> {
         let specified = resolved.database.as_ref().ok()?;
         let is_tried = self
             .references
             .as_ref()
             .is_some_and(|last| last.resolved.database.as_ref() == Ok(specified));
-        match (&self.connection, &resolved.fallback) {
-            (Some(last), Some(fallback))
-                if is_tried && (last.address() == specified) == last.is_failing() =>
-            {
-                Some(fallback)
-            }
-            _ => Some(specified),
-        }
-    }
-
-    fn resolved(&self) -> &Resolved {
-        &self
-            .references
-            .as_ref()
-            .expect("a pass reads them first")
-            .resolved
+        let (Some(last), Some(fallback)) = (&self.connection, &resolved.fallback) else {
+            return Some(specified);
+        };
+        let uses_fallback = if last.address() == specified {
+            last.is_failing()
+        } else {
+            !last.is_failing()
+        };
+        Some(if is_tried && uses_fallback {
+            fallback
+        } else {
+            specified
+        })
     }
 
     /// The revisions as they are now, with what their references led to.
-    fn revisions(&self) -> Vec<Revision> {
-        let mut revisions = self.context.children.revisions(&self.owner);
+    fn revisions(&self, resolved: &Resolved) -> Vec<Revision> {
+        let mut revisions = self.term.children.revisions(&self.owner);
         for revision in &mut revisions {
-            if let Some(secrets) = self.resolved().secrets.get(&revision.name) {
+            if let Some(secrets) = resolved.secrets.get(&revision.name) {
                 revision.secrets = secrets.clone();
             }
             for trouble in revision
@@ -243,7 +234,7 @@ impl Reconciler {
                 .iter_mut()
                 .filter_map(|pod| pod.trouble.as_mut())
             {
-                *trouble = self.resolved().redact(trouble);
+                *trouble = resolved.redact(trouble);
             }
         }
         revisions
@@ -251,16 +242,12 @@ impl Reconciler {
 
     fn plan(
         &mut self,
-        pool: &Pool,
+        pool: &WatchedPool,
         spec: &PoolSpec,
+        resolved: &Resolved,
         revisions: &[Revision],
         reading: Option<&Reading>,
-    ) -> Plan {
-        let resolved = &self
-            .references
-            .as_ref()
-            .expect("a pass reads them first")
-            .resolved;
+    ) -> Planned {
         let seen = Observation {
             now: Utc::now(),
             pool: &self.owner.key(),
@@ -272,58 +259,65 @@ impl Reconciler {
                 .metadata
                 .annotations
                 .as_ref()
-                .map(Request::all_in)
+                .map(RolloutRequest::all_in)
                 .unwrap_or_default(),
             wanted: resolved.wanted.clone(),
             revisions,
             database: match (&resolved.database, reading) {
-                (Err(problem), _) => Database::Unknown(problem.clone()),
+                (Err(problem), _) => DatabaseState::Unknown(problem.clone()),
                 (Ok(_), reading) => reading
                     .expect("a pool with an address has a connection")
                     .database(),
             },
-            trial: reading.and_then(|reading| reading.trial.clone()),
+            rollout_results: reading.and_then(|reading| reading.rollout_results.clone()),
             retention_due: reading.is_some_and(|reading| reading.retention_due),
-            endings: &self.context.children.endings(&self.owner),
-            pool_exists: &|key| self.context.pools.contains(key),
+            exits: &self.term.children.exits(&self.owner),
+            pool_exists: &|key| self.term.pools.contains(key),
         };
-        plan::plan(&seen, &mut self.memory)
+        let findings = plan::assess(&seen, &mut self.scaling_history);
+        let status = status::describe(&findings);
+        Planned {
+            plan: plan::plan(&findings),
+            status,
+            gauges: status::gauges(&findings),
+        }
     }
 
     async fn apply(
         &mut self,
         spec: &PoolSpec,
+        resolved: &Resolved,
         revisions: &[Revision],
         plan: &Plan,
-    ) -> Result<(), Error> {
-        let resolved = &self
-            .references
-            .as_ref()
-            .expect("a pass reads them first")
-            .resolved;
+    ) -> Result<(), ReconcileError> {
         let mut applier = Applier {
-            context: &self.context,
+            term: &self.term,
             owner: &self.owner,
             written: &mut self.written,
         };
         applier.records(revisions, plan).await?;
         if let Some(connection) = &mut self.connection {
-            applier.directives(connection, plan).await?;
+            applier.fleet_changes(connection, plan).await?;
         }
         // These do not wait for each other: a new revision may be the cure for whatever fails.
         let mut outcome = applier.children(revisions, plan, &spec.rollout).await;
         if let Some(connection) = &mut self.connection {
-            outcome = outcome.and(applier.chores(connection, plan).await);
+            outcome = outcome.and(applier.housekeeping(connection, plan).await);
         }
-        if let (true, Ok(name), Some(record)) =
-            (plan.introduce, &resolved.wanted, &resolved.new_record)
+        if plan.introduce
+            && let Ok(name) = &resolved.wanted
+            && let Some(record) = &resolved.new_record
         {
             outcome = outcome.and(applier.introduce(name, record).await);
         }
         outcome
     }
 
-    async fn stall(&mut self, pool: &Pool, problem: Problem) -> Result<(), Error> {
+    async fn stall(
+        &mut self,
+        pool: &WatchedPool,
+        problem: Explanation,
+    ) -> Result<(), ReconcileError> {
         let present = self.reporter.present(&pool.metadata, &pool.status);
         let status = status::stalled(
             present,
@@ -331,17 +325,17 @@ impl Reconciler {
             pool.metadata.generation.unwrap_or(0),
             Utc::now(),
         );
-        self.context
+        self.term
             .metrics
             .record(&self.owner, &status, &Default::default());
         self.reporter
-            .report(&self.context, &pool.metadata, &pool.status, status)
+            .report(&self.term, &pool.metadata, &pool.status, status)
             .await
     }
 }
 
 impl Drop for Reconciler {
     fn drop(&mut self) {
-        self.context.metrics.forget(&self.owner);
+        self.term.metrics.forget(&self.owner);
     }
 }

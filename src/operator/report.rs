@@ -7,19 +7,20 @@ use kube::Resource;
 use kube::api::{ObjectMeta, PartialObjectMeta};
 use serde_json::json;
 
-use super::cluster::{Error, json_patch, params};
+use super::cluster::{ReconcileError, json_patch, params};
 use super::crd::{PoolStatus, REQUEST_ANNOTATIONS, WorkflowHostPool};
-use super::{Context, status};
+use super::status;
+use super::term::Term;
 
 /// How often a status is written if only its counters have changed.
 const COUNTER_INTERVAL: Duration = Duration::from_secs(30);
 
 #[derive(Default)]
 pub(crate) struct Reporter {
-    last: Option<Written>,
+    last: Option<WrittenStatus>,
 }
 
-struct Written {
+struct WrittenStatus {
     at: Instant,
     status: PoolStatus,
     /// The version of the pool that the watch showed then. While it still does, it is behind.
@@ -37,11 +38,11 @@ impl Reporter {
 
     pub async fn report(
         &mut self,
-        context: &Context,
+        term: &Term,
         pool: &ObjectMeta,
         watched: &PoolStatus,
         status: PoolStatus,
-    ) -> Result<(), Error> {
+    ) -> Result<(), ReconcileError> {
         let present = self.present(pool, watched);
         let is_recent = self
             .last
@@ -57,15 +58,17 @@ impl Reporter {
             same_pool,
             json!({"op": "add", "path": "/status", "value": status}),
         ]);
-        let (cluster, api) = (&context.cluster, api(context, pool));
+        let cluster = &term.cluster;
+        let api = api(term, pool);
         let written = cluster
             .write(api.patch_status(pool.name.as_deref().unwrap_or_default(), &params(), &patch))
             .await?;
 
-        // The watch may yet show earlier writes, from which the same transitions would follow again.
+        // The watch may yet show earlier writes, from which the same transitions would follow
+        // again.
         let told = self.last.as_ref().map_or(watched, |last| &last.status);
         let events = status::transitions(told, &status);
-        self.last = Some(Written {
+        self.last = Some(WrittenStatus {
             at: Instant::now(),
             status,
             over_version: pool.resource_version.clone(),
@@ -80,10 +83,7 @@ impl Reporter {
                 "{}",
                 event.note.as_deref().unwrap_or_default()
             );
-            if let Err(error) = cluster
-                .write(context.recorder.publish(&event, &subject))
-                .await
-            {
+            if let Err(error) = cluster.write(term.recorder.publish(&event, &subject)).await {
                 tracing::warn!("cannot publish an Event: {error}");
             }
         }
@@ -92,7 +92,7 @@ impl Reporter {
 }
 
 /// Removes the requests that a plan has dealt with, unless they have been replaced since.
-pub(crate) async fn clear_requests(context: &Context, pool: &ObjectMeta) -> Result<(), Error> {
+pub(crate) async fn clear_requests(term: &Term, pool: &ObjectMeta) -> Result<(), ReconcileError> {
     let mut operations = Vec::new();
     for (key, value) in pool
         .annotations
@@ -110,20 +110,19 @@ pub(crate) async fn clear_requests(context: &Context, pool: &ObjectMeta) -> Resu
         return Ok(());
     }
     let name = pool.name.as_deref().unwrap_or_default();
-    match context
+    match term
         .cluster
-        .write(api(context, pool).patch(name, &params(), &json_patch(operations)))
+        .write(api(term, pool).patch(name, &params(), &json_patch(operations)))
         .await
     {
         // The test failed: the watch is about to show what is there now.
-        Err(Error::Api(kube::Error::Api(status))) if status.code == 422 => Ok(()),
+        Err(ReconcileError::Api(kube::Error::Api(status))) if status.code == 422 => Ok(()),
         other => other.map(drop),
     }
 }
 
 /// Metadata only, so that the answer can be read even if the spec cannot.
-fn api(context: &Context, pool: &ObjectMeta) -> kube::Api<PartialObjectMeta<WorkflowHostPool>> {
-    context
-        .cluster
+fn api(term: &Term, pool: &ObjectMeta) -> kube::Api<PartialObjectMeta<WorkflowHostPool>> {
+    term.cluster
         .api(pool.namespace.as_deref().unwrap_or_default())
 }

@@ -19,7 +19,9 @@ use super::output::{Output, note, write};
 use crate::error::with_sources;
 use crate::model::Timestamp;
 use crate::operator::cluster::explain;
-use crate::operator::crd::{Action, Phase, REQUEST_ANNOTATIONS, Request, WorkflowHostPool};
+use crate::operator::crd::{
+    Phase, REQUEST_ANNOTATIONS, RolloutAction, RolloutRequest, WorkflowHostPool,
+};
 use crate::text::did_you_mean;
 use crate::{Error, Result};
 
@@ -34,32 +36,32 @@ pub(super) enum PoolCommand {
     )]
     Status {
         #[command(flatten)]
-        target: Target,
+        target: PoolArgs,
         /// Show it again whenever it changes.
         #[arg(short, long)]
         watch: bool,
     },
     /// Explain why a pool is or is not ready, and why each revision has the pods that it has.
-    Why(Target),
+    Why(PoolArgs),
     /// End the step that a rollout is at.
     #[command(
         after_help = "Examples:\n  hostpool pool promote billing\n  hostpool pool promote billing --full"
     )]
     Promote {
         #[command(flatten)]
-        target: Target,
+        target: PoolArgs,
         /// Skip all remaining steps. The gate must still pass.
         #[arg(long)]
         full: bool,
     },
     /// Give up a rollout, and go back to the current revision.
-    Abort(Target),
+    Abort(PoolArgs),
     /// Try a failed rollout again, or else replace the pods gracefully.
-    Restart(Target),
+    Restart(PoolArgs),
 }
 
 #[derive(Args)]
-pub(super) struct Target {
+pub(super) struct PoolArgs {
     /// The pool's name.
     name: String,
     /// Its namespace. Default: that of the context.
@@ -114,7 +116,7 @@ impl PoolCommand {
                     pool.name_any()
                 )));
             }
-            Self::Promote { full: true, .. } => Action::Promote { step: None },
+            Self::Promote { full: true, .. } => RolloutAction::Promote { step: None },
             Self::Promote { full: false, .. } => {
                 let step = pool
                     .status
@@ -126,21 +128,21 @@ impl PoolCommand {
                         "has no rollout at a step; `--full` skips steps that lie ahead",
                     )
                 })?;
-                Action::Promote {
+                RolloutAction::Promote {
                     step: Some(step.step),
                 }
             }
-            Self::Abort(_) => Action::Abort,
-            Self::Restart(_) => Action::Restart {
+            Self::Abort(_) => RolloutAction::Abort,
+            Self::Restart(_) => RolloutAction::Restart {
                 token: Timestamp::now().to_string(),
             },
         };
         let request = request(&pool, action)?;
         send(api, &pool, &request).await?;
         let done = match request.action {
-            Action::Promote { .. } => "promoted",
-            Action::Abort => "aborted",
-            Action::Restart { .. } => "restarted",
+            RolloutAction::Promote { .. } => "promoted",
+            RolloutAction::Abort => "aborted",
+            RolloutAction::Restart { .. } => "restarted",
         };
         let (name, revision) = (pool.name_any(), request.revision);
         let said = format!("revision {revision} of pool {name} {done}");
@@ -151,7 +153,7 @@ impl PoolCommand {
     }
 }
 
-impl Target {
+impl PoolArgs {
     async fn api(&self) -> Result<Api<WorkflowHostPool>> {
         let no_cluster = |error: &dyn std::error::Error| {
             Error::invalid_config(format!("cannot find a cluster: {}", with_sources(error)))
@@ -207,7 +209,7 @@ impl Target {
 }
 
 /// Aims an action at the revision that the spec describes, if it can apply to it.
-fn request(pool: &WorkflowHostPool, action: Action) -> Result<Request> {
+fn request(pool: &WorkflowHostPool, action: RolloutAction) -> Result<RolloutRequest> {
     let status = pool
         .status
         .as_ref()
@@ -220,13 +222,15 @@ fn request(pool: &WorkflowHostPool, action: Action) -> Result<Request> {
         .and_then(|name| status.revision(name));
     let wanted = wanted.ok_or_else(|| refusal(pool, "has no revision for its spec yet"))?;
     match action {
-        Action::Promote { .. } | Action::Abort if wanted.phase != Phase::Candidate => {
+        RolloutAction::Promote { .. } | RolloutAction::Abort
+            if wanted.phase != Phase::Candidate =>
+        {
             Err(refusal(pool, "has no rollout under way"))
         }
-        Action::Abort if status.current_revision.is_none() => {
+        RolloutAction::Abort if status.current_revision.is_none() => {
             Err(refusal(pool, "has no earlier revision to go back to"))
         }
-        action => Ok(Request {
+        action => Ok(RolloutRequest {
             revision: wanted.name.clone(),
             action,
         }),
@@ -237,7 +241,7 @@ fn request(pool: &WorkflowHostPool, action: Action) -> Result<Request> {
 async fn send(
     api: Api<WorkflowHostPool>,
     pool: &WorkflowHostPool,
-    request: &Request,
+    request: &RolloutRequest,
 ) -> Result<()> {
     let (name, (key, value)) = (pool.name_any(), request.annotation());
     let mut annotations: Map<_, _> = REQUEST_ANNOTATIONS

@@ -38,11 +38,11 @@ pub(super) fn status(pool: &WorkflowHostPool) -> String {
                     format!("{phase:?}")
                 ),
             ]);
-            let serves: Vec<_> = revision.serves.iter().map(ToString::to_string).collect();
-            let mut branches: Vec<_> = (!serves.is_empty())
-                .then(|| format!("serves {}", serves.join(", ")))
-                .into_iter()
-                .collect();
+            let mut branches = Vec::new();
+            if !revision.serves.is_empty() {
+                let pairs: Vec<_> = revision.serves.iter().map(ToString::to_string).collect();
+                branches.push(format!("serves {}", pairs.join(", ")));
+            }
             branches.extend(
                 revision
                     .held_by
@@ -118,15 +118,16 @@ fn draw(pool: &WorkflowHostPool, body: impl FnOnce(&PoolStatus, &mut Vec<String>
             let shown = ready
                 .into_iter()
                 .chain(status.conditions.iter().filter(adds_to_ready));
-            lines.extend(shown.map(
-                |Condition {
-                     kind,
-                     status,
-                     reason,
-                     message,
-                     ..
-                 }| { format!("{kind:?}: {status:?} ({reason:?}), {message}") },
-            ));
+            for condition in shown {
+                let Condition {
+                    kind,
+                    status,
+                    reason,
+                    message,
+                    ..
+                } = condition;
+                lines.push(format!("{kind:?}: {status:?} ({reason:?}), {message}"));
+            }
             lines.extend(
                 status
                     .unserved

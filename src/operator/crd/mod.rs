@@ -1,4 +1,5 @@
-//! The custom resources: the pool that users write, and the record that the operator keeps of each revision.
+//! The custom resources: the pool that users write, and the record that the operator keeps of each
+//! revision.
 
 mod pool;
 mod request;
@@ -26,12 +27,33 @@ pub(crate) const CLASS_LABEL: &str = "hostpool.dev/class";
 /// Each CustomResourceDefinition as YAML, by the plural of its kind.
 pub(crate) fn definitions() -> [(String, String); 2] {
     [WorkflowHostPool::crd(), WorkflowHostRevision::crd()].map(|crd| {
-        let yaml = serde_yaml::to_string(&crd).expect("a CRD is plain data");
+        let mut value = serde_yaml::to_value(&crd).expect("a CRD is plain data");
+        join_description_lines(&mut value);
+        let yaml = serde_yaml::to_string(&value).expect("a CRD is plain data");
         (crd.spec.names.plural, yaml)
     })
 }
 
-/// An object that the API server stores unchecked. A typed pod template would be too big for `kubectl apply`.
+/// Descriptions come from wrapped doc comments, and `kubectl explain` wraps them itself.
+fn join_description_lines(value: &mut serde_yaml::Value) {
+    match value {
+        serde_yaml::Value::Mapping(fields) => {
+            for (key, field) in fields {
+                match field {
+                    serde_yaml::Value::String(text) if key == "description" => {
+                        *text = text.replace('\n', " ")
+                    }
+                    _ => join_description_lines(field),
+                }
+            }
+        }
+        serde_yaml::Value::Sequence(items) => items.iter_mut().for_each(join_description_lines),
+        _ => {}
+    }
+}
+
+/// An object that the API server stores unchecked. A typed pod template would be too big for
+/// `kubectl apply`.
 fn any_object(_: &mut SchemaGenerator) -> Schema {
     json_schema!({"type": "object", "x-kubernetes-preserve-unknown-fields": true})
 }

@@ -29,8 +29,16 @@ use crate::model::{HostOptions, Pair, Span};
         status_replicas_path = ".status.replicas",
         label_selector_path = ".status.selector"
     ),
-    printcolumn(name = "Ready", type_ = "string", json_path = ".status.conditions[?(@.type==\"Ready\")].status"),
-    printcolumn(name = "Reason", type_ = "string", json_path = ".status.conditions[?(@.type==\"Ready\")].reason"),
+    printcolumn(
+        name = "Ready",
+        type_ = "string",
+        json_path = ".status.conditions[?(@.type==\"Ready\")].status"
+    ),
+    printcolumn(
+        name = "Reason",
+        type_ = "string",
+        json_path = ".status.conditions[?(@.type==\"Ready\")].reason"
+    ),
     printcolumn(name = "Pods", type_ = "integer", json_path = ".status.readyReplicas"),
     printcolumn(name = "Revision", type_ = "string", json_path = ".status.currentRevision"),
     printcolumn(name = "Sink", type_ = "string", json_path = ".status.eventSink.status"),
@@ -40,7 +48,8 @@ use crate::model::{HostOptions, Pair, Span};
 )]
 #[serde(rename_all = "camelCase")]
 pub(crate) struct PoolSpec {
-    /// The worker's image. Its entrypoint is `hostpool` or a worker of your own, and gets the argument `worker`.
+    /// The worker's image. Its entrypoint is `hostpool` or a worker of your own, and gets the
+    /// argument `worker`.
     #[schemars(length(min = 1))]
     pub image: String,
     /// How many pods the current revision has. Ignored while `autoscaling` is set.
@@ -48,15 +57,15 @@ pub(crate) struct PoolSpec {
     #[schemars(range(max = 10_000))]
     pub replicas: u32,
     /// The PostgreSQL database that holds the runs.
-    pub database: Database,
+    pub database: DatabaseSpec,
     /// Workflow files to mount in the pods. Leave it out if the image brings its own workflows.
-    pub workflows: Option<Workflows>,
+    pub workflows: Option<WorkflowsSpec>,
     /// The workflow versions that the pods take work for. By default, all that the worker has.
-    pub serves: Option<Serves>,
+    pub serves: Option<ServesSpec>,
     /// Where the events of runs are delivered. Without it, none are stored.
-    pub event_sink: Option<EventSink>,
+    pub event_sink: Option<EventSinkSpec>,
     /// The options of each worker. A duration is written like `250ms`, `10s`, `5m` or `7d`.
-    #[schemars(transform = Check {
+    #[schemars(transform = CelRule {
         rule: "[has(self.jobHeartbeatInterval) ? self.jobHeartbeatInterval : '60s', has(self.staleLeaseThreshold) ? self.staleLeaseThreshold : '5m']\
          .map(span, span.contains('d') ? duration('24h') : duration(span)).isSorted()",
         message: "make `jobHeartbeatInterval` (60s by default) shorter than `staleLeaseThreshold`, or every lease would run out",
@@ -74,33 +83,40 @@ pub(crate) struct PoolSpec {
     /// What becomes of a revision that has been replaced.
     #[serde(default)]
     pub old_revisions: OldRevisions,
-    /// How long before its next timer a revision without pods gets one. Make it the time that a pod takes to start.
+    /// How long before its next timer a revision without pods gets one. Make it the time that a pod
+    /// takes to start.
     #[serde(default = "seconds::<30>")]
     pub wake_ahead: Span,
 }
 
 impl PoolSpec {
-    /// The fewest and the most pods that the pool may have.
-    pub fn bounds(&self) -> (u32, u32) {
+    /// The fewest pods that the pool may have.
+    pub fn min_pods(&self) -> u32 {
         match &self.autoscaling {
-            Some(scaling) => (
-                scaling.min_replicas,
-                scaling.max_replicas.max(scaling.min_replicas),
-            ),
-            None => (self.replicas, self.replicas),
+            Some(scaling) => scaling.min_replicas,
+            None => self.replicas,
+        }
+    }
+
+    /// The most pods that the pool may have.
+    pub fn max_pods(&self) -> u32 {
+        match &self.autoscaling {
+            Some(scaling) => scaling.max_replicas.max(scaling.min_replicas),
+            None => self.replicas,
         }
     }
 }
 
 #[derive(JsonSchema, Serialize, Deserialize, Clone, Debug, PartialEq)]
 #[serde(rename_all = "camelCase")]
-pub(crate) struct Database {
+pub(crate) struct DatabaseSpec {
     /// The database's URL. A host without a dot is taken as a Service in the pool's namespace.
     pub secret_key_ref: SecretKeyRef,
     /// A URL that bypasses a transaction pooler, on which workers listen for new work.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub direct_secret_key_ref: Option<SecretKeyRef>,
-    /// The PEM certificate of a private CA. With it, the server's certificate and name are verified.
+    /// The PEM certificate of a private CA. With it, the server's certificate and name are
+    /// verified.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub ca_secret_key_ref: Option<SecretKeyRef>,
     /// A URL of the same database for the operator, if it cannot use the workers' one.
@@ -124,8 +140,9 @@ pub(crate) struct SecretKeyRef {
 
 #[derive(JsonSchema, Serialize, Deserialize, Clone, Debug)]
 #[serde(rename_all = "camelCase")]
-pub(crate) struct Workflows {
-    /// A ConfigMap of workflow files and the scripts that they run. Editing it makes a new revision.
+pub(crate) struct WorkflowsSpec {
+    /// A ConfigMap of workflow files and the scripts that they run. Editing it makes a new
+    /// revision.
     pub config_map_ref: ConfigMapRef,
 }
 
@@ -137,11 +154,11 @@ pub(crate) struct ConfigMapRef {
 }
 
 #[derive(JsonSchema, Serialize, Deserialize, Clone, Debug)]
-#[schemars(transform = Check {
+#[schemars(transform = CelRule {
     rule: "(has(self.all) && self.all) != has(self.definitions)",
     message: "set either `all: true` or `definitions`, or leave `serves` out",
 })]
-pub(crate) struct Serves {
+pub(crate) struct ServesSpec {
     /// Take work for any version of the worker's workflows whose structure fits.
     pub all: Option<bool>,
     /// Take work for exactly these versions. A worker that lacks one of them does not start.
@@ -151,14 +168,14 @@ pub(crate) struct Serves {
 
 #[derive(JsonSchema, Serialize, Deserialize, Clone, Debug)]
 #[serde(rename_all = "camelCase")]
-#[schemars(transform = Check {
+#[schemars(transform = CelRule {
     rule: "has(self.url) != has(self.urlSecretKeyRef)",
     message: "set either `url` or `urlSecretKeyRef`",
 })]
-pub(crate) struct EventSink {
+pub(crate) struct EventSinkSpec {
     /// `http(s)://` for a webhook, `nats://` for NATS JetStream, or `log:`.
     #[schemars(length(max = 2048))]
-    #[schemars(transform = Check {
+    #[schemars(transform = CelRule {
         rule: "self.matches('^(https?://|nats://|tls://|log:)')",
         message: "start the URL with http://, https://, nats:// or log:",
     })]
@@ -171,7 +188,7 @@ pub(crate) struct EventSink {
 
 #[derive(JsonSchema, Serialize, Deserialize, Clone, Debug)]
 #[serde(rename_all = "camelCase")]
-#[schemars(transform = Check {
+#[schemars(transform = CelRule {
     rule: "self.minReplicas <= self.maxReplicas",
     message: "lower `minReplicas` or raise `maxReplicas`: the minimum is above the maximum",
 })]
@@ -189,31 +206,36 @@ pub(crate) struct Autoscaling {
 
 #[derive(JsonSchema, Serialize, Deserialize, Clone, Debug)]
 #[serde(rename_all = "camelCase", default)]
-#[schemars(transform = Check {
+#[schemars(transform = CelRule {
     rule: "!(string(self.maxSurge) in ['0', '0%'] && string(self.maxUnavailable) in ['0', '0%'])",
     message: "raise `maxSurge` or `maxUnavailable`: with both at 0, no pod could be replaced",
 })]
 pub(crate) struct RolloutPolicy {
-    /// How many pods may be added while others are replaced: a number, or a percentage that is rounded up.
+    /// How many pods may be added while others are replaced: a number, or a percentage that is
+    /// rounded up.
     #[schemars(schema_with = "count_or_percent")]
     pub max_surge: IntOrString,
-    /// How many pods may be missing while they are replaced: a number, or a percentage that is rounded down.
+    /// How many pods may be missing while they are replaced: a number, or a percentage that is
+    /// rounded down.
     #[schemars(schema_with = "count_or_percent")]
     pub max_unavailable: IntOrString,
-    /// How long a candidate may wait for its next pod to get ready. The clock stops while the database is unreachable.
+    /// How long a candidate may wait for its next pod to get ready. The clock stops while the
+    /// database is unreachable.
     pub progress_deadline: Span,
     /// A run that must complete on the candidate's own pods before they take real work.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub gate: Option<Gate>,
-    /// The shares that a candidate gets before it takes over: of new runs where the version changed, else of pods.
+    /// The shares that a candidate gets before it takes over: of new runs where the version
+    /// changed, else of pods.
     #[serde(skip_serializing_if = "Vec::is_empty")]
     #[schemars(length(max = 20))]
-    #[schemars(transform = Check {
+    #[schemars(transform = CelRule {
         rule: "self.map(step, step.percent).isSorted()",
         message: "order the steps by rising `percent`",
     })]
-    pub steps: Vec<Step>,
-    /// A candidate that fails more than this share of the runs that end on its pods is rolled back. 100 turns that off.
+    pub steps: Vec<RolloutStep>,
+    /// A candidate that fails more than this share of the runs that end on its pods is rolled back.
+    /// 100 turns that off.
     #[schemars(range(max = 100))]
     pub max_failure_percent: u32,
     /// How many runs must have ended on a candidate before `maxFailurePercent` applies.
@@ -235,22 +257,27 @@ impl Default for RolloutPolicy {
     }
 }
 
+/// How many pods may be added, and how many may be missing, while pods are replaced.
+pub(crate) struct ReplacementBudget {
+    pub surge: u32,
+    pub unavailable: u32,
+}
+
 impl RolloutPolicy {
     /// `maxSurge` and `maxUnavailable` as numbers of pods, at least one of them above zero.
-    pub fn budget(&self, size: u32) -> (u32, u32) {
+    pub fn budget(&self, size: u32) -> ReplacementBudget {
         let hundredths = |amount: &IntOrString| match amount {
             IntOrString::Int(pods) => pods.unsigned_abs().saturating_mul(100),
             IntOrString::String(percent) => {
                 size.saturating_mul(percent.trim_end_matches('%').parse().unwrap_or(0))
             }
         };
-        match (
-            hundredths(&self.max_surge).div_ceil(100),
-            hundredths(&self.max_unavailable) / 100,
-        ) {
-            (0, 0) => (0, 1),
-            budget => budget,
+        let surge = hundredths(&self.max_surge).div_ceil(100);
+        let mut unavailable = hundredths(&self.max_unavailable) / 100;
+        if surge == 0 && unavailable == 0 {
+            unavailable = 1;
         }
+        ReplacementBudget { surge, unavailable }
     }
 }
 
@@ -269,11 +296,12 @@ pub(crate) struct Gate {
 }
 
 #[derive(JsonSchema, Serialize, Deserialize, Clone, Debug)]
-pub(crate) struct Step {
+pub(crate) struct RolloutStep {
     /// The candidate's share.
     #[schemars(range(min = 1, max = 100))]
     pub percent: u32,
-    /// How long the step lasts once its pods are ready. Without it, the step waits for `hostpool pool promote`.
+    /// How long the step lasts once its pods are ready. Without it, the step waits for `hostpool
+    /// pool promote`.
     pub pause: Option<Span>,
 }
 
@@ -311,7 +339,7 @@ fn seconds<const N: u64>() -> Span {
 fn count_or_percent(_: &mut SchemaGenerator) -> Schema {
     let mut schema = json_schema!({"x-kubernetes-int-or-string": true, "maxLength": 4});
     let rule = "type(self) == int ? self >= 0 : self.matches('^(100|[1-9]?[0-9])%$')";
-    Check {
+    CelRule {
         rule,
         message: "write a number of pods, such as 1, or a percentage, such as 25%",
     }
@@ -320,12 +348,12 @@ fn count_or_percent(_: &mut SchemaGenerator) -> Schema {
 }
 
 /// A CEL rule, which the API server enforces at `kubectl apply`.
-struct Check {
+struct CelRule {
     rule: &'static str,
     message: &'static str,
 }
 
-impl Transform for Check {
+impl Transform for CelRule {
     fn transform(&mut self, schema: &mut Schema) {
         schema.insert(
             "x-kubernetes-validations".into(),

@@ -1,7 +1,7 @@
 //! What a person asks of a rollout, as annotations on the pool.
 //!
-//! Each names its revision, so that it cannot hit a later one, and carrying one out twice does no more than once.
-//! The operator removes an annotation when it has dealt with it.
+//! Each names its revision, so that it cannot hit a later one, and carrying one out twice does no
+//! more than once. The operator removes an annotation when it has dealt with it.
 
 use std::collections::BTreeMap;
 
@@ -13,25 +13,26 @@ const RESTART: &str = "hostpool.dev/restart";
 pub(crate) const REQUEST_ANNOTATIONS: [&str; 3] = [PROMOTE, ABORT, RESTART];
 
 #[derive(Clone, Debug, PartialEq)]
-pub(crate) struct Request {
+pub(crate) struct RolloutRequest {
     pub revision: String,
-    pub action: Action,
+    pub action: RolloutAction,
 }
 
 #[derive(Clone, Debug, PartialEq)]
-pub(crate) enum Action {
+pub(crate) enum RolloutAction {
     /// End the step with this number, counted from 1, or else all steps.
     Promote {
         step: Option<u32>,
     },
     Abort,
-    /// Retry a failed revision, or replace the pods of another. The token tells one request from the next.
+    /// Retry a failed revision, or replace the pods of another. The token tells one request from
+    /// the next.
     Restart {
         token: String,
     },
 }
 
-impl Request {
+impl RolloutRequest {
     /// The well-formed requests among a pool's annotations.
     pub fn all_in(annotations: &BTreeMap<String, String>) -> Vec<Self> {
         REQUEST_ANNOTATIONS
@@ -45,11 +46,11 @@ impl Request {
             .split_once(':')
             .map_or((value, None), |(name, rest)| (name, Some(rest)));
         let action = match key {
-            PROMOTE => Action::Promote {
+            PROMOTE => RolloutAction::Promote {
                 step: detail.map(str::parse).transpose().ok()?,
             },
-            ABORT => Action::Abort,
-            _ => Action::Restart {
+            ABORT => RolloutAction::Abort,
+            _ => RolloutAction::Restart {
                 token: detail?.to_owned(),
             },
         };
@@ -64,10 +65,10 @@ impl Request {
     pub fn annotation(&self) -> (&'static str, String) {
         let revision = &self.revision;
         match &self.action {
-            Action::Promote { step: Some(step) } => (PROMOTE, format!("{revision}:{step}")),
-            Action::Promote { step: None } => (PROMOTE, revision.clone()),
-            Action::Abort => (ABORT, revision.clone()),
-            Action::Restart { token } => (RESTART, format!("{revision}:{token}")),
+            RolloutAction::Promote { step: Some(step) } => (PROMOTE, format!("{revision}:{step}")),
+            RolloutAction::Promote { step: None } => (PROMOTE, revision.clone()),
+            RolloutAction::Abort => (ABORT, revision.clone()),
+            RolloutAction::Restart { token } => (RESTART, format!("{revision}:{token}")),
         }
     }
 }

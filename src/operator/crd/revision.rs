@@ -14,9 +14,9 @@ use serde::{Deserialize, Serialize};
 use serde_json::Value;
 use uuid::Uuid;
 
-use super::{Database, Problem, Time, any_object};
+use super::{DatabaseSpec, Explanation, Time, any_object};
 use crate::model::Pair;
-use crate::store::fleet::{Outcomes, Retention};
+use crate::model::fleet::{EndedRuns, Retention};
 
 /// The state is part of the spec, because backup tools drop a status.
 #[derive(CustomResource, JsonSchema, Serialize, Deserialize, Clone, Debug)]
@@ -67,7 +67,7 @@ pub(crate) struct Profile {
     /// The whole hash of which the revision's name is the start.
     pub digest: String,
     pub image: String,
-    pub database: Database,
+    pub database: DatabaseSpec,
     /// How many jobs one pod runs at once.
     pub slots: u32,
     pub serves_all: bool,
@@ -102,7 +102,7 @@ pub(crate) struct RevisionState {
     pub database_id: Option<Uuid>,
     pub serves: Vec<Pair>,
     pub rollout: Option<Rollout>,
-    pub failure: Option<Problem>,
+    pub failure: Option<Explanation>,
     /// Since when no run, route or event has needed it.
     pub unneeded_since: Option<Time>,
     pub launch: Launch,
@@ -124,7 +124,7 @@ pub(crate) struct Launch {
 #[serde(rename_all = "camelCase")]
 pub(crate) struct Rollout {
     pub started_at: Time,
-    pub stage: Stage,
+    pub stage: RolloutStage,
     /// How many steps are behind it.
     pub steps_done: u32,
     /// When the gate or the step's pause began.
@@ -135,11 +135,11 @@ pub(crate) struct Rollout {
     /// Since when its clocks stand still, because the database cannot be read.
     pub frozen_at: Option<Time>,
     /// What its tally showed before it took real work.
-    pub baseline: Outcomes,
+    pub baseline: EndedRuns,
 }
 
 #[derive(Serialize, Deserialize, Clone, Copy, Debug, PartialEq)]
-pub(crate) enum Stage {
+pub(crate) enum RolloutStage {
     /// Waits for its first pod.
     Starting,
     /// Runs its gate, and nothing else.

@@ -14,7 +14,8 @@ use crate::model::Pair;
 // Without it, kstatus takes a pool that no operator has seen for one that is ready.
 #[schemars(extend("default" = {"observedGeneration": -1}))]
 pub(crate) struct PoolStatus {
-    /// The generation of the spec that this status describes, or -1 if no operator has seen the pool.
+    /// The generation of the spec that this status describes, or -1 if no operator has seen the
+    /// pool.
     #[serde(default)]
     pub observed_generation: i64,
     /// The pods of the current revision, or before there is one, of the candidate.
@@ -97,7 +98,8 @@ pub(crate) struct RevisionStatus {
     /// The workflow versions that its workers registered.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub serves: Vec<Pair>,
-    /// The versions that only this old revision is left to run, and that have open runs or get new ones.
+    /// The versions that only this old revision is left to run, and that have open runs or get new
+    /// ones.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub held_by: Vec<OpenRuns>,
 }
@@ -198,7 +200,7 @@ pub(crate) struct Condition {
     pub status: Truth,
     /// Why, in one word that the runbook explains.
     #[schemars(with = "String")]
-    pub reason: Reason,
+    pub reason: ConditionReason,
     /// Why, in a sentence.
     pub message: String,
     /// When the status last changed.
@@ -226,7 +228,7 @@ pub(crate) enum Truth {
 
 /// The reason of a condition. Each has an entry in docs/runbook.md.
 #[derive(Serialize, Deserialize, Clone, Copy, Debug, PartialEq)]
-pub(crate) enum Reason {
+pub(crate) enum ConditionReason {
     AsExpected,
     Available,
     Idle,
@@ -269,14 +271,14 @@ pub(crate) enum Reason {
 
 /// A reason with its message.
 #[derive(Serialize, Deserialize, Clone, Debug, PartialEq)]
-pub(crate) struct Problem {
-    pub reason: Reason,
+pub(crate) struct Explanation {
+    pub reason: ConditionReason,
     pub message: String,
 }
 
-impl Reason {
-    pub fn because(self, message: impl fmt::Display) -> Problem {
-        Problem {
+impl ConditionReason {
+    pub fn because(self, message: impl fmt::Display) -> Explanation {
+        Explanation {
             reason: self,
             message: message.to_string(),
         }

@@ -9,11 +9,11 @@ use tokio::sync::{Notify, watch};
 use tokio_util::task::AbortOnDropHandle;
 
 use crate::model::Timestamp;
-use crate::operator::crd::{PoolSpec, Reason};
-use crate::operator::plan::{self, Database, Revision, gate_key};
+use crate::model::fleet::Snapshot;
+use crate::operator::crd::{ConditionReason, PoolSpec};
+use crate::operator::plan::{self, DatabaseState, Revision, RolloutResults, gate_key};
 use crate::operator::resources::Owner;
 use crate::store::Store;
-use crate::store::fleet::{Snapshot, Trial};
 use crate::{DatabaseConfig, Error, Result};
 
 const POLL_INTERVAL: Duration = Duration::from_secs(1);
@@ -24,28 +24,28 @@ const FRESH_FOR: Duration = Duration::from_secs(3);
 const TIMEOUT: Duration = Duration::from_secs(5);
 /// Where the counts of each second stop. Larger ones are taken in full at the longer interval.
 const COUNT_LIMIT: u32 = 1000;
-const CENSUS_INTERVAL: Duration = Duration::from_secs(15);
+const FULL_COUNT_INTERVAL: Duration = Duration::from_secs(15);
 const RETENTION_INTERVAL: Duration = Duration::from_secs(10);
 
 /// The databases that some pool uses. One is closed when the last of its pools lets go.
 #[derive(Default)]
-pub(crate) struct Databases(Mutex<HashMap<DatabaseConfig, Weak<Shared>>>);
+pub(crate) struct Databases(Mutex<HashMap<DatabaseConfig, Weak<SharedDatabase>>>);
 
-struct Shared {
+struct SharedDatabase {
     address: DatabaseConfig,
-    polls: watch::Receiver<Option<Poll>>,
+    polls: watch::Receiver<Option<PollResult>>,
     hurry: Arc<Notify>,
     _poller: AbortOnDropHandle<()>,
 }
 
 #[derive(Clone)]
-struct Poll {
+struct PollResult {
     begun: Instant,
-    found: Found,
+    found: Contents,
 }
 
 #[derive(Clone)]
-enum Found {
+enum Contents {
     Tables(Store, Arc<Snapshot>),
     NoTables,
     Failure(String),
@@ -64,10 +64,10 @@ impl Databases {
                 let poller = Poller {
                     address: address.clone(),
                     store: None,
-                    census: None,
+                    full_count: None,
                 };
                 let task = tokio::spawn(poller.run(sender, hurry.clone()));
-                Arc::new(Shared {
+                Arc::new(SharedDatabase {
                     address: address.clone(),
                     polls,
                     hurry,
@@ -87,11 +87,17 @@ impl Databases {
 struct Poller {
     address: DatabaseConfig,
     store: Option<Store>,
-    census: Option<(Instant, Snapshot)>,
+    full_count: Option<FullCount>,
+}
+
+/// A snapshot whose counts had no limit.
+struct FullCount {
+    taken: Instant,
+    snapshot: Snapshot,
 }
 
 impl Poller {
-    async fn run(mut self, polls: watch::Sender<Option<Poll>>, hurry: Arc<Notify>) {
+    async fn run(mut self, polls: watch::Sender<Option<PollResult>>, hurry: Arc<Notify>) {
         loop {
             let begun = Instant::now();
             let mut outcome = Box::pin(self.poll()).await;
@@ -101,44 +107,39 @@ impl Poller {
             }
             let found = match outcome {
                 Ok(found) => found,
-                Err(Error::NotMigrated) => Found::NoTables,
-                Err(error) => Found::Failure(error.to_string()),
+                Err(Error::NotMigrated) => Contents::NoTables,
+                Err(error) => Contents::Failure(error.to_string()),
             };
-            polls.send_replace(Some(Poll { begun, found }));
+            polls.send_replace(Some(PollResult { begun, found }));
             tokio::time::sleep(SHORTEST_INTERVAL).await;
             let _ = tokio::time::timeout_at((begun + POLL_INTERVAL).into(), hurry.notified()).await;
         }
     }
 
-    async fn poll(&mut self) -> Result<Found> {
+    async fn poll(&mut self) -> Result<Contents> {
         let store = match &self.store {
             Some(store) => store.clone(),
             None => self.store.insert(Store::lazy(&self.address, 1)?).clone(),
         };
-        let mut snapshot = bounded(store.fleet_snapshot(Some(COUNT_LIMIT))).await?;
+        let mut snapshot = with_timeout(store.fleet_snapshot(Some(COUNT_LIMIT))).await?;
+        let is_stale = |full: &FullCount| full.taken.elapsed() >= FULL_COUNT_INTERVAL;
         if !snapshot.reaches(COUNT_LIMIT) {
-            self.census = None;
-        } else if self
-            .census
-            .as_ref()
-            .is_none_or(|(at, _)| at.elapsed() >= CENSUS_INTERVAL)
-        {
-            // If counting everything takes too long, the bounded counts will do.
-            self.census = Some((
-                Instant::now(),
-                bounded(store.fleet_snapshot(None))
-                    .await
-                    .unwrap_or_else(|_| snapshot.clone()),
-            ));
+            self.full_count = None;
+        } else if self.full_count.as_ref().is_none_or(is_stale) {
+            let taken = Instant::now();
+            let counted = with_timeout(store.fleet_snapshot(None)).await;
+            // If counting everything takes too long, the limited counts will do.
+            let snapshot = counted.unwrap_or_else(|_| snapshot.clone());
+            self.full_count = Some(FullCount { taken, snapshot });
         }
-        if let Some((_, census)) = &self.census {
-            snapshot.complete_from(census, COUNT_LIMIT);
+        if let Some(full) = &self.full_count {
+            snapshot.complete_from(&full.snapshot, COUNT_LIMIT);
         }
-        Ok(Found::Tables(store, Arc::new(snapshot)))
+        Ok(Contents::Tables(store, Arc::new(snapshot)))
     }
 }
 
-async fn bounded<T>(call: impl Future<Output = Result<T>>) -> Result<T> {
+async fn with_timeout<T>(call: impl Future<Output = Result<T>>) -> Result<T> {
     tokio::time::timeout(TIMEOUT, call)
         .await
         .unwrap_or(Err(Error::Timeout(TIMEOUT)))
@@ -146,26 +147,32 @@ async fn bounded<T>(call: impl Future<Output = Result<T>>) -> Result<T> {
 
 /// One pool's use of its database.
 pub(crate) struct Connection {
-    shared: Arc<Shared>,
-    polls: watch::Receiver<Option<Poll>>,
+    shared: Arc<SharedDatabase>,
+    polls: watch::Receiver<Option<PollResult>>,
     wrote_at: Instant,
-    /// When retention was last looked at, and whether it was due.
-    retention: Option<(Instant, bool)>,
+    retention: Option<RetentionCheck>,
+}
+
+struct RetentionCheck {
+    at: Instant,
+    is_due: bool,
 }
 
 /// What the database says of one pool.
 pub(crate) struct Reading {
-    found: Found,
-    pub trial: Option<(u64, Trial)>,
+    found: Contents,
+    pub rollout_results: Option<RolloutResults>,
     pub retention_due: bool,
 }
 
 impl Reading {
-    pub fn database(&self) -> Database<'_> {
+    pub fn database(&self) -> DatabaseState<'_> {
         match &self.found {
-            Found::Tables(_, snapshot) => Database::Known(snapshot),
-            Found::NoTables => Database::Empty,
-            Found::Failure(cause) => Database::Unknown(Reason::DatabaseUnreachable.because(cause)),
+            Contents::Tables(_, snapshot) => DatabaseState::Known(snapshot),
+            Contents::NoTables => DatabaseState::Empty,
+            Contents::Failure(cause) => {
+                DatabaseState::Unknown(ConditionReason::DatabaseUnreachable.because(cause))
+            }
         }
     }
 }
@@ -178,8 +185,8 @@ impl Connection {
     pub fn is_failing(&self) -> bool {
         matches!(
             *self.polls.borrow(),
-            Some(Poll {
-                found: Found::Failure(_),
+            Some(PollResult {
+                found: Contents::Failure(_),
                 ..
             })
         )
@@ -200,9 +207,10 @@ impl Connection {
         spec: &PoolSpec,
         revisions: &[Revision],
     ) -> Reading {
-        let (wrote_at, asked) = (self.wrote_at, Instant::now());
-        let is_usable = |poll: &Poll| {
-            matches!(poll.found, Found::Failure(_))
+        let wrote_at = self.wrote_at;
+        let asked = Instant::now();
+        let is_usable = |poll: &PollResult| {
+            matches!(poll.found, Contents::Failure(_))
                 || poll.begun >= wrote_at && asked.saturating_duration_since(poll.begun) < FRESH_FOR
         };
         let poll = self
@@ -216,70 +224,49 @@ impl Connection {
             .found;
         let mut reading = Reading {
             found,
-            trial: None,
+            rollout_results: None,
             retention_due: false,
         };
-        if let Found::Tables(store, _) = &reading.found {
-            match bounded(self.details(store, owner, spec, revisions)).await {
-                Ok(details) => (reading.trial, reading.retention_due) = details,
-                Err(error) => reading.found = Found::Failure(error.to_string()),
+        if let Contents::Tables(store, _) = reading.found.clone() {
+            let details = async {
+                reading.rollout_results = rollout_results(&store, owner, spec, revisions).await?;
+                reading.retention_due = self
+                    .retention_is_due(&store, owner, spec, revisions)
+                    .await?;
+                Ok(())
+            };
+            if let Err(error) = with_timeout(details).await {
+                reading.found = Contents::Failure(error.to_string());
             }
         }
         reading
     }
 
-    /// What only a pool in a rollout, or one that may have no pods, needs to know.
-    async fn details(
+    /// Only a pool that may have no pods needs to know.
+    async fn retention_is_due(
         &mut self,
         store: &Store,
         owner: &Owner,
         spec: &PoolSpec,
         revisions: &[Revision],
-    ) -> Result<(Option<(u64, Trial)>, bool)> {
-        let pool = owner.key();
-        let mut trial = None;
-        if let Some(wanted) = plan::wanted(revisions).map(|index| &revisions[index])
-            && let Some(rollout) = &wanted.state.rollout
-        {
-            let gate = spec
-                .rollout
-                .gate
-                .as_ref()
-                .map(|gate| gate.workflow.as_str());
-            let found = store
-                .trial(
-                    &pool,
-                    &wanted.name,
-                    Timestamp(rollout.started_at),
-                    gate,
-                    &gate_key(&owner.uid, wanted),
-                )
-                .await?;
-            trial = Some((wanted.state.sequence, found));
-        }
-
+    ) -> Result<bool> {
         let current = plan::current(revisions).map(|index| &revisions[index]);
-        let sleeps = spec
-            .autoscaling
-            .as_ref()
-            .is_some_and(|scaling| scaling.min_replicas == 0);
-        match current
-            .and_then(|current| current.profile.retention.as_ref())
-            .filter(|_| sleeps)
-        {
-            None => self.retention = None,
-            Some(_)
-                if self
-                    .retention
-                    .is_some_and(|(at, due)| !due && at.elapsed() < RETENTION_INTERVAL) => {}
-            Some(retention) => {
-                self.retention = Some((
-                    Instant::now(),
-                    store.retention_is_due(&pool, retention).await?,
-                ))
-            }
+        let Some(retention) = current.and_then(|current| current.profile.retention.as_ref()) else {
+            return Ok(false);
+        };
+        if spec.autoscaling.is_none() || spec.min_pods() > 0 {
+            return Ok(false);
         }
-        Ok((trial, self.retention.is_some_and(|(_, due)| due)))
+        if let Some(last) = &self.retention
+            && !last.is_due
+            && last.at.elapsed() < RETENTION_INTERVAL
+        {
+            return Ok(false);
+        }
+        let at = Instant::now();
+        let is_due = store.retention_is_due(&owner.key(), retention).await?;
+        self.retention = Some(RetentionCheck { at, is_due });
+        Ok(is_due)
     }
 
     /// Makes a change, and has the next `read` wait until it shows.
@@ -288,14 +275,42 @@ impl Connection {
         change: impl FnOnce(Store) -> F,
     ) -> Result<T> {
         let found = self.polls.borrow().as_ref().map(|poll| poll.found.clone());
-        let Some(Found::Tables(store, _)) = found else {
+        let Some(Contents::Tables(store, _)) = found else {
             return Err(Error::unsuccessful(
                 "the database was lost since it was read",
             ));
         };
-        let outcome = bounded(change(store)).await;
+        let outcome = with_timeout(change(store)).await;
         self.wrote_at = Instant::now();
         self.shared.hurry.notify_one();
         outcome
     }
+}
+
+async fn rollout_results(
+    store: &Store,
+    owner: &Owner,
+    spec: &PoolSpec,
+    revisions: &[Revision],
+) -> Result<Option<RolloutResults>> {
+    let Some(wanted) = plan::wanted(revisions).map(|index| &revisions[index]) else {
+        return Ok(None);
+    };
+    let Some(rollout) = &wanted.state.rollout else {
+        return Ok(None);
+    };
+    let gate = spec.rollout.gate.as_ref();
+    let results = store
+        .candidate_results(
+            &owner.key(),
+            &wanted.name,
+            Timestamp(rollout.started_at),
+            gate.map(|gate| gate.workflow.as_str()),
+            &gate_key(&owner.uid, wanted),
+        )
+        .await?;
+    Ok(Some(RolloutResults {
+        sequence: wanted.state.sequence,
+        results,
+    }))
 }

@@ -1,4 +1,4 @@
-//! A cache of one kind of child, which keeps a small view of each object in place of the object.
+//! A cache of one kind of child, which keeps a small summary of each object in place of the object.
 
 use std::collections::BTreeMap;
 
@@ -15,14 +15,15 @@ pub(crate) struct Child<V> {
     pub generation: i64,
     /// Its controller's uid. An orphan has none.
     pub owner_uid: Option<String>,
-    pub view: V,
+    pub summary: V,
     pool: String,
     /// It has not been seen since a new listing began.
-    doubtful: bool,
+    awaits_relisting: bool,
 }
 
 impl<V> Child<V> {
-    /// Whether it is the pool's or an orphan, rather than left over from an earlier pool of the same name.
+    /// Whether it is the pool's or an orphan, rather than left over from an earlier pool of the
+    /// same name.
     pub fn belongs_to(&self, owner: &Owner) -> bool {
         self.owner_uid.as_ref().is_none_or(|uid| *uid == owner.uid)
     }
@@ -47,6 +48,7 @@ fn key(metadata: &ObjectMeta) -> (String, String) {
 impl<V: Clone> Index<V> {
     /// The children that carry a pool's label. The name of each starts with the pool's.
     pub fn of(&self, owner: &Owner) -> Vec<Child<V>> {
+        // `.` is the character after `-`.
         let bound = |after: char| (owner.namespace.clone(), format!("{}{after}", owner.name));
         let children = self.0.lock();
         children
@@ -58,16 +60,17 @@ impl<V: Clone> Index<V> {
     }
 
     /// Takes in an object from a watch, unless the answer to a later write of ours came first.
-    pub fn watched(&self, metadata: &ObjectMeta, view: V) {
-        self.put(metadata, view, 0);
+    pub fn watched(&self, metadata: &ObjectMeta, summary: V) {
+        self.put(metadata, summary, 0);
     }
 
     /// Takes in the answer to a write, so that the next pass does not see the world from before it.
-    pub fn written(&self, metadata: &ObjectMeta, view: V) {
-        self.put(metadata, view, 1);
+    pub fn written(&self, metadata: &ObjectMeta, summary: V) {
+        self.put(metadata, summary, 1);
     }
 
-    fn put(&self, metadata: &ObjectMeta, view: V, lead: i64) {
+    /// Replaces what is known of the same object only if its generation is at least `lead` ahead.
+    fn put(&self, metadata: &ObjectMeta, summary: V, lead: i64) {
         let label = |name: &str| metadata.labels.as_ref()?.get(name).cloned();
         let (Some(pool), Some(revision)) = (label(POOL_LABEL), label(REVISION_LABEL)) else {
             self.remove(metadata);
@@ -83,16 +86,18 @@ impl<V: Clone> Index<V> {
             uid: metadata.uid.clone().unwrap_or_default(),
             generation: metadata.generation.unwrap_or(0),
             owner_uid: controller.map(|owner| owner.uid.clone()),
-            view,
+            summary,
             pool,
-            doubtful: false,
+            awaits_relisting: false,
         };
         let mut children = self.0.lock();
         match children.get_mut(&key(metadata)) {
             Some(known) if known.uid == child.uid && child.generation < known.generation + lead => {
-                known.doubtful = false
+                known.awaits_relisting = false
             }
-            _ => drop(children.insert(key(metadata), child)),
+            _ => {
+                children.insert(key(metadata), child);
+            }
         }
     }
 
@@ -102,16 +107,16 @@ impl<V: Clone> Index<V> {
 
     /// Called when a watch of one namespace, or of all, starts over.
     pub fn begin_listing(&self, namespace: Option<&str>) {
-        self.0
-            .lock()
-            .iter_mut()
-            .filter(|((of, _), _)| namespace.is_none_or(|n| n == of))
-            .for_each(|(_, child)| child.doubtful = true);
+        for ((of, _), child) in self.0.lock().iter_mut() {
+            if namespace.is_none_or(|listed| listed == of) {
+                child.awaits_relisting = true;
+            }
+        }
     }
 
     pub fn end_listing(&self, namespace: Option<&str>) {
-        self.0
-            .lock()
-            .retain(|(of, _), child| !(child.doubtful && namespace.is_none_or(|n| n == of)));
+        self.0.lock().retain(|(of, _), child| {
+            !(child.awaits_relisting && namespace.is_none_or(|n| n == of))
+        });
     }
 }

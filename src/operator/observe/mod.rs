@@ -1,7 +1,10 @@
-//! Gathers the planner's input: children from watches, Secrets by polling, and counts from the databases.
+//! Gathers the planner's input: children from watches, Secrets by polling, and counts from the
+//! databases.
 
 pub(crate) mod children;
 pub(crate) mod database;
-mod index;
-mod pod;
+pub(crate) mod index;
+pub(crate) mod pod;
+mod reader;
 pub(crate) mod references;
+pub(crate) mod watch;

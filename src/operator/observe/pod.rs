@@ -5,20 +5,20 @@ use k8s_openapi::apimachinery::pkg::apis::meta::v1::Time as KubeTime;
 use kube::ResourceExt;
 
 use crate::operator::crd::Time;
-use crate::operator::plan::{self, Ending};
+use crate::operator::plan::{self, ContainerExit};
 use crate::operator::resources::WORKER;
 
 /// The annotation by which a ReplicaSet chooses the pods to remove, lowest first.
 pub(crate) const DELETION_COST: &str = "controller.kubernetes.io/pod-deletion-cost";
 
 #[derive(Clone, Debug)]
-pub(crate) struct PodView {
+pub(crate) struct PodSummary {
     pub pod: plan::Pod,
     /// The latest end of its worker's container.
-    pub ending: Option<Ending>,
+    pub exit: Option<ContainerExit>,
 }
 
-pub(super) fn view(pod: &Pod) -> PodView {
+pub(super) fn summary(pod: &Pod) -> PodSummary {
     let no_status = PodStatus::default();
     let status = pod.status.as_ref().unwrap_or(&no_status);
     let worker = status
@@ -39,11 +39,11 @@ pub(super) fn view(pod: &Pod) -> PodView {
         .flat_map(|spec| &spec.containers)
         .find(|c| c.name == WORKER)
         .and_then(|c| c.image.as_deref());
-    PodView {
-        ending: (worker
+    PodSummary {
+        exit: (worker
             .and_then(last_end)
             .and_then(|end| end.finished_at.as_ref()))
-        .map(|at| Ending {
+        .map(|at| ContainerExit {
             pod_uid: uid.clone(),
             at: time(at),
             is_final,
@@ -77,7 +77,8 @@ fn time(time: &KubeTime) -> Time {
     Time::from_timestamp(time.0.as_second(), 0).unwrap_or_default()
 }
 
-/// The latest end that the container runtime saw. For a container that it lost track of, the kubelet makes one up.
+/// The latest end that the container runtime saw. For a container that it lost track of, the
+/// kubelet makes one up.
 fn last_end(container: &ContainerStatus) -> Option<&ContainerStateTerminated> {
     let mut ends = [&container.state, &container.last_state]
         .into_iter()
@@ -85,7 +86,8 @@ fn last_end(container: &ContainerStatus) -> Option<&ContainerStateTerminated> {
     ends.find(|end| end.reason.as_deref() != Some("ContainerStatusUnknown"))
 }
 
-/// `image_id`, if it names `image`'s repository with a digest. An image that was loaded into the node has no such name.
+/// `image_id`, if it names `image`'s repository with a digest. An image that was loaded into the
+/// node has no such name.
 fn by_digest(image: &str, image_id: &str) -> Option<String> {
     let image_id = image_id.trim_start_matches("docker-pullable://");
     let (resolved, _) = image_id.split_once('@').filter(|_| !image.contains('@'))?;
@@ -105,54 +107,39 @@ fn trouble(status: &PodStatus) -> Option<String> {
         .flatten();
     let of_container = containers
         .filter(|container| !container.ready)
-        .find_map(|container| {
-            let waiting = container.state.as_ref()?.waiting.as_ref();
-            match (
-                waiting.and_then(|waiting| waiting.reason.as_deref()),
-                last_end(container),
-            ) {
-                (
-                    Some(
-                        "ErrImagePull" | "ImagePullBackOff" | "ErrImageNeverPull"
-                        | "InvalidImageName",
-                    ),
-                    _,
-                ) => Some(format!("the image {} cannot be pulled", container.image)),
-                (
-                    Some(
-                        "CreateContainerConfigError" | "CreateContainerError" | "RunContainerError",
-                    ),
-                    _,
-                ) => waiting?.message.clone(),
-                (_, Some(end)) => {
-                    let last_words = end
-                        .message
-                        .iter()
-                        .flat_map(|log| log.lines())
-                        .rfind(|line| !line.trim().is_empty());
-                    let cause = end
-                        .reason
-                        .as_deref()
-                        .filter(|reason| *reason == "OOMKilled")
-                        .or(last_words);
-                    let cause =
-                        cause.map_or_else(String::new, |cause| format!(" ({})", cause.trim()));
-                    Some(format!(
-                        "container {} exited with {}{cause}",
-                        container.name, end.exit_code
-                    ))
-                }
-                _ => None,
+        .find_map(container_trouble);
+    of_container.or_else(|| {
+        let mut conditions = status.conditions.iter().flatten();
+        let unscheduled = conditions.find(|it| it.type_ == "PodScheduled" && it.status == "False");
+        unscheduled?.message.clone()
+    })
+}
+
+fn container_trouble(container: &ContainerStatus) -> Option<String> {
+    if let Some(waiting) = &container.state.as_ref()?.waiting {
+        match waiting.reason.as_deref().unwrap_or_default() {
+            "ErrImagePull" | "ImagePullBackOff" | "ErrImageNeverPull" | "InvalidImageName" => {
+                return Some(format!("the image {} cannot be pulled", container.image));
             }
-        });
-    let unscheduled = || {
-        status
-            .conditions
-            .iter()
-            .flatten()
-            .find(|c| c.type_ == "PodScheduled" && c.status == "False")
+            "CreateContainerConfigError" | "CreateContainerError" | "RunContainerError" => {
+                return waiting.message.clone();
+            }
+            _ => {}
+        }
+    }
+    let end = last_end(container)?;
+    let cause = match end.reason.as_deref() {
+        Some("OOMKilled") => Some("OOMKilled"),
+        _ => {
+            let log = end.message.as_deref().unwrap_or_default();
+            log.lines().map(str::trim).rfind(|line| !line.is_empty())
+        }
     };
-    of_container.or_else(|| unscheduled()?.message.clone())
+    let exit = format!("container {} exited with {}", container.name, end.exit_code);
+    Some(match cause {
+        Some(cause) => format!("{exit} ({cause})"),
+        None => exit,
+    })
 }
 
 #[cfg(test)]
@@ -199,13 +186,13 @@ mod tests {
     fn only_an_end_that_the_runtime_saw_is_an_ending() {
         let has_ended = |phase: &str, state: Value| {
             let worker = json!({"name": "worker", "state": state});
-            view(
+            summary(
                 &serde_json::from_value(
                     json!({"status": {"phase": phase, "containerStatuses": [worker]}}),
                 )
                 .unwrap(),
             )
-            .ending
+            .exit
             .is_some()
         };
         let end = |reason| json!({"terminated": {"reason": reason, "exitCode": 137, "finishedAt": "2027-01-02T06:00:00Z"}});

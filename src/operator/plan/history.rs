@@ -2,20 +2,23 @@
 
 use std::cmp::Reverse;
 
-use super::{Observation, Revision, Roles, Size, has_passed, roles};
+use super::observation::{Observation, Revision};
+use super::roles::{self, Roles};
+use super::size::Size;
 use crate::model::DefinitionId;
-use crate::operator::crd::Stage;
-use crate::store::fleet::Snapshot;
+use crate::model::fleet::Snapshot;
+use crate::operator::crd::RolloutStage;
 
 /// A record to delete, once the database has agreed that nothing needs it.
-#[derive(Debug)]
+#[derive(Clone, Debug)]
 pub(crate) struct Forget {
     pub revision: String,
     /// The versions of which it is the pool's last template.
     pub retire: Vec<DefinitionId>,
 }
 
-/// Copies what each revision serves into its record. Once it has taken real work, that never changes.
+/// Copies what each revision serves into its record. Once it has taken real work, that never
+/// changes.
 pub(super) fn record_registrations(
     seen: &Observation,
     snapshot: &Snapshot,
@@ -27,11 +30,13 @@ pub(super) fn record_registrations(
             continue;
         };
         let is_untried =
-            revision.stage() == Some(Stage::Starting) && revision.state.promotion.is_none();
+            revision.stage() == Some(RolloutStage::Starting) && revision.state.promotion.is_none();
         let state = &mut revision.state;
-        // Its record was deleted and has been made again, and it need not prove itself a second time.
+        // Its record was deleted and has been made again, and it need not prove itself a second
+        // time.
         if state.database_id.is_none() && row.is_current && has_current {
-            (state.promotion, state.rollout) = (Some(state.sequence), None);
+            state.promotion = Some(state.sequence);
+            state.rollout = None;
         }
         if state.database_id.is_none() || is_untried {
             state.database_id = Some(snapshot.installation);
@@ -61,8 +66,11 @@ pub(super) fn age(
         if is_old {
             state.rollout = None;
         }
-        state.unneeded_since = (is_old && !roles.of[index].is_needed())
-            .then(|| state.unneeded_since.unwrap_or(seen.now));
+        if is_old && !roles.of[index].is_needed() {
+            state.unneeded_since.get_or_insert(seen.now);
+        } else {
+            state.unneeded_since = None;
+        }
     }
 
     let policy = &seen.spec.old_revisions;
@@ -80,7 +88,7 @@ pub(super) fn age(
         let revision = &revisions[i];
         let is_gone =
             !sizes[i].deployed && revision.deployment.is_none() && revision.pods.is_empty();
-        let is_due = |since| surplus.contains(&i) || has_passed(policy.keep_for, since, seen.now);
+        let is_due = |since| surplus.contains(&i) || seen.has_passed(policy.keep_for, since);
         is_gone && revision.state.unneeded_since.is_some_and(is_due)
     })?;
 

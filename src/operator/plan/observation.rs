@@ -2,12 +2,13 @@
 
 use std::collections::BTreeSet;
 use std::sync::Arc;
+use std::time::Duration;
 
 use crate::model::DefinitionId;
+use crate::model::fleet::{CandidateResults, Snapshot};
 use crate::operator::crd::{
-    PoolSpec, PoolStatus, Problem, Profile, Request, RevisionState, Stage, Time,
+    Explanation, PoolSpec, PoolStatus, Profile, RevisionState, RolloutRequest, RolloutStage, Time,
 };
-use crate::store::fleet::{Snapshot, Trial};
 
 /// One pool, as seen at one moment.
 pub(crate) struct Observation<'a> {
@@ -18,30 +19,46 @@ pub(crate) struct Observation<'a> {
     pub generation: i64,
     pub spec: &'a PoolSpec,
     pub status: &'a PoolStatus,
-    pub requests: &'a [Request],
+    pub requests: &'a [RolloutRequest],
     /// The revision that the spec describes. While that is unknown, the last one stays wanted.
-    pub wanted: Result<String, Problem>,
+    pub wanted: Result<String, Explanation>,
     pub revisions: &'a [Revision],
-    pub database: Database<'a>,
-    /// How the rollout with this sequence fares, if there was one when the database was read.
-    pub trial: Option<(u64, Trial)>,
+    pub database: DatabaseState<'a>,
+    /// If there was a rollout when the database was read.
+    pub rollout_results: Option<RolloutResults>,
     pub retention_due: bool,
     /// Worker containers that Kubernetes reported as ended, those of deleted pods too.
-    pub endings: &'a [Ending],
+    pub exits: &'a [ContainerExit],
     /// Whether a pool of this name exists, and so would start pods for its revisions.
     pub pool_exists: &'a dyn Fn(&str) -> bool,
 }
 
+impl Observation<'_> {
+    /// Whether `span` has gone by since `since`.
+    pub fn has_passed(&self, span: impl Into<Duration>, since: Time) -> bool {
+        (self.now - since)
+            .to_std()
+            .is_ok_and(|elapsed| elapsed >= span.into())
+    }
+}
+
+/// How the rollout with this sequence fares.
 #[derive(Clone)]
-pub(crate) enum Database<'a> {
+pub(crate) struct RolloutResults {
+    pub sequence: u64,
+    pub results: CandidateResults,
+}
+
+#[derive(Clone)]
+pub(crate) enum DatabaseState<'a> {
     /// A fresh reading, begun after the operator's last write.
     Known(&'a Snapshot),
     /// It answers, but no worker has made the tables yet.
     Empty,
-    Unknown(Problem),
+    Unknown(Explanation),
 }
 
-impl<'a> Database<'a> {
+impl<'a> DatabaseState<'a> {
     pub fn snapshot(&self) -> Option<&'a Snapshot> {
         match self {
             Self::Known(snapshot) => Some(snapshot),
@@ -57,7 +74,7 @@ pub(crate) struct Revision {
     pub profile: Arc<Profile>,
     pub state: RevisionState,
     /// The digest of its Secret values as they are now, or the reference that is missing.
-    pub secrets: Result<String, Problem>,
+    pub secrets: Result<String, Explanation>,
     pub deployment: Option<Deployment>,
     pub pods: Vec<Pod>,
 }
@@ -83,8 +100,13 @@ impl Revision {
         self.live_pods().filter(|pod| pod.ready).count() as u32
     }
 
-    pub fn stage(&self) -> Option<Stage> {
+    pub fn stage(&self) -> Option<RolloutStage> {
         self.state.rollout.as_ref().map(|rollout| rollout.stage)
+    }
+
+    /// Whether its rollout has let it take real work.
+    pub fn is_admitted(&self) -> bool {
+        self.stage() == Some(RolloutStage::Admitted)
     }
 
     pub fn serves(&self, snapshot: &Snapshot) -> BTreeSet<DefinitionId> {
@@ -141,7 +163,7 @@ pub(crate) struct Pod {
 }
 
 #[derive(Clone, Debug, PartialEq)]
-pub(crate) struct Ending {
+pub(crate) struct ContainerExit {
     pub pod_uid: String,
     /// By the node's clock, cut to the second.
     pub at: Time,

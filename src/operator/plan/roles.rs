@@ -3,10 +3,10 @@
 use std::cmp::Reverse;
 use std::collections::BTreeSet;
 
-use super::{Observation, Revision};
+use super::observation::{Observation, Revision};
 use crate::model::DefinitionId;
-use crate::operator::crd::Stage;
-use crate::store::fleet::Snapshot;
+
+use crate::model::fleet::Snapshot;
 
 /// The part that each revision plays. Revisions are known by their index.
 pub(crate) struct Roles {
@@ -74,8 +74,7 @@ impl Roles {
 
     /// The revisions that may take real work, best first.
     fn ranking(&self, revisions: &[Revision]) -> Vec<usize> {
-        let is_admitted =
-            |i: usize| Some(i) == self.candidate && revisions[i].stage() == Some(Stage::Admitted);
+        let is_admitted = |i: usize| Some(i) == self.candidate && revisions[i].is_admitted();
         let is_untried = |i: usize| {
             Some(i) == self.candidate && !is_admitted(i) && revisions[i].state.promotion.is_none()
         };

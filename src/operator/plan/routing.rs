@@ -1,25 +1,28 @@
 //! What the database should say: what each revision may claim, and which version new runs get.
 
-use super::{Findings, Revision, rollout};
+use super::findings::Findings;
+use super::rollout;
 use crate::model::DefinitionId;
-use crate::operator::crd::Stage;
-use crate::store::fleet::{Directives, Promotion, Routing, Snapshot};
+use crate::model::fleet::{ClaimChange, FleetChanges, Promotion, Routing, Snapshot};
 
 /// The changes that bring the database in line with the records.
-pub(super) fn direct(found: &Findings, snapshot: &Snapshot, pool_size: u32) -> Directives {
+pub(super) fn changes(found: &Findings, snapshot: &Snapshot) -> FleetChanges {
     let pool = found.seen.pool;
     let row_of = |index: usize| snapshot.revision(pool, &found.revisions[index].name);
-    let mut directives = Directives::default();
+    let mut fleet_changes = FleetChanges::default();
 
     for index in 0..found.revisions.len() {
         let claims = claims(found, index);
         if let Some(row) = row_of(index).filter(|row| row.claims != claims) {
-            directives.claims.push((row.id, claims));
+            fleet_changes.claims.push(ClaimChange {
+                revision_id: row.id,
+                versions: claims,
+            });
         }
     }
 
     let Some(current) = found.roles.current.and_then(row_of) else {
-        return directives;
+        return fleet_changes;
     };
     if !current.is_current {
         let workflows = current
@@ -27,17 +30,13 @@ pub(super) fn direct(found: &Findings, snapshot: &Snapshot, pool_size: u32) -> D
             .iter()
             .map(|id| snapshot.definitions[id].pair.workflow.clone())
             .collect();
-        directives.promotion = Some(Promotion {
+        fleet_changes.promotion = Some(Promotion {
             revision_id: current.id,
             workflows,
         });
     }
-    let ramp = found.roles.candidate.and_then(|i| {
-        Some((
-            row_of(i)?,
-            share_of_runs(found, &found.revisions[i], pool_size)?,
-        ))
-    });
+    let candidate = found.roles.candidate.and_then(row_of);
+    let percent = share_of_runs(found);
 
     for (name, workflow) in &snapshot.workflows {
         let is_owned = workflow.owner.as_deref() == Some(pool);
@@ -56,12 +55,14 @@ pub(super) fn direct(found: &Findings, snapshot: &Snapshot, pool_size: u32) -> D
                 }
                 routing.closed = false;
                 routing.sink = current.sink.clone();
-                if let Some((candidate, percent)) = ramp
+                if percent > 0
+                    && let Some(candidate) = candidate
                     && let Some(version) = snapshot
                         .offer(candidate, name)
                         .filter(|version| Some(*version) != routing.route)
                 {
-                    (routing.ramp_route, routing.ramp_percent) = (Some(version), percent);
+                    routing.ramp_route = Some(version);
+                    routing.ramp_percent = percent;
                 }
             }
             // It keeps its sink, so that the events of its last runs are delivered.
@@ -69,30 +70,32 @@ pub(super) fn direct(found: &Findings, snapshot: &Snapshot, pool_size: u32) -> D
             None => continue,
         }
         if routing != workflow.routing {
-            directives.routes.push((name.clone(), routing));
+            fleet_changes.routes.insert(name.clone(), routing);
         }
     }
-    directives
+    fleet_changes
 }
 
 /// The versions that a revision's hosts may claim, or `None` for all that they can.
 fn claims(found: &Findings, index: usize) -> Option<Vec<DefinitionId>> {
-    let is_admitted = found.roles.candidate == Some(index)
-        && found.revisions[index].stage() == Some(Stage::Admitted);
+    let is_admitted = found.roles.candidate == Some(index) && found.revisions[index].is_admitted();
     let is_unlimited =
         is_admitted || found.roles.current == Some(index) || found.sizes[index].stands_in;
     (!is_unlimited).then(|| found.roles.of[index].keeps.iter().copied().collect())
 }
 
-/// The percentage of new runs that the candidate gets: that of its step, as far as it has the pods for it.
-fn share_of_runs(found: &Findings, candidate: &Revision, pool_size: u32) -> Option<u32> {
-    let rollout = candidate
-        .state
-        .rollout
-        .as_ref()
-        .filter(|rollout| rollout.stage == Stage::Admitted)?;
-    let allowed =
-        rollout::step_of(&found.seen.spec.rollout, rollout).map_or(100, |step| step.percent);
-    Some(allowed.min((candidate.ready() * 100).div_ceil(pool_size.max(1))))
-        .filter(|percent| *percent > 0)
+/// The percentage of new runs that the candidate gets: that of its step, as far as it has the pods
+/// for it.
+fn share_of_runs(found: &Findings) -> u32 {
+    if let Some(index) = found.roles.candidate
+        && let candidate = &found.revisions[index]
+        && candidate.is_admitted()
+        && let Some(rollout) = &candidate.state.rollout
+    {
+        let step = rollout::step_of(&found.seen.spec.rollout, rollout);
+        let allowed = step.map_or(100, |step| step.percent);
+        allowed.min((candidate.ready() * 100).div_ceil(found.pool_size.max(1)))
+    } else {
+        0
+    }
 }

@@ -28,13 +28,11 @@ impl Settings {
         policy: &RolloutPolicy,
         kubectl_restart: Option<String>,
     ) -> Self {
-        let (max_surge, max_unavailable) =
-            (policy.max_surge.clone(), policy.max_unavailable.clone());
         Self {
             replicas,
             launch,
-            max_surge,
-            max_unavailable,
+            max_surge: policy.max_surge.clone(),
+            max_unavailable: policy.max_unavailable.clone(),
             kubectl_restart,
         }
     }
@@ -68,7 +66,10 @@ pub(crate) fn build(owner: &Owner, revision: &str, template: &Value, settings: &
         "revisionHistoryLimit": 0,
         "strategy": {
             "type": "RollingUpdate",
-            "rollingUpdate": {"maxSurge": settings.max_surge, "maxUnavailable": settings.max_unavailable},
+            "rollingUpdate": {
+                "maxSurge": settings.max_surge,
+                "maxUnavailable": settings.max_unavailable,
+            },
         },
         "template": template,
     });

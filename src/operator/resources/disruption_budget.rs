@@ -1,6 +1,7 @@
 //! A revision's PodDisruptionBudget.
 //!
-//! Each revision has its own, so that a candidate's broken pod cannot use up the budget of those that work.
+//! Each revision has its own, so that a candidate's broken pod cannot use up the budget of those
+//! that work.
 
 use k8s_openapi::api::policy::v1::PodDisruptionBudget;
 use serde_json::{Value, json};
@@ -9,6 +10,10 @@ use super::Owner;
 
 pub(crate) fn build(owner: &Owner, revision: &str) -> Value {
     // With `minAvailable`, the only pod of a revision could never be evicted.
-    let spec = json!({"selector": owner.selector(revision), "maxUnavailable": 1, "unhealthyPodEvictionPolicy": "AlwaysAllow"});
+    let spec = json!({
+        "selector": owner.selector(revision),
+        "maxUnavailable": 1,
+        "unhealthyPodEvictionPolicy": "AlwaysAllow",
+    });
     owner.child::<PodDisruptionBudget>(revision, json!({"spec": spec}))
 }

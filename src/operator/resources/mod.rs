@@ -1,8 +1,10 @@
-//! Builds the objects that the operator owns, one module per kind. Nothing here talks to the API server.
+//! Builds the objects that the operator owns, one module per kind. Nothing here talks to the API
+//! server.
 
 pub(crate) mod config_map;
 pub(crate) mod deployment;
 pub(crate) mod disruption_budget;
+mod json;
 mod pod_template;
 pub(crate) mod revision;
 

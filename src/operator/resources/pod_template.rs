@@ -1,20 +1,25 @@
-//! A worker's pod template, in three layers: our defaults, the user's template, and what the pool's spec dictates.
+//! A worker's pod template, in three layers: our defaults, the user's template, and what the pool's
+//! spec dictates.
 //!
-//! It stays JSON throughout, so that fields of a newer Kubernetes pass through and the API server judges the rest.
+//! It stays JSON throughout, so that fields of a newer Kubernetes pass through and the API server
+//! judges the rest.
 
 use std::collections::BTreeSet;
 
 use k8s_openapi::api::core::v1::PodTemplateSpec;
 use serde_json::{Value, json};
 
-use super::revision::remove_nulls;
+use super::json::{merge, remove_nulls};
 use super::{Owner, WORKER};
 use crate::model::HostOptions;
-use crate::operator::crd::{PoolSpec, Problem, Reason, Reference, ReferenceKind, SecretKeyRef};
+use crate::operator::crd::{
+    ConditionReason, Explanation, PoolSpec, Reference, ReferenceKind, SecretKeyRef,
+};
 
 const PORT: u16 = 8080;
 const WORKFLOWS_PATH: &str = "/etc/hostpool/workflows";
-/// The unprivileged user of distroless images, so that an image that names none, or root, still starts.
+/// The unprivileged user of distroless images, so that an image that names none, or root, still
+/// starts.
 const USER: u32 = 65532;
 /// For handing leases back, after the waits for stages and for events.
 const EXIT_SECONDS: u64 = 10;
@@ -24,10 +29,11 @@ pub(super) fn render(
     revision: &str,
     spec: &PoolSpec,
     host: &HostOptions,
-) -> Result<Value, Problem> {
+) -> Result<Value, Explanation> {
     let mut users = spec.template.clone().unwrap_or_else(|| json!({}));
     remove_nulls(&mut users);
-    let invalid = |message: String| Reason::InvalidSpec.because(format!("spec.template{message}"));
+    let invalid =
+        |message: String| ConditionReason::InvalidSpec.because(format!("spec.template{message}"));
     serde_path_to_error::deserialize::<_, PodTemplateSpec>(&users)
         .map_err(|error| invalid(format!(".{error}")))?;
     let worker = users["spec"]["containers"]
@@ -52,15 +58,27 @@ pub(super) fn render(
     Ok(template)
 }
 
-/// What passes the `restricted` Pod Security level. A default that the user's own would clash with is left out.
+/// What passes the `restricted` Pod Security level. A default that the user's own would clash with
+/// is left out.
 fn defaults(users: &Value, users_worker: &Value) -> Value {
     let mut worker = json!({
         "name": WORKER,
         "args": ["worker"],
         "terminationMessagePolicy": "FallbackToLogsOnError",
-        "securityContext": {"allowPrivilegeEscalation": false, "readOnlyRootFilesystem": true, "capabilities": {"drop": ["ALL"]}},
+        "securityContext": {
+            "allowPrivilegeEscalation": false,
+            "readOnlyRootFilesystem": true,
+            "capabilities": {"drop": ["ALL"]},
+        },
     });
-    let probe = |path: &str, period: u32, failures: u32| json!({"httpGet": {"path": path, "port": PORT}, "periodSeconds": period, "timeoutSeconds": 5, "failureThreshold": failures});
+    let probe = |path: &str, period: u32, failures: u32| {
+        json!({
+            "httpGet": {"path": path, "port": PORT},
+            "periodSeconds": period,
+            "timeoutSeconds": 5,
+            "failureThreshold": failures,
+        })
+    };
     let own = [
         ("readinessProbe", probe("/readyz", 2, 3)),
         ("livenessProbe", probe("/healthz", 10, 6)),
@@ -69,11 +87,10 @@ fn defaults(users: &Value, users_worker: &Value) -> Value {
             json!({"requests": {"cpu": "10m", "memory": "32Mi"}}),
         ),
     ];
-    for (field, default) in own
-        .into_iter()
-        .filter(|(field, _)| users_worker.get(field).is_none())
-    {
-        worker[field] = default;
+    for (field, default) in own {
+        if users_worker.get(field).is_none() {
+            worker[field] = default;
+        }
     }
 
     let mut pod = json!({
@@ -98,7 +115,8 @@ fn defaults(users: &Value, users_worker: &Value) -> Value {
         worker["volumeMounts"] = json!([{"name": "hostpool-tmp", "mountPath": "/tmp"}]);
     }
     pod["containers"] = json!([worker]);
-    json!({"metadata": {"annotations": {"kubectl.kubernetes.io/default-container": WORKER}}, "spec": pod})
+    let annotations = json!({"kubectl.kubernetes.io/default-container": WORKER});
+    json!({"metadata": {"annotations": annotations}, "spec": pod})
 }
 
 fn dictated(
@@ -117,7 +135,8 @@ fn dictated(
     let mut pod = json!({"terminationGracePeriodSeconds": grace_seconds});
     if spec.workflows.is_some() {
         // Executable, so that a stage can run a script beside its workflow.
-        pod["volumes"] = json!([{"name": "hostpool-workflows", "configMap": {"name": owner.child_name(revision), "defaultMode": 0o555}}]);
+        let files = json!({"name": owner.child_name(revision), "defaultMode": 0o555});
+        pod["volumes"] = json!([{"name": "hostpool-workflows", "configMap": files}]);
         worker["volumeMounts"] =
             json!([{"name": "hostpool-workflows", "mountPath": WORKFLOWS_PATH, "readOnly": true}]);
     }
@@ -126,7 +145,8 @@ fn dictated(
 }
 
 fn environment(owner: &Owner, revision: &str, spec: &PoolSpec, host: &HostOptions) -> Vec<Value> {
-    let (database, sink) = (&spec.database, spec.event_sink.as_ref());
+    let database = &spec.database;
+    let sink = spec.event_sink.as_ref();
     let serves = spec
         .serves
         .as_ref()
@@ -188,50 +208,13 @@ fn environment(owner: &Owner, revision: &str, spec: &PoolSpec, host: &HostOption
     texts.chain(secrets).chain(fields).collect()
 }
 
-/// Lays `upper` over `lower`. Containers merge by name. In other lists of named things, an entry replaces its namesake.
-fn merge(lower: &mut Value, upper: Value) {
-    let (Value::Object(lower_fields), Value::Object(_)) = (&mut *lower, &upper) else {
-        *lower = upper;
-        return;
-    };
-    for (key, upper) in upper.as_object().cloned().into_iter().flatten() {
-        let identity = match key.as_str() {
-            "volumeMounts" => Some("mountPath"),
-            "containers" | "env" | "ports" | "volumes" => Some("name"),
-            _ => None,
-        };
-        match (
-            identity,
-            lower_fields.entry(&key).or_insert(Value::Null),
-            upper,
-        ) {
-            (Some(identity), Value::Array(entries), Value::Array(additions)) => {
-                for addition in additions {
-                    let is_namesake = |entry: &&mut Value| {
-                        addition
-                            .get(identity)
-                            .is_some_and(|id| entry[identity] == *id)
-                    };
-                    match entries.iter_mut().find(is_namesake) {
-                        Some(entry) if key == "containers" => merge(entry, addition),
-                        Some(entry) => *entry = addition,
-                        None => entries.push(addition),
-                    }
-                }
-            }
-            (_, lower, upper) => merge(lower, upper),
-        }
-    }
-}
-
-/// The Secrets and ConfigMaps that a pod of this template cannot start without, but for its own snapshot.
+/// The Secrets and ConfigMaps that a pod of this template cannot start without, but for its own
+/// snapshot.
 pub(super) fn references(template: &Value, snapshot: &str) -> Vec<Reference> {
     fn visit(value: &Value, found: &mut BTreeSet<Reference>) {
-        value
-            .as_array()
-            .into_iter()
-            .flatten()
-            .for_each(|item| visit(item, found));
+        for item in value.as_array().into_iter().flatten() {
+            visit(item, found);
+        }
         for (field, value) in value.as_object().into_iter().flatten() {
             let kind = match field.as_str() {
                 "secretKeyRef" | "secretRef" | "secret" => ReferenceKind::Secret,
@@ -266,7 +249,7 @@ pub(super) fn references(template: &Value, snapshot: &str) -> Vec<Reference> {
 mod tests {
     use super::*;
 
-    fn rendered(fields: Value) -> Result<Value, Problem> {
+    fn rendered(fields: Value) -> Result<Value, Explanation> {
         let mut spec = json!({"image": "billing:1", "database": {"secretKeyRef": {"name": "db", "key": "uri"}}});
         merge(&mut spec, fields);
         let spec: PoolSpec = serde_json::from_value(spec).unwrap();

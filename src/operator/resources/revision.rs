@@ -6,11 +6,13 @@ use k8s_openapi::ByteString;
 use serde_json::{Value, json};
 use sha2::{Digest, Sha256};
 
+use super::json::remove_nulls;
 use super::{Owner, pod_template};
+use crate::model::fleet::Retention;
 use crate::operator::crd::{
-    Database, PoolSpec, Problem, Profile, Reason, RevisionSpec, RevisionState, WorkflowHostRevision,
+    ConditionReason, DatabaseSpec, Explanation, PoolSpec, Profile, RevisionSpec, RevisionState,
+    WorkflowHostRevision,
 };
-use crate::store::fleet::Retention;
 
 const NAME_LENGTH: usize = 10;
 
@@ -21,10 +23,10 @@ pub(crate) fn describe(
     owner: &Owner,
     spec: &PoolSpec,
     files: Files,
-) -> Result<(String, RevisionSpec), Problem> {
+) -> Result<(String, RevisionSpec), Explanation> {
     let host = spec.host.clone().unwrap_or_default();
     host.validate()
-        .map_err(|error| Reason::InvalidSpec.because(format!("spec.host: {error}")))?;
+        .map_err(|error| ConditionReason::InvalidSpec.because(format!("spec.host: {error}")))?;
     let digest = digest(spec, &files);
     let name = digest[..NAME_LENGTH].to_owned();
     let template = pod_template::render(owner, &name, spec, &host)?;
@@ -64,7 +66,8 @@ pub(crate) fn build(owner: &Owner, revision: &str, record: &RevisionSpec) -> Val
     owner.child::<WorkflowHostRevision>(revision, json!({"spec": record}))
 }
 
-/// A hash of what the user wrote, and of nothing that the operator adds, so that upgrading it restarts no pod.
+/// A hash of what the user wrote, and of nothing that the operator adds, so that upgrading it
+/// restarts no pod.
 fn digest(spec: &PoolSpec, files: &Files) -> String {
     let mut serves = spec.serves.clone();
     if let Some(serves) = &mut serves {
@@ -73,7 +76,7 @@ fn digest(spec: &PoolSpec, files: &Files) -> String {
     }
     let mut input = json!({
         "image": spec.image,
-        "database": Database { operator_secret_key_ref: None, ..spec.database.clone() },
+        "database": DatabaseSpec { operator_secret_key_ref: None, ..spec.database.clone() },
         "files": files,
         "serves": serves,
         "eventSink": spec.event_sink,
@@ -87,17 +90,6 @@ fn digest(spec: &PoolSpec, files: &Files) -> String {
         .retain(|_, value| *value != json!({}));
     input.sort_all_objects();
     hex::encode(Sha256::digest(input.to_string()))
-}
-
-pub(super) fn remove_nulls(value: &mut Value) {
-    match value {
-        Value::Object(fields) => {
-            fields.retain(|_, field| !field.is_null());
-            fields.values_mut().for_each(remove_nulls);
-        }
-        Value::Array(items) => items.iter_mut().for_each(remove_nulls),
-        _ => {}
-    }
 }
 
 #[cfg(test)]

@@ -4,21 +4,44 @@
 
 use chrono::SubsecRound;
 
+use super::readiness::{Readiness, about, readiness};
 use crate::operator::crd::{
-    Condition, ConditionType, Health, PoolStatus, Problem, Reason, Time, Truth,
+    Condition, ConditionReason, ConditionType, Explanation, Health, PoolStatus, Time, Truth,
 };
-use crate::operator::plan::{Database, Findings, Progress, Revision};
+use crate::operator::plan::{DatabaseState, Findings};
 
-/// How the pool stands towards its spec.
-enum Standing {
-    Ready(Problem),
-    /// Ready, while its pods are replaced.
-    Restarting(Problem),
-    Underway(Problem),
-    Stalled(Problem),
+/// A condition without its type and times.
+struct ConditionState {
+    status: Truth,
+    why: Explanation,
 }
 
-type Verdict = (Truth, Problem);
+impl ConditionState {
+    fn yes(why: Explanation) -> Self {
+        Self {
+            status: Truth::True,
+            why,
+        }
+    }
+
+    fn no(why: Explanation) -> Self {
+        Self {
+            status: Truth::False,
+            why,
+        }
+    }
+
+    fn unknown(why: Explanation) -> Self {
+        Self {
+            status: Truth::Unknown,
+            why,
+        }
+    }
+}
+
+fn as_expected() -> Explanation {
+    ConditionReason::AsExpected.because("")
+}
 
 pub(super) fn describe(found: &Findings, status: &PoolStatus) -> Vec<Condition> {
     let others = [
@@ -27,21 +50,22 @@ pub(super) fn describe(found: &Findings, status: &PoolStatus) -> Vec<Condition> 
         (ConditionType::EventSinkHealthy, sink(found, status)),
     ];
     let seen = found.seen;
-    let verdicts = kstatus(standing(found)).into_iter().chain(others);
-    verdicts
-        .map(|(kind, verdict)| condition(seen.status, kind, verdict, seen.generation, seen.now))
+    let states = kstatus(readiness(found)).into_iter().chain(others);
+    states
+        .map(|(kind, state)| condition(seen.status, kind, state, seen.generation, seen.now))
         .collect()
 }
 
-/// The last status, marked as stalled by something that keeps the planner from running or from being obeyed.
+/// The last status, marked as stalled by something that keeps the planner from running or from
+/// being obeyed.
 pub(crate) fn stalled(
     before: &PoolStatus,
-    problem: Problem,
+    problem: Explanation,
     generation: i64,
     now: Time,
 ) -> PoolStatus {
-    let mut conditions: Vec<_> = kstatus(Standing::Stalled(problem))
-        .map(|(kind, verdict)| condition(before, kind, verdict, generation, now))
+    let mut conditions: Vec<_> = kstatus(Readiness::Stalled(problem))
+        .map(|(kind, state)| condition(before, kind, state, generation, now))
         .into();
     let others: Vec<_> = before
         .conditions
@@ -60,7 +84,7 @@ pub(crate) fn stalled(
 fn condition(
     before: &PoolStatus,
     kind: ConditionType,
-    (status, problem): Verdict,
+    ConditionState { status, why }: ConditionState,
     generation: i64,
     now: Time,
 ) -> Condition {
@@ -70,21 +94,31 @@ fn condition(
     Condition {
         kind,
         status,
-        reason: problem.reason,
-        message: problem.message,
+        reason: why.reason,
+        message: why.message,
         last_transition_time: unchanged
             .map_or(now.trunc_subsecs(0), |before| before.last_transition_time),
         observed_generation: generation,
     }
 }
 
-fn kstatus(standing: Standing) -> [(ConditionType, Verdict); 3] {
-    let no = || (Truth::False, Reason::AsExpected.because(""));
-    let (ready, reconciling, stalled) = match standing {
-        Standing::Ready(why) => ((Truth::True, why), no(), no()),
-        Standing::Restarting(why) => ((Truth::True, why.clone()), (Truth::True, why), no()),
-        Standing::Underway(why) => ((Truth::False, why.clone()), (Truth::True, why), no()),
-        Standing::Stalled(why) => ((Truth::False, why.clone()), no(), (Truth::True, why)),
+fn kstatus(readiness: Readiness) -> [(ConditionType, ConditionState); 3] {
+    let mut reconciling = ConditionState::no(as_expected());
+    let mut stalled = ConditionState::no(as_expected());
+    let ready = match readiness {
+        Readiness::Ready(why) => ConditionState::yes(why),
+        Readiness::Restarting(why) => {
+            reconciling = ConditionState::yes(why.clone());
+            ConditionState::yes(why)
+        }
+        Readiness::Underway(why) => {
+            reconciling = ConditionState::yes(why.clone());
+            ConditionState::no(why)
+        }
+        Readiness::Stalled(why) => {
+            stalled = ConditionState::yes(why.clone());
+            ConditionState::no(why)
+        }
     };
     [
         (ConditionType::Ready, ready),
@@ -93,102 +127,28 @@ fn kstatus(standing: Standing) -> [(ConditionType, Verdict); 3] {
     ]
 }
 
-fn about(revision: &Revision, problem: &Problem) -> Problem {
-    problem
-        .reason
-        .because(format!("revision {}: {}", revision.name, problem.message))
-}
-
-fn standing(found: &Findings) -> Standing {
-    let name = match (&found.seen.wanted, &found.database) {
-        (Err(problem), _) => return Standing::Stalled(problem.clone()),
-        (_, Database::Unknown(problem)) if problem.reason != Reason::DatabaseUnreachable => {
-            return Standing::Stalled(problem.clone());
-        }
-        (Ok(name), _) => name,
-    };
-    let Some(index) = found
-        .revisions
-        .iter()
-        .position(|revision| revision.name == *name)
-    else {
-        return Standing::Underway(
-            Reason::Starting.because(format!("revision {name}: waiting for its first pod")),
-        );
-    };
-    let revision = &found.revisions[index];
-    match (&revision.state.failure, &found.database, &found.progress) {
-        (Some(failure), ..) => Standing::Stalled(failure.reason.because(format!(
-            "revision {name} was rolled back: {}. Change the spec, or retry with `hostpool pool restart`",
-            failure.message
-        ))),
-        (None, Database::Unknown(problem), _) => Standing::Underway(problem.clone()),
-        (None, _, Some(Progress::Stuck(problem))) => Standing::Stalled(about(revision, problem)),
-        (None, _, Some(Progress::Underway(problem))) => Standing::Underway(about(revision, problem)),
-        (None, _, None) => availability(found, index),
-    }
-}
-
-fn availability(found: &Findings, current: usize) -> Standing {
-    let (revision, pods) = (&found.revisions[current], found.sizes[current].pods);
-    let say = |reason: Reason, message: String| about(revision, &reason.because(message));
-    // A pool that grows with its load is available all the while.
-    let required = pods.min(found.seen.spec.bounds().0.max(1));
-    let was_restarting = found
-        .seen
-        .status
-        .condition(ConditionType::Ready)
-        .is_some_and(|ready| ready.reason == Reason::Restarting);
-    let is_restarting = revision
-        .deployment
-        .as_ref()
-        .is_some_and(|it| it.restarting || it.lagging && was_restarting)
-        || revision.state.launch != found.seen.revisions[current].state.launch;
-    if revision.ready() < required {
-        Standing::Underway(say(
-            Reason::PodsUnavailable,
-            format!("waiting for pods{}", revision.trouble()),
-        ))
-    } else if pods == 0 {
-        Standing::Ready(say(Reason::Idle, "current, and scaled to zero".into()))
-    } else if is_restarting {
-        Standing::Restarting(say(
-            Reason::Restarting,
-            format!("replacing its pods{}", revision.trouble()),
-        ))
-    } else {
-        Standing::Ready(say(Reason::Available, "current and available".into()))
-    }
-}
-
-fn fine() -> Verdict {
-    (Truth::True, Reason::AsExpected.because(""))
-}
-
-fn database(found: &Findings) -> Verdict {
+fn database(found: &Findings) -> ConditionState {
     match &found.database {
-        Database::Known(_) => fine(),
-        Database::Empty => (
-            Truth::True,
-            Reason::SchemaMissing.because("the first worker will create the tables"),
+        DatabaseState::Known(_) => ConditionState::yes(as_expected()),
+        DatabaseState::Empty => ConditionState::yes(
+            ConditionReason::SchemaMissing.because("the first worker will create the tables"),
         ),
-        Database::Unknown(problem) => (Truth::False, problem.clone()),
+        DatabaseState::Unknown(problem) => ConditionState::no(problem.clone()),
     }
 }
 
-fn unread(found: &Findings) -> Verdict {
-    (
-        Truth::Unknown,
+fn tables_unread(found: &Findings) -> ConditionState {
+    ConditionState::unknown(
         database(found)
-            .1
+            .why
             .reason
             .because("the database's tables cannot be read"),
     )
 }
 
-fn versions(found: &Findings, status: &PoolStatus) -> Verdict {
+fn versions(found: &Findings, status: &PoolStatus) -> ConditionState {
     let Some(snapshot) = found.database.snapshot() else {
-        return unread(found);
+        return tables_unread(found);
     };
     if !status.unserved.is_empty() {
         let pairs: Vec<_> = status
@@ -200,7 +160,7 @@ fn versions(found: &Findings, status: &PoolStatus) -> Verdict {
             "nothing serves the open runs of {}: deploy that version, or move or cancel them",
             pairs.join(", ")
         );
-        return (Truth::False, Reason::UnservedRuns.because(message));
+        return ConditionState::no(ConditionReason::UnservedRuns.because(message));
     }
     for (index, revision) in found
         .revisions
@@ -213,7 +173,7 @@ fn versions(found: &Findings, status: &PoolStatus) -> Verdict {
             found.roles.is_old(index) && found.sizes[index].pods > 0 && revision.ready() == 0;
         let trouble = revision.trouble();
         let problem = if revision.secrets.is_err() || is_down && !trouble.is_empty() {
-            Reason::RevisionCannotStart.because(format!("its pods cannot start{trouble}"))
+            ConditionReason::RevisionCannotStart.because(format!("its pods cannot start{trouble}"))
         } else if row.is_some_and(|row| {
             found.roles.of[index]
                 .keeps
@@ -221,38 +181,33 @@ fn versions(found: &Findings, status: &PoolStatus) -> Verdict {
                 .any(|id| !row.serves.contains(id))
         }) {
             let image = &revision.profile.image;
-            Reason::ImageChanged.because(format!(
+            ConditionReason::ImageChanged.because(format!(
                 "its pods lack versions that they had: the tag of {image} has moved"
             ))
         } else {
             continue;
         };
-        return (Truth::False, about(revision, &problem));
+        return ConditionState::no(about(revision, &problem));
     }
-    fine()
+    ConditionState::yes(as_expected())
 }
 
-fn sink(found: &Findings, status: &PoolStatus) -> Verdict {
+fn sink(found: &Findings, status: &PoolStatus) -> ConditionState {
     let Some(sink) = &status.event_sink else {
-        return (
-            Truth::True,
-            Reason::NoSink.because("the pool has no event sink"),
-        );
+        return ConditionState::yes(ConditionReason::NoSink.because("the pool has no event sink"));
     };
     match sink.status {
-        Health::Healthy => fine(),
-        Health::Degraded if sink.dead_lettered > 0 => (
-            Truth::False,
-            Reason::DeadLetters.because("events were given up on: see `hostpool events status`"),
+        Health::Healthy => ConditionState::yes(as_expected()),
+        Health::Degraded if sink.dead_lettered > 0 => ConditionState::no(
+            ConditionReason::DeadLetters
+                .because("events were given up on: see `hostpool events status`"),
         ),
-        Health::Degraded => (
-            Truth::False,
-            Reason::SinkDegraded.because("the sink does not take events; runs go on"),
+        Health::Degraded => ConditionState::no(
+            ConditionReason::SinkDegraded.because("the sink does not take events; runs go on"),
         ),
-        Health::Unknown if found.database.snapshot().is_none() => unread(found),
-        Health::Unknown => (
-            Truth::Unknown,
-            Reason::PodsSilent.because("no pod has reported in the last 30 s"),
+        Health::Unknown if found.database.snapshot().is_none() => tables_unread(found),
+        Health::Unknown => ConditionState::unknown(
+            ConditionReason::PodsSilent.because("no pod has reported in the last 30 s"),
         ),
     }
 }

@@ -2,7 +2,7 @@
 
 use kube::runtime::events::{Event, EventType};
 
-use crate::operator::crd::{Condition, ConditionType, Phase, PoolStatus, Reason, Truth};
+use crate::operator::crd::{Condition, ConditionReason, ConditionType, Phase, PoolStatus, Truth};
 
 /// The API server refuses a longer note.
 const MAX_NOTE_BYTES: usize = 1024;
@@ -18,7 +18,8 @@ pub(crate) fn transitions(before: &PoolStatus, after: &PoolStatus) -> Vec<Event>
                 EventType::Normal
             },
             reason,
-            // The recorder folds Events with the same reason and action into one, and keeps the first note.
+            // The recorder folds Events with the same reason and action into one, and keeps the
+            // first note.
             action: subject.to_owned(),
             note: Some(note),
             secondary: None,
@@ -96,7 +97,7 @@ pub(crate) fn transitions(before: &PoolStatus, after: &PoolStatus) -> Vec<Event>
                 &subject,
                 condition.message.clone(),
             ),
-            kind if was.is_some_and(is_bad) && condition.reason == Reason::AsExpected => {
+            kind if was.is_some_and(is_bad) && condition.reason == ConditionReason::AsExpected => {
                 tell(
                     false,
                     format!("{kind:?}"),

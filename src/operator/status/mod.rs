@@ -1,7 +1,9 @@
-//! Tells the planner's findings as a status, as gauges and as Events. Like the planner, it does no I/O.
+//! Tells the planner's findings as a status, as gauges and as Events. Like the planner, it does no
+//! I/O.
 
 mod conditions;
 mod events;
+mod readiness;
 mod sink;
 
 use std::cmp::Reverse;
@@ -15,7 +17,7 @@ use super::crd::{
 };
 use super::plan::{Findings, step_of};
 use crate::model::DefinitionId;
-use crate::store::fleet::Snapshot;
+use crate::model::fleet::Snapshot;
 
 /// The figures that change too often for a status.
 #[derive(Clone, Debug, Default)]
@@ -26,8 +28,9 @@ pub(crate) struct Gauges {
     pub undelivered_age_seconds: f64,
 }
 
-pub(crate) fn describe(found: &Findings) -> (PoolStatus, Gauges) {
-    let (seen, roles) = (found.seen, found.roles);
+pub(crate) fn describe(found: &Findings) -> PoolStatus {
+    let seen = found.seen;
+    let roles = &found.roles;
     let snapshot = found.database.snapshot();
     let name_of = |index: usize| found.revisions[index].name.clone();
     let serving = roles
@@ -68,15 +71,11 @@ pub(crate) fn describe(found: &Findings) -> (PoolStatus, Gauges) {
         conditions: Vec::new(),
     };
     status.conditions = conditions::describe(found, &status);
-    (
-        status,
-        snapshot
-            .map(|snapshot| gauges(found, snapshot, &workflows))
-            .unwrap_or_default(),
-    )
+    status
 }
 
-/// The status without the figures that move under load, which alone are no reason to write it at once.
+/// The status without the figures that move under load, which alone are no reason to write it at
+/// once.
 pub(crate) fn without_counters(status: &PoolStatus) -> PoolStatus {
     let mut status = status.clone();
     for runs in status
@@ -88,18 +87,17 @@ pub(crate) fn without_counters(status: &PoolStatus) -> PoolStatus {
         runs.open_runs = 0;
     }
     if let Some(sink) = &mut status.event_sink {
-        (sink.dead_lettered, sink.oldest_undelivered_at) = (0, None);
+        sink.dead_lettered = 0;
+        sink.oldest_undelivered_at = None;
     }
     for sink in status
         .hosts
         .iter_mut()
         .filter_map(|host| host.event_sink.as_mut())
     {
-        (
-            sink.consecutive_failures,
-            sink.dead_lettered,
-            sink.last_error,
-        ) = (0, 0, None);
+        sink.consecutive_failures = 0;
+        sink.dead_lettered = 0;
+        sink.last_error = None;
     }
     status
 }
@@ -119,7 +117,8 @@ fn step(found: &Findings) -> Option<StepStatus> {
 }
 
 fn revision(found: &Findings, index: usize) -> RevisionStatus {
-    let (revision, size) = (&found.revisions[index], &found.sizes[index]);
+    let revision = &found.revisions[index];
+    let size = &found.sizes[index];
     let held_by = match found.database.snapshot() {
         _ if !found.roles.is_old(index) => Vec::new(),
         Some(snapshot) => found.roles.of[index]
@@ -166,7 +165,7 @@ fn open_runs(snapshot: &Snapshot, id: DefinitionId) -> OpenRuns {
 }
 
 /// The workflows that the pool owns, or that one of its revisions serves.
-fn own_workflows<'a>(found: &Findings<'a>, snapshot: &'a Snapshot) -> BTreeSet<&'a str> {
+fn own_workflows<'a>(found: &'a Findings, snapshot: &'a Snapshot) -> BTreeSet<&'a str> {
     let owned = snapshot
         .workflows
         .iter()
@@ -215,7 +214,11 @@ fn unserved(found: &Findings, snapshot: &Snapshot, workflows: &BTreeSet<&str>) -
     .collect()
 }
 
-fn gauges(found: &Findings, snapshot: &Snapshot, workflows: &BTreeSet<&str>) -> Gauges {
+pub(crate) fn gauges(found: &Findings) -> Gauges {
+    let Some(snapshot) = found.database.snapshot() else {
+        return Gauges::default();
+    };
+    let workflows = own_workflows(found, snapshot);
     let loads = || {
         found
             .roles

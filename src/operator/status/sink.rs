@@ -5,9 +5,9 @@ use std::collections::BTreeSet;
 use chrono::{SubsecRound, TimeDelta};
 
 use crate::model::SinkStatus;
+use crate::model::fleet::HostRow;
 use crate::operator::crd::{Health, HostSink, HostStatus, SinkSummary};
 use crate::operator::plan::Findings;
-use crate::store::fleet::HostRow;
 
 const MAX_HOSTS: usize = 50;
 /// An event younger than this is merely on its way.
@@ -19,7 +19,7 @@ pub(super) fn describe(
 ) -> (Option<SinkSummary>, Vec<HostStatus>) {
     let snapshot = found.database.snapshot();
     let mut hosts = Vec::new();
-    for revision in found.revisions {
+    for revision in &found.revisions {
         let row = snapshot.and_then(|snapshot| snapshot.revision(found.seen.pool, &revision.name));
         hosts.extend(revision.live_pods().map(|pod| {
             HostStatus {

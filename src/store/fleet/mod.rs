@@ -1,87 +1,20 @@
-//! What the operator reads and writes: all pools of a database in one snapshot, and each pool's claims and routes.
+//! What the operator reads and writes: all pools of a database in one snapshot, and each pool's
+//! claims and routes.
 
-mod snapshot;
-
-use serde::{Deserialize, Serialize};
 use sqlx::query;
 use sqlx::types::Json;
-use uuid::Uuid;
-
-pub(crate) use snapshot::*;
 
 use super::create::NewRuns;
 use super::{Notice, Store};
 use crate::Result;
-use crate::model::{DefinitionId, Pair, Span, Timestamp};
-
-/// Changes to make in one transaction, so that no run is routed to a revision that may not claim it.
-#[derive(Debug, Default)]
-pub(crate) struct Directives {
-    /// By the id of a revision, what it may claim.
-    pub claims: Vec<(i32, Option<Vec<DefinitionId>>)>,
-    pub promotion: Option<Promotion>,
-    /// By workflow. One that the pool does not own is left as it is.
-    pub routes: Vec<(String, Routing)>,
-}
-
-impl Directives {
-    pub fn is_empty(&self) -> bool {
-        self.claims.is_empty() && self.promotion.is_none() && self.routes.is_empty()
-    }
-}
-
-/// Makes a revision the current one, and its pool the owner of those of `workflows` that have none.
-#[derive(Debug)]
-pub(crate) struct Promotion {
-    pub revision_id: i32,
-    pub workflows: Vec<String>,
-}
-
-/// A run that only one revision may claim.
-#[derive(Debug)]
-pub(crate) struct GateRun {
-    pub revision_id: i32,
-    pub pair: Pair,
-    pub input: serde_json::Value,
-    pub key: String,
-}
-
-/// How a candidate has fared.
-#[derive(Clone, Debug, Default, Deserialize)]
-pub(crate) struct Trial {
-    pub gate: Option<GateState>,
-    pub outcomes: Outcomes,
-}
-
-#[derive(Clone, Debug, Deserialize)]
-#[serde(tag = "status", rename_all = "UPPERCASE")]
-pub(crate) enum GateState {
-    Open,
-    Completed,
-    #[serde(alias = "CANCELLED")]
-    Failed {
-        run: Uuid,
-        code: String,
-    },
-}
-
-/// How many runs ended on a revision's hosts.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
-pub(crate) struct Outcomes {
-    pub completed: u64,
-    pub failed: u64,
-}
-
-/// Which finished runs a revision's hosts delete.
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
-#[serde(rename_all = "camelCase")]
-pub(crate) struct Retention {
-    pub older_than: Span,
-    pub statuses: Vec<String>,
-}
+use crate::model::fleet::{
+    CandidateResults, FleetChanges, GateRun, Promotion, Retention, Snapshot,
+};
+use crate::model::{DefinitionId, Timestamp};
 
 impl Store {
-    /// Reads the whole fleet. Counts stop at `limit`, which bounds the cost however much work is open.
+    /// Reads the whole fleet. Counts stop at `limit`, which bounds the cost however much work is
+    /// open.
     pub async fn fleet_snapshot(&self, limit: Option<u32>) -> Result<Snapshot> {
         let (Json(snapshot),) = self
             .one(query(include_str!("snapshot.sql")).bind(limit.map(i64::from)))
@@ -89,23 +22,24 @@ impl Store {
         Ok(snapshot)
     }
 
-    /// What has become of a revision's gate run, and of the runs that ended on it since about `since`.
-    pub async fn trial(
+    /// What has become of a revision's gate run, and of the runs that ended on it since about
+    /// `since`.
+    pub async fn candidate_results(
         &self,
         pool: &str,
         revision: &str,
         since: Timestamp,
         gate_workflow: Option<&str>,
         gate_key: &str,
-    ) -> Result<Trial> {
-        let statement = query(include_str!("trial.sql"))
+    ) -> Result<CandidateResults> {
+        let statement = query(include_str!("candidate_results.sql"))
             .bind(pool)
             .bind(revision)
             .bind(since)
             .bind(gate_workflow)
             .bind(gate_key);
-        let (Json(trial),) = self.one(statement).await?;
-        Ok(trial)
+        let (Json(candidate_results),) = self.one(statement).await?;
+        Ok(candidate_results)
     }
 
     /// Whether a pool's hosts would find a run to delete.
@@ -122,21 +56,21 @@ impl Store {
         Ok(due)
     }
 
-    pub async fn direct_fleet(&self, pool: &str, directives: &Directives) -> Result<()> {
+    pub async fn change_fleet(&self, pool: &str, fleet_changes: &FleetChanges) -> Result<()> {
         let mut transaction = self.transaction().await?;
-        for (revision_id, claims) in &directives.claims {
+        for claim in &fleet_changes.claims {
             transaction
                 .execute(
                     query("UPDATE revision SET claims = $2 WHERE id = $1")
-                        .bind(revision_id)
-                        .bind(claims),
+                        .bind(claim.revision_id)
+                        .bind(&claim.versions),
                 )
                 .await?;
         }
         if let Some(Promotion {
             revision_id,
             workflows,
-        }) = &directives.promotion
+        }) = &fleet_changes.promotion
         {
             transaction
                 .execute(
@@ -147,17 +81,16 @@ impl Store {
                 )
                 .await?;
         }
-        for (workflow, routing) in &directives.routes {
+        for (workflow, routing) in &fleet_changes.routes {
             let statement = query(include_str!("workflow_route_if_owned.sql"))
                 .bind(pool)
-                .bind(workflow);
-            let statement = statement
+                .bind(workflow)
                 .bind(routing.route)
                 .bind(routing.ramp_route)
-                .bind(routing.ramp_percent as i32);
-            transaction
-                .execute(statement.bind(routing.closed).bind(&routing.sink))
-                .await?;
+                .bind(routing.ramp_percent as i32)
+                .bind(routing.closed)
+                .bind(&routing.sink);
+            transaction.execute(statement).await?;
         }
         transaction.commit().await?;
         self.notify(Notice::Fleet);
@@ -187,7 +120,8 @@ impl Store {
         versions: &[DefinitionId],
     ) -> Result<bool> {
         let mut transaction = self.transaction().await?;
-        let lock = "SELECT coalesce(bool_and(pg_try_advisory_xact_lock('definition'::regclass::oid::int, id)), true) FROM unnest($1::int[]) id";
+        let lock = "SELECT coalesce(bool_and(pg_try_advisory_xact_lock('definition'::regclass::oid::int, id)), true)
+                    FROM unnest($1::int[]) id";
         let (locked,): (bool,) = transaction.one(query(lock).bind(versions)).await?;
         // A statement of its own, so that it sees whatever was committed before the locks were had.
         let forget = query(include_str!("revision_forget_if_idle.sql"))

@@ -7,7 +7,8 @@ use uuid::Uuid;
 
 use super::harness::*;
 
-/// A workflow whose one stage takes `seconds`, and whose output says which version, code and pod ran it.
+/// A workflow whose one stage takes `seconds`, and whose output says which version, code and pod
+/// ran it.
 pub fn work(id: &str, version: &str, code: &str, seconds: f32) -> String {
     let script = format!(r#"sleep {seconds}; echo "\"{version} {code} $HOSTNAME\"""#);
     json!({"id": id, "version": version, "stages": [{"id": "work", "exec": ["sh", "-c", script]}]})
@@ -78,7 +79,8 @@ impl Test {
             .await
     }
 
-    /// Waits for runs to complete, checks that each ran on its own version at its first attempt, and says how.
+    /// Waits for runs to complete, checks that each ran on its own version at its first attempt,
+    /// and says how.
     pub async fn unharmed(&self, runs: &[Uuid]) -> Vec<Ran> {
         self.database.completed(runs).await;
         let rows: Vec<(String, i32, String)> = sqlx::query_as(
@@ -126,7 +128,8 @@ pub struct Ran {
     pub pod: String,
 }
 
-/// Prints how long something took. The bound allows for a busy machine, yet is far below what it would take otherwise.
+/// Prints how long something took. The bound allows for a busy machine, yet is far below what it
+/// would take otherwise.
 pub fn took(what: &str, since: Instant, bound_seconds: u64) {
     let elapsed = since.elapsed();
     println!("{what}: {elapsed:.1?}");

@@ -62,7 +62,8 @@ async fn the_run_of_an_oom_killed_worker_finishes_long_before_its_lease_would_ru
     took("releasing the lease", killed, 10);
     test.unharmed(&[run]).await;
     took("finishing the run", killed, 15);
-    // The file outlives the container, so the latest end may be that of a restart, for the same cause.
+    // The file outlives the container, so the latest end may be that of a restart, for the same
+    // cause.
     let ends = test
         .kubectl(&["get", "pod", &victim, "-o", "jsonpath={..terminated}"])
         .ok()
@@ -79,7 +80,8 @@ async fn a_force_deleted_pod_keeps_its_leases() {
     let run = test.run_in_state("work", "running").await;
     let pod = pool.pods.settled(1).await.remove(0);
 
-    // Frozen, it cannot hand its stage back: for all that Kubernetes can tell, it is still running it.
+    // Frozen, it cannot hand its stage back: for all that Kubernetes can tell, it is still running
+    // it.
     pod.signal("STOP").await.unwrap();
     test.kubectl(&["delete", "pod", &pod.name_any(), "--force"])
         .ok()

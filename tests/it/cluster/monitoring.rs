@@ -1,4 +1,5 @@
-//! Watching a pool: with a real Prometheus that scrapes it and its operator, and with the kubectl plugin.
+//! Watching a pool: with a real Prometheus that scrapes it and its operator, and with the kubectl
+//! plugin.
 
 use kube::ResourceExt;
 use serde_json::{Value, json};

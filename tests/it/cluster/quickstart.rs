@@ -103,7 +103,8 @@ async fn the_readme_leads_to_a_pool_that_completes_runs_and_outlives_the_chart()
         "{workers:?}"
     );
 
-    // The CRDs, and with them the pool, survive an uninstall. A new release adopts them, under Helm 3 too.
+    // The CRDs, and with them the pool, survive an uninstall. A new release adopts them, under Helm
+    // 3 too.
     let helm = |program, args: &[&str]| {
         command(
             program,

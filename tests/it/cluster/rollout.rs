@@ -193,7 +193,8 @@ async fn a_missing_image_a_crashing_worker_and_a_failing_gate_each_roll_back() {
             "Failed"
         );
     };
-    // The deadline is cut short once the cause is known, so that the test neither waits for it nor races it.
+    // The deadline is cut short once the cause is known, so that the test neither waits for it nor
+    // races it.
     let runs_out_of_time = async |cause: &str| {
         pool.until(cause, |status| {
             status.condition("Ready")["message"]

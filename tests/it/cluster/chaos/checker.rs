@@ -113,7 +113,8 @@ fn check_executions(run: &StoredRun, executions: &[&Execution], freezes: &[Freez
         });
         let recorded = recorded.ok_or("an outcome comes from no execution")?;
         for later in of_stage().filter(|execution| execution.began > recorded.began) {
-            // A pod that is frozen just after a claim begins that stage when it thaws, however much later.
+            // A pod that is frozen just after a claim begins that stage when it thaws, however much
+            // later.
             if !freezes.iter().any(|freeze| freeze.explains(later)) {
                 require(
                     later.began < outcome.recorded_at,
@@ -243,7 +244,8 @@ mod tests {
 
     const RUN: Uuid = Uuid::nil();
 
-    /// One run, whose stage `n` began at second `10 n`, had mark `n + 1` and was recorded 5 s later.
+    /// One run, whose stage `n` began at second `10 n`, had mark `n + 1` and was recorded 5 s
+    /// later.
     fn flawless() -> Evidence {
         let second = |position: usize, offset| (position as i64 * 10 + offset) * 1_000_000;
         let trails = [vec![1], vec![1, 2], vec![1, 3], vec![1, 2, 3, 4]];

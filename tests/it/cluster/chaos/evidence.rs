@@ -74,7 +74,8 @@ pub async fn read_runs(database: &Database) -> HashMap<Uuid, StoredRun> {
     )
     .fetch(&database.sql);
     while let Some((run, position, attempt, recorded_at, output)) = rows.try_next().await.unwrap() {
-        // The checker objects to an output that is missing or unreadable, as to any other that is wrong.
+        // The checker objects to an output that is missing or unreadable, as to any other that is
+        // wrong.
         let output = output
             .and_then(|output| serde_json::from_str(&output).ok())
             .unwrap_or_default();
@@ -118,7 +119,8 @@ pub async fn settle(test: &Test, pool: &Pool) -> Vec<Objection> {
     }
 }
 
-/// Purges every run, and returns what that leaves. An interrupted execution's blob lives as long as its run.
+/// Purges every run, and returns what that leaves. An interrupted execution's blob lives as long as
+/// its run.
 pub async fn purge(database: &Database) -> Vec<Objection> {
     let client = Client::connect(&database.url()).await.unwrap();
     client

@@ -1,5 +1,5 @@
-//! The fault suite: a steady stream of runs meets a seeded schedule of faults, and a checker judges what is left.
-//! `make chaos` runs a long round. docs/reliability.md says what it proves.
+//! The fault suite: a steady stream of runs meets a seeded schedule of faults, and a checker judges
+//! what is left. `make chaos` runs a long round. docs/reliability.md says what it proves.
 
 mod checker;
 mod evidence;
@@ -134,7 +134,8 @@ async fn stream(database: &Database, numbers: Range<u32>, length: Duration) -> V
     accepted
 }
 
-/// Creates runs as a careful producer does: with idempotency keys, again and again until it has an answer.
+/// Creates runs as a careful producer does: with idempotency keys, again and again until it has an
+/// answer.
 async fn create(database: &Database, numbers: Range<u32>) -> Vec<Uuid> {
     eventually("the database accepts runs", async || {
         let create = sqlx::query_scalar(

@@ -1,4 +1,5 @@
-//! The fault suite's worker. Each stage signs the ledger, and the run's number decides how it behaves.
+//! The fault suite's worker. Each stage signs the ledger, and the run's number decides how it
+//! behaves.
 
 mod record;
 
@@ -13,7 +14,8 @@ use hostpool::{Context, Registry, Retry, Stage, StageError, StageResult, Workflo
 use record::{Execution, STAGES, Trail, now};
 use tokio::time::sleep;
 
-/// The ledger never answers, so the kernel delivers what was written here even if this process is killed.
+/// The ledger never answers, so the kernel delivers what was written here even if this process is
+/// killed.
 static LEDGER: LazyLock<parking_lot::Mutex<TcpStream>> = LazyLock::new(|| {
     TcpStream::connect(env::var("LEDGER_ADDRESS").unwrap())
         .unwrap()
@@ -50,7 +52,8 @@ fn sign(context: &Context, number: u32, mut marks: Vec<u32>) -> Trail {
     }
 }
 
-/// Takes a while, so that every fault finds stages under way. A few outlast a lease and the shutdown timeout.
+/// Takes a while, so that every fault finds stages under way. A few outlast a lease and the
+/// shutdown timeout.
 async fn open(number: u32, context: Context) -> StageResult<Trail> {
     let trail = sign(&context, number, Vec::new());
     sleep(Duration::from_millis(if number.is_multiple_of(25) {

@@ -1,4 +1,5 @@
-//! A database on the cluster's PostgreSQL. Pods use it as its owner, who has a password and is no superuser.
+//! A database on the cluster's PostgreSQL. Pods use it as its owner, who has a password and is no
+//! superuser.
 
 use serde_json::Value;
 use sqlx::postgres::PgPoolOptions;

@@ -38,7 +38,8 @@ static CLUSTER: Semaphore = Semaphore::const_new(SEATS as usize);
 
 /// One test's share of the cluster. If the test fails, it prints the state of its namespace.
 pub struct Test {
-    /// Enforces the `restricted` Pod Security level, and holds the Secret `database`, with the key `uri`.
+    /// Enforces the `restricted` Pod Security level, and holds the Secret `database`, with the key
+    /// `uri`.
     pub namespace: String,
     pub database: Database,
     pub kube: kube::Client,
@@ -57,8 +58,8 @@ impl Test {
         Self::with_seats(1).await
     }
 
-    /// Starts a test that has the cluster to itself, so it may disturb the CRDs, PostgreSQL or the node.
-    /// It has no operator yet.
+    /// Starts a test that has the cluster to itself, so it may disturb the CRDs, PostgreSQL or the
+    /// node. It has no operator yet.
     pub async fn exclusive() -> Self {
         // Queue behind the others, or the cluster would have to empty again and again between them.
         tokio::time::sleep(Duration::from_millis(500)).await;

@@ -1,4 +1,5 @@
-//! A test's own operator, installed by the chart. It sees only that test's pools, so the test may disturb it.
+//! A test's own operator, installed by the chart. It sees only that test's pools, so the test may
+//! disturb it.
 
 use k8s_openapi::api::coordination::v1::Lease;
 use k8s_openapi::api::core::v1::Pod;
@@ -62,8 +63,8 @@ impl Operator<'_> {
         .await
     }
 
-    /// Ends the leader with SIGKILL, so that it cannot release the Lease, and returns its pod's name.
-    /// The pod is then replaced, because the kubelet would wait longer before each restart.
+    /// Ends the leader with SIGKILL, so that it cannot release the Lease, and returns its pod's
+    /// name. The pod is then replaced, because the kubelet would wait longer before each restart.
     pub async fn kill_leader(&self) -> String {
         let leader = self.leader().await;
         leader.signal("KILL").await.unwrap();

@@ -61,7 +61,8 @@ impl Pods {
         ended.exit_code
     }
 
-    /// Evicts a pod, as a node drain does. False if its PodDisruptionBudget refuses for now, or it is gone.
+    /// Evicts a pod, as a node drain does. False if its PodDisruptionBudget refuses for now, or it
+    /// is gone.
     pub async fn evict(&self, name: &str) -> bool {
         match self.api.evict(name, &Default::default()).await {
             Ok(_) => true,

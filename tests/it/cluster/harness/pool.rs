@@ -67,7 +67,8 @@ impl Pool {
         .await
     }
 
-    /// Waits for `Ready`. An edit of the workflows' ConfigMap changes no generation: use `replaces` after one.
+    /// Waits for `Ready`. An edit of the workflows' ConfigMap changes no generation: use `replaces`
+    /// after one.
     pub async fn ready(&self) -> Status {
         self.until("the pool is Ready", |status| status.is("Ready"))
             .await

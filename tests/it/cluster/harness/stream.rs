@@ -15,7 +15,8 @@ pub struct Stream {
 }
 
 impl Stream {
-    /// Creates a run at each `period`. The workflow must have a route, and each creation must succeed.
+    /// Creates a run at each `period`. The workflow must have a route, and each creation must
+    /// succeed.
     pub fn start(database: &Database, workflow: &str, input: Value, period: Duration) -> Self {
         let stop = CancellationToken::new();
         let (database, workflow, stopped) = (database.clone(), workflow.to_owned(), stop.clone());

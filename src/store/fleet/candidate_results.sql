@@ -1,4 +1,4 @@
--- A `Trial`, as JSON. $1: pool, $2: revision, $3: since when, $4: the gate's workflow, $5: its idempotency key.
+-- A `CandidateResults`, as JSON. $1: pool, $2: revision, $3: since when, $4: the gate's workflow, $5: its idempotency key.
 SELECT json_build_object(
   'gate', (
     SELECT json_build_object(

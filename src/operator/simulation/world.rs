@@ -1,7 +1,7 @@
 //! A cluster and a database, as far as the planner can tell.
 //!
-//! A revision's name says what its workers do: `a:1` serves version 1 of the workflow `w`, `b:1` does so with other
-//! code, `c:` has no workflow, and `bad:2` never gets ready.
+//! A revision's name says what its workers do: `a:1` serves version 1 of the workflow `w`, `b:1`
+//! does so with other code, `c:` has no workflow, and `bad:2` never gets ready.
 
 use std::collections::BTreeSet;
 use std::collections::btree_map::Entry;
@@ -11,12 +11,14 @@ use chrono::TimeDelta;
 use serde_json::{Value, json};
 use uuid::Uuid;
 
+use crate::model::fleet::*;
 use crate::model::{DefinitionId, Pair};
 use crate::operator::crd::*;
 use crate::operator::plan::{
-    Database, Deployment, Ending, Memory, Observation, Plan, Pod, Revision, plan,
+    ContainerExit, DatabaseState, Deployment, Observation, Plan, Pod, Revision, RolloutResults,
+    ScalingHistory, assess, plan,
 };
-use crate::store::fleet::*;
+use crate::operator::status;
 
 pub const POOL: &str = "shop/billing";
 
@@ -28,6 +30,12 @@ pub enum Link {
     Elsewhere,
 }
 
+/// What one pass of the operator would do and say.
+pub struct Pass {
+    pub plan: Plan,
+    pub status: PoolStatus,
+}
+
 pub struct World {
     pub now: Time,
     pub spec: PoolSpec,
@@ -35,12 +43,12 @@ pub struct World {
     pub revisions: Vec<Revision>,
     pub tables: Snapshot,
     pub link: Link,
-    pub trial: Trial,
+    pub candidate_results: CandidateResults,
     pub retention_due: bool,
-    pub endings: Vec<Ending>,
-    pub requests: Vec<Request>,
+    pub exits: Vec<ContainerExit>,
+    pub requests: Vec<RolloutRequest>,
     pub status: PoolStatus,
-    pub memory: Memory,
+    pub scaling_history: ScalingHistory,
     pub retired: BTreeSet<DefinitionId>,
     /// How many changes plans have made.
     pub writes: u32,
@@ -61,15 +69,15 @@ impl World {
             revisions: Vec::new(),
             tables: Snapshot::default(),
             link: Link::Up,
-            trial: Trial {
+            candidate_results: CandidateResults {
                 gate: Some(GateState::Completed),
                 ..Default::default()
             },
             retention_due: false,
-            endings: Vec::new(),
+            exits: Vec::new(),
             requests: Vec::new(),
             status: PoolStatus::default(),
-            memory: Memory::default(),
+            scaling_history: ScalingHistory::default(),
             retired: BTreeSet::new(),
             writes: 0,
             serial: 0,
@@ -83,8 +91,8 @@ impl World {
         self.run(seconds);
     }
 
-    pub fn ask(&mut self, revision: &str, action: Action, seconds: u32) {
-        self.requests.push(Request {
+    pub fn ask(&mut self, revision: &str, action: RolloutAction, seconds: u32) {
+        self.requests.push(RolloutRequest {
             revision: revision.into(),
             action,
         });
@@ -93,17 +101,21 @@ impl World {
 
     pub fn run(&mut self, seconds: u32) {
         for _ in 0..seconds {
-            let plan = self.plan();
-            self.apply(plan, usize::MAX);
+            let pass = self.pass();
+            self.apply(pass, usize::MAX);
             self.pass_a_second();
         }
     }
 
     pub fn plan(&mut self) -> Plan {
-        self.plan_from(&self.tables.clone(), &self.revisions.clone())
+        self.pass().plan
     }
 
-    pub fn plan_from(&mut self, tables: &Snapshot, revisions: &[Revision]) -> Plan {
+    pub fn pass(&mut self) -> Pass {
+        self.pass_from(&self.tables.clone(), &self.revisions.clone())
+    }
+
+    pub fn pass_from(&mut self, tables: &Snapshot, revisions: &[Revision]) -> Pass {
         let other = Snapshot {
             installation: Uuid::max(),
             ..Default::default()
@@ -119,24 +131,33 @@ impl World {
             wanted: Ok(self.wanted.clone()),
             revisions,
             database: match self.link {
-                Link::Up => Database::Known(tables),
-                Link::Down => Database::Unknown(Reason::DatabaseUnreachable.because("down")),
-                Link::Elsewhere => Database::Known(&other),
+                Link::Up => DatabaseState::Known(tables),
+                Link::Down => {
+                    DatabaseState::Unknown(ConditionReason::DatabaseUnreachable.because("down"))
+                }
+                Link::Elsewhere => DatabaseState::Known(&other),
             },
-            trial: revisions
+            rollout_results: revisions
                 .iter()
                 .map(|revision| revision.state.sequence)
                 .max()
-                .map(|sequence| (sequence, self.trial.clone())),
+                .map(|sequence| RolloutResults {
+                    sequence,
+                    results: self.candidate_results.clone(),
+                }),
             retention_due: self.retention_due,
-            endings: &self.endings,
+            exits: &self.exits,
             pool_exists: &|_| true,
         };
-        plan(&seen, &mut self.memory)
+        let findings = assess(&seen, &mut self.scaling_history);
+        Pass {
+            plan: plan(&findings),
+            status: status::describe(&findings),
+        }
     }
 
     /// Applies the first `parts` of a plan, in the operator's order.
-    pub fn apply(&mut self, plan: Plan, parts: usize) {
+    pub fn apply(&mut self, Pass { plan, status }: Pass, parts: usize) {
         for (revision, planned) in self.revisions.iter_mut().zip(&plan.revisions) {
             self.writes += u32::from(revision.state != planned.state);
             revision.state = planned.state.clone();
@@ -144,7 +165,7 @@ impl World {
         if parts < 2 {
             return;
         }
-        self.direct(&plan.directives);
+        self.direct(&plan.fleet_changes);
         if parts < 3 {
             return;
         }
@@ -170,20 +191,20 @@ impl World {
         if plan.introduce {
             self.introduce();
         }
-        self.writes += u32::from(self.status != plan.status);
-        self.status = plan.status;
+        self.writes += u32::from(self.status != status);
+        self.status = status;
         self.requests.clear();
     }
 
-    fn direct(&mut self, directives: &Directives) {
-        self.writes += u32::from(!directives.is_empty());
-        for (id, claims) in &directives.claims {
+    fn direct(&mut self, fleet_changes: &FleetChanges) {
+        self.writes += u32::from(!fleet_changes.is_empty());
+        for claim in &fleet_changes.claims {
             self.rows()
                 .iter_mut()
-                .filter(|row| row.id == *id)
-                .for_each(|row| row.claims = claims.clone());
+                .filter(|row| row.id == claim.revision_id)
+                .for_each(|row| row.claims = claim.versions.clone());
         }
-        if let Some(promotion) = &directives.promotion {
+        if let Some(promotion) = &fleet_changes.promotion {
             self.rows()
                 .iter_mut()
                 .for_each(|row| row.is_current = row.id == promotion.revision_id);
@@ -193,7 +214,7 @@ impl World {
                 self.workflow().pinned = false;
             }
         }
-        for (_, routing) in &directives.routes {
+        for routing in fleet_changes.routes.values() {
             self.workflow().routing = routing.clone();
         }
     }
@@ -346,7 +367,7 @@ impl World {
             .join(", ")
     }
 
-    pub fn reason(&self, kind: ConditionType) -> Reason {
+    pub fn reason(&self, kind: ConditionType) -> ConditionReason {
         self.status.condition(kind).unwrap().reason
     }
 

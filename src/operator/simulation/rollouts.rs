@@ -4,11 +4,11 @@ use serde_json::json;
 use uuid::Uuid;
 
 use super::world::{Link, World};
+use crate::model::fleet::{EndedRuns, GateState, OpenGateRun};
 use crate::operator::crd::ConditionType::{Ready, Stalled, VersionsServed};
-use crate::operator::crd::{Action, Reason};
+use crate::operator::crd::{ConditionReason, RolloutAction};
 use crate::operator::plan::Revision;
 use crate::operator::status::without_counters;
-use crate::store::fleet::{GateState, OpenGateRun, Outcomes};
 
 fn stepped() -> World {
     World::new(
@@ -125,7 +125,7 @@ fn an_old_revision_claims_only_what_no_better_one_serves() {
 #[test]
 fn a_candidate_takes_nothing_until_its_gate_has_passed() {
     let mut world = World::new(json!({"replicas": 3, "rollout": {"gate": {"workflow": "w"}}}));
-    world.trial.gate = None;
+    world.candidate_results.gate = None;
     world.deploy("b:2", 10);
     assert_eq!(world.plan().start_gate.unwrap().pair.to_string(), "w@2");
     assert_eq!(
@@ -134,7 +134,7 @@ fn a_candidate_takes_nothing_until_its_gate_has_passed() {
     );
     assert_eq!(world.row("b:2").claims, Some(vec![]));
 
-    world.trial.gate = Some(GateState::Completed);
+    world.candidate_results.gate = Some(GateState::Completed);
     world.run(10);
     assert_eq!(world.routes(), (2, None));
 }
@@ -153,12 +153,12 @@ fn steps_share_out_runs_and_pods_and_wait_for_their_pause_or_a_promotion() {
         (world.fleet().as_str(), world.routes()),
         ("b:2 Candidate 5, a:1 Current 5", (1, Some((2, 50))))
     );
-    assert_eq!(world.reason(Ready), Reason::AwaitingPromotion);
+    assert_eq!(world.reason(Ready), ConditionReason::AwaitingPromotion);
 
-    world.ask("b:2", Action::Promote { step: Some(1) }, 5);
-    world.ask("other:2", Action::Promote { step: None }, 5);
-    assert_eq!(world.reason(Ready), Reason::AwaitingPromotion);
-    world.ask("b:2", Action::Promote { step: Some(2) }, 60);
+    world.ask("b:2", RolloutAction::Promote { step: Some(1) }, 5);
+    world.ask("other:2", RolloutAction::Promote { step: None }, 5);
+    assert_eq!(world.reason(Ready), ConditionReason::AwaitingPromotion);
+    world.ask("b:2", RolloutAction::Promote { step: Some(2) }, 60);
     assert_eq!(
         (world.fleet().as_str(), world.routes()),
         ("b:2 Current 10, a:1 Drained 0", (2, None))
@@ -171,55 +171,55 @@ fn steps_share_out_runs_and_pods_and_wait_for_their_pause_or_a_promotion() {
 #[test]
 fn each_kind_of_failure_rolls_back_and_a_restart_tries_again() {
     type Mishap = fn(&mut World);
-    let mishaps: [(&str, Mishap, Reason); 6] = [
-        ("bad:2", |_| {}, Reason::ProgressDeadlineExceeded),
+    let mishaps: [(&str, Mishap, ConditionReason); 6] = [
+        ("bad:2", |_| {}, ConditionReason::ProgressDeadlineExceeded),
         (
             "bad:2",
             |world| world.revision("bad:2").pods[0].restarts = 3,
-            Reason::CrashLooping,
+            ConditionReason::CrashLooping,
         ),
-        ("b:2", |_| {}, Reason::GateFailed),
+        ("b:2", |_| {}, ConditionReason::GateFailed),
         (
             "b:2",
             |world| {
-                world.trial.gate = Some(GateState::Failed {
+                world.candidate_results.gate = Some(GateState::Failed {
                     run: Uuid::nil(),
                     code: "X".into(),
                 })
             },
-            Reason::GateFailed,
+            ConditionReason::GateFailed,
         ),
         (
             "b:2",
-            |world| world.ask("b:2", Action::Abort, 1),
-            Reason::Aborted,
+            |world| world.ask("b:2", RolloutAction::Abort, 1),
+            ConditionReason::Aborted,
         ),
         (
             "b:2",
             |world| {
-                world.trial.gate = Some(GateState::Completed);
+                world.candidate_results.gate = Some(GateState::Completed);
                 world.run(5);
-                world.trial.outcomes = Outcomes {
+                world.candidate_results.outcomes = EndedRuns {
                     completed: 15,
                     failed: 5,
                 };
             },
-            Reason::FailureRateExceeded,
+            ConditionReason::FailureRateExceeded,
         ),
     ];
     for (name, mishap, reason) in mishaps {
         let mut world = World::new(
             json!({"replicas": 4, "rollout": {"gate": {"workflow": "w"}, "steps": [{"percent": 50}]}}),
         );
-        world.trial.gate = Some(GateState::Open);
+        world.candidate_results.gate = Some(GateState::Open);
         world.deploy(name, 10);
         mishap(&mut world);
         world.run(700);
         assert_eq!((world.reason(Stalled), world.routes()), (reason, (1, None)));
         assert_eq!(world.fleet(), format!("{name} Failed 0, a:1 Current 4"));
 
-        world.trial.gate = Some(GateState::Completed);
-        world.ask(name, Action::Restart { token: "1".into() }, 10);
+        world.candidate_results.gate = Some(GateState::Completed);
+        world.ask(name, RolloutAction::Restart { token: "1".into() }, 10);
         assert!(
             world.fleet().starts_with(&format!("{name} Candidate")),
             "{reason:?}: {}",
@@ -231,20 +231,20 @@ fn each_kind_of_failure_rolls_back_and_a_restart_tries_again() {
 #[test]
 fn a_small_sample_or_a_share_at_the_limit_fails_nothing() {
     for outcomes in [
-        Outcomes {
+        EndedRuns {
             completed: 0,
             failed: 19,
         },
-        Outcomes {
+        EndedRuns {
             completed: 80,
             failed: 20,
         },
     ] {
         let mut world = stepped();
         world.deploy("b:2", 10);
-        world.trial.outcomes = outcomes;
+        world.candidate_results.outcomes = outcomes;
         world.run(100);
-        assert_eq!(world.reason(Ready), Reason::AwaitingPromotion);
+        assert_eq!(world.reason(Ready), ConditionReason::AwaitingPromotion);
     }
 }
 
@@ -253,7 +253,7 @@ fn a_failed_revision_finishes_its_pinned_runs_until_another_serves_them() {
     let mut world = stepped();
     world.deploy("b:2", 10);
     world.backlog(2, 3);
-    world.ask("b:2", Action::Abort, 100);
+    world.ask("b:2", RolloutAction::Abort, 100);
     assert_eq!(
         (world.fleet().as_str(), &world.row("b:2").claims),
         ("b:2 Failed 1, a:1 Current 10", &Some(vec![2]))
@@ -276,9 +276,12 @@ fn the_deadline_stands_still_while_the_database_is_unreachable() {
     world.run(2000);
     world.link = Link::Up;
     world.run(190);
-    assert_eq!(world.reason(Ready), Reason::Starting);
+    assert_eq!(world.reason(Ready), ConditionReason::Starting);
     world.run(20);
-    assert_eq!(world.reason(Stalled), Reason::ProgressDeadlineExceeded);
+    assert_eq!(
+        world.reason(Stalled),
+        ConditionReason::ProgressDeadlineExceeded
+    );
 }
 
 #[test]
@@ -286,10 +289,13 @@ fn a_first_revision_is_never_abandoned() {
     let mut world = World::new(json!({"replicas": 2}));
     world.revisions.clear();
     world.deploy("bad:1", 700);
-    world.ask("bad:1", Action::Abort, 1);
+    world.ask("bad:1", RolloutAction::Abort, 1);
     assert_eq!(
         (world.fleet().as_str(), world.reason(Stalled)),
-        ("bad:1 Candidate 2", Reason::ProgressDeadlineExceeded)
+        (
+            "bad:1 Candidate 2",
+            ConditionReason::ProgressDeadlineExceeded
+        )
     );
 }
 
@@ -311,7 +317,7 @@ fn a_superseded_candidate_stands_in_until_the_current_revision_has_grown_back() 
 #[test]
 fn the_gate_run_of_a_superseded_candidate_is_cancelled() {
     let mut world = World::new(json!({"rollout": {"gate": {"workflow": "w"}}}));
-    world.trial.gate = None;
+    world.candidate_results.gate = None;
     world.deploy("b:2", 10);
     let run = OpenGateRun {
         id: Uuid::max(),
@@ -360,17 +366,18 @@ fn runs_that_nothing_could_execute_are_reported() {
             world.reason(VersionsServed),
             world.status.unserved[0].open_runs
         ),
-        (Reason::UnservedRuns, 4)
+        (ConditionReason::UnservedRuns, 4)
     );
     world.tables.definitions.get_mut(&9).unwrap().has_live_host = true;
     world.deploy("b:2", 60);
     assert!(world.status.is(VersionsServed));
 
-    world.revision("a:1").secrets = Err(Reason::SecretMissing.because("Secret db does not exist"));
+    world.revision("a:1").secrets =
+        Err(ConditionReason::SecretMissing.because("Secret db does not exist"));
     world.run(1);
     assert_eq!(
         (world.reason(VersionsServed), world.status.is(Ready)),
-        (Reason::RevisionCannotStart, true)
+        (ConditionReason::RevisionCannotStart, true)
     );
 }
 
@@ -378,7 +385,7 @@ fn runs_that_nothing_could_execute_are_reported() {
 fn a_current_revision_whose_record_is_deleted_stays_routed_and_repeats_no_step() {
     let mut world = stepped();
     world.deploy("b:2", 5);
-    world.ask("b:2", Action::Promote { step: None }, 90);
+    world.ask("b:2", RolloutAction::Promote { step: None }, 90);
     world.revisions.retain(|revision| revision.name != "b:2");
     assert!(!world.plan().remove_strays, "its Deployment would go");
     for _ in 0..90 {
@@ -395,7 +402,7 @@ fn a_count_that_moves_is_no_reason_to_write_the_status_at_once() {
     world.deploy("b:2", 90);
     let mut with_runs = |runs| {
         world.load(1).open_runs = runs;
-        world.plan().status
+        world.pass().status
     };
     let [before, fewer, none] = [41, 40, 0].map(&mut with_runs);
     assert!(before != fewer && without_counters(&before) == without_counters(&fewer));

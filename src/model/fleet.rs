@@ -1,13 +1,14 @@
-//! One consistent reading of what runs where in a database, and of how much work is open.
+//! What the operator reads of a database, and the changes that it asks for.
 
 use std::collections::{BTreeMap, BTreeSet};
 
 use chrono::{DateTime, Utc};
-use serde::Deserialize;
+use serde::{Deserialize, Serialize};
 use uuid::Uuid;
 
-use crate::model::{DefinitionId, Pair, SinkHealth};
+use super::{DefinitionId, Pair, SinkHealth, Span};
 
+/// One consistent reading of what runs where in a database, and of how much work is open.
 #[derive(Clone, Debug, Default, Deserialize)]
 pub(crate) struct Snapshot {
     pub installation: Uuid,
@@ -48,7 +49,7 @@ pub(crate) struct WorkflowRow {
     pub pinned: bool,
     pub routing: Routing,
     pub versions: Vec<DefinitionId>,
-    pub events: Events,
+    pub events: UndeliveredEvents,
 }
 
 /// The columns of a workflow that its owner sets.
@@ -63,7 +64,7 @@ pub(crate) struct Routing {
 
 /// A workflow's undelivered events.
 #[derive(Clone, Debug, Default, Deserialize)]
-pub(crate) struct Events {
+pub(crate) struct UndeliveredEvents {
     /// Some would be sent, or sent again, if there were a host.
     pub deliverable: bool,
     pub retrying: bool,
@@ -168,14 +169,10 @@ impl Snapshot {
     }
 
     /// Raises the counts that stopped at `limit` to those of an earlier snapshot that had no limit.
-    pub fn complete_from(&mut self, census: &Self, limit: u32) {
+    pub fn complete_from(&mut self, full: &Self, limit: u32) {
         let limit = u64::from(limit);
         for (id, DefinitionRow { load, .. }) in &mut self.definitions {
-            let Some(whole) = census
-                .definitions
-                .get(id)
-                .map(|definition| &definition.load)
-            else {
+            let Some(whole) = full.definitions.get(id).map(|definition| &definition.load) else {
                 continue;
             };
             if load.open_runs >= limit {
@@ -191,7 +188,7 @@ impl Snapshot {
             }
         }
         for (name, WorkflowRow { events, .. }) in &mut self.workflows {
-            if let Some(whole) = census.workflows.get(name).filter(|_| events.holds >= limit) {
+            if let Some(whole) = full.workflows.get(name).filter(|_| events.holds >= limit) {
                 events.dead_letters = whole.events.dead_letters;
                 events.oldest_at = events
                     .oldest_at
@@ -218,4 +215,77 @@ impl RevisionRow {
             .filter(|host| host.pod_uid.as_deref() == Some(pod_uid))
             .max_by_key(|host| host.started_at)
     }
+}
+
+/// Changes to make in one transaction, so that no run is routed to a revision that may not claim
+/// it.
+#[derive(Debug, Default)]
+pub(crate) struct FleetChanges {
+    pub claims: Vec<ClaimChange>,
+    pub promotion: Option<Promotion>,
+    /// By workflow. One that the pool does not own is left as it is.
+    pub routes: BTreeMap<String, Routing>,
+}
+
+impl FleetChanges {
+    pub fn is_empty(&self) -> bool {
+        self.claims.is_empty() && self.promotion.is_none() && self.routes.is_empty()
+    }
+}
+
+#[derive(Debug)]
+pub(crate) struct ClaimChange {
+    pub revision_id: i32,
+    /// The versions that its hosts may claim, or `None` for all that they can.
+    pub versions: Option<Vec<DefinitionId>>,
+}
+
+/// Makes a revision the current one, and its pool the owner of those of `workflows` that have none.
+#[derive(Debug)]
+pub(crate) struct Promotion {
+    pub revision_id: i32,
+    pub workflows: Vec<String>,
+}
+
+/// A run that only one revision may claim.
+#[derive(Clone, Debug)]
+pub(crate) struct GateRun {
+    pub revision_id: i32,
+    pub pair: Pair,
+    pub input: serde_json::Value,
+    pub key: String,
+}
+
+/// How a candidate has fared.
+#[derive(Clone, Debug, Default, Deserialize)]
+pub(crate) struct CandidateResults {
+    pub gate: Option<GateState>,
+    pub outcomes: EndedRuns,
+}
+
+#[derive(Clone, Debug, Deserialize)]
+#[serde(tag = "status", rename_all = "UPPERCASE")]
+pub(crate) enum GateState {
+    Open,
+    Completed,
+    #[serde(alias = "CANCELLED")]
+    Failed {
+        run: Uuid,
+        code: String,
+    },
+}
+
+/// How many runs ended on a revision's hosts.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub(crate) struct EndedRuns {
+    pub completed: u64,
+    pub failed: u64,
+}
+
+/// Which finished runs a revision's hosts delete.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub(crate) struct Retention {
+    pub older_than: Span,
+    pub statuses: Vec<String>,
 }

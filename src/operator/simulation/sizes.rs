@@ -5,10 +5,10 @@ use serde_json::json;
 use uuid::Uuid;
 
 use super::world::{Link, World};
+use crate::model::fleet::{HostRow, Load};
 use crate::operator::crd::ConditionType::{Ready, Stalled};
-use crate::operator::crd::{Health, Reason};
-use crate::operator::plan::{Ending, Memory};
-use crate::store::fleet::{HostRow, Load};
+use crate::operator::crd::{ConditionReason, Health};
+use crate::operator::plan::{ContainerExit, ScalingHistory};
 
 fn sleepy() -> World {
     World::new(json!({"autoscaling": {"minReplicas": 0, "maxReplicas": 5, "scaleDownDelay": "1m"}}))
@@ -20,7 +20,7 @@ fn pods_follow_the_load_up_at_once_and_down_after_the_delay() {
     world.run(70);
     assert_eq!(
         (world.fleet().as_str(), world.reason(Ready)),
-        ("a:1 Current 0", Reason::Idle)
+        ("a:1 Current 0", ConditionReason::Idle)
     );
     for (jobs, seconds, pods) in [
         (11, 1, 2),
@@ -48,7 +48,7 @@ fn a_new_operator_waits_a_whole_delay_before_it_scales_down() {
     world.backlog(1, 40);
     world.run(5);
     world.backlog(1, 0);
-    world.memory = Memory::default();
+    world.scaling_history = ScalingHistory::default();
     world.run(59);
     assert_eq!(world.fleet(), "a:1 Current 4");
 }
@@ -118,9 +118,9 @@ fn busy_pods_cost_more_to_delete() {
         running: 7,
         ..Default::default()
     });
-    assert_eq!(world.plan().revisions[0].deletion_costs, []);
+    assert!(world.plan().revisions[0].deletion_costs.is_empty());
     world.spec.replicas = 1;
-    assert_eq!(world.plan().revisions[0].deletion_costs, [(busy, 7)]);
+    assert_eq!(world.plan().revisions[0].deletion_costs, [(busy, 7)].into());
 }
 
 #[test]
@@ -141,7 +141,7 @@ fn without_its_own_database_nothing_shrinks_or_restarts() {
             Some("s")
         );
         assert_eq!(
-            world.reason(Stalled) == Reason::DatabaseChanged,
+            world.reason(Stalled) == ConditionReason::DatabaseChanged,
             link == Link::Elsewhere
         );
 
@@ -157,7 +157,7 @@ fn without_its_own_database_nothing_shrinks_or_restarts() {
 
 #[test]
 fn leases_are_released_only_for_a_process_that_surely_ended() {
-    // When each process of the pod started, in milliseconds from the second of the ending.
+    // When each process of the pod started, in milliseconds from the second of the exit.
     let cases: [(&[i64], bool, &[u128]); 5] = [
         (&[-5000], false, &[0]),
         (&[-5000, 900], false, &[0]),
@@ -181,13 +181,13 @@ fn leases_are_released_only_for_a_process_that_surely_ended() {
                 ..Default::default()
             });
         }
-        world.endings = vec![Ending {
+        world.exits = vec![ContainerExit {
             pod_uid: "other".into(),
             at,
             is_final: true,
         }];
         assert!(world.plan().release_hosts.is_empty());
-        world.endings.push(Ending {
+        world.exits.push(ContainerExit {
             pod_uid: "p".into(),
             at,
             is_final,

@@ -1,0 +1,262 @@
+//! Reads the Secrets and ConfigMaps that a pool and its revisions name.
+//!
+//! Secrets are fetched by name and polled, because watching them would take the right to read them
+//! all.
+
+use std::collections::BTreeMap;
+
+use k8s_openapi::ByteString;
+use k8s_openapi::api::core::v1::{ConfigMap, Secret};
+use sha2::{Digest, Sha256};
+use url::Url;
+
+use crate::DatabaseConfig;
+use crate::operator::cluster::{Cluster, ReconcileError};
+use crate::operator::crd::{
+    ConditionReason, DatabaseSpec, Explanation, Reference, ReferenceKind, SecretKeyRef,
+};
+use crate::operator::resources::revision::Files;
+
+/// A shorter value would be found in any text.
+const SHORTEST_CREDENTIAL: usize = 4;
+
+/// Either something is wrong with the pool, or it could not be found out.
+pub(super) enum LookupError {
+    Problem(Explanation),
+    Error(ReconcileError),
+}
+
+impl From<Explanation> for LookupError {
+    fn from(problem: Explanation) -> Self {
+        Self::Problem(problem)
+    }
+}
+
+impl From<ReconcileError> for LookupError {
+    fn from(error: ReconcileError) -> Self {
+        Self::Error(error)
+    }
+}
+
+/// Separates what is wrong with the pool, which its status shows, from what fails the pass.
+pub(super) fn split_problem<T>(
+    result: Result<T, LookupError>,
+) -> Result<Result<T, Explanation>, ReconcileError> {
+    match result {
+        Ok(value) => Ok(Ok(value)),
+        Err(LookupError::Problem(problem)) => Ok(Err(problem)),
+        Err(LookupError::Error(error)) => Err(error),
+    }
+}
+
+/// A Secret or a ConfigMap.
+struct Object {
+    uid: String,
+    entries: Files,
+}
+
+/// Fetches each object once.
+pub(super) struct Reader<'a> {
+    pub cluster: &'a Cluster,
+    namespace: &'a str,
+    objects: BTreeMap<(ReferenceKind, String), Option<Object>>,
+    credentials: Vec<String>,
+}
+
+fn missing(kind: ReferenceKind, message: String) -> LookupError {
+    let reason = if kind == ReferenceKind::Secret {
+        ConditionReason::SecretMissing
+    } else {
+        ConditionReason::ConfigMapMissing
+    };
+    reason.because(message).into()
+}
+
+impl<'a> Reader<'a> {
+    pub fn new(cluster: &'a Cluster, namespace: &'a str) -> Self {
+        Self {
+            cluster,
+            namespace,
+            objects: BTreeMap::new(),
+            credentials: Vec::new(),
+        }
+    }
+
+    /// The secret values that were read, longest first, so that a URL is redacted before its
+    /// password.
+    pub fn into_credentials(mut self) -> Vec<String> {
+        self.credentials
+            .sort_by_key(|credential| std::cmp::Reverse(credential.len()));
+        self.credentials
+    }
+
+    pub async fn files(&mut self, config_map: &str) -> Result<Files, LookupError> {
+        let object = self.object(ReferenceKind::ConfigMap, config_map).await?;
+        Ok(object.entries.clone())
+    }
+
+    async fn object(&mut self, kind: ReferenceKind, name: &str) -> Result<&Object, LookupError> {
+        let key = (kind, name.to_owned());
+        if !self.objects.contains_key(&key) {
+            let object = self.fetch(kind, name).await?;
+            self.objects.insert(key.clone(), object);
+        }
+        self.objects[&key].as_ref().ok_or_else(|| {
+            let namespace = self.namespace;
+            missing(
+                kind,
+                format!("{kind:?} {name} does not exist in namespace {namespace}"),
+            )
+        })
+    }
+
+    async fn fetch(
+        &self,
+        kind: ReferenceKind,
+        name: &str,
+    ) -> Result<Option<Object>, ReconcileError> {
+        // A template may name anything, and these cannot stand in a request's path.
+        if ["", ".", ".."].contains(&name) || name.contains(['/', '%']) {
+            return Ok(None);
+        }
+        match kind {
+            ReferenceKind::Secret => {
+                let api = self.cluster.api::<Secret>(self.namespace);
+                let secret = self.cluster.read(api.get_opt(name)).await?;
+                Ok(secret.map(|secret| Object {
+                    uid: secret.metadata.uid.unwrap_or_default(),
+                    entries: secret.data.unwrap_or_default(),
+                }))
+            }
+            ReferenceKind::ConfigMap => {
+                let api = self.cluster.api::<ConfigMap>(self.namespace);
+                let Some(map) = self.cluster.read(api.get_opt(name)).await? else {
+                    return Ok(None);
+                };
+                let mut entries = map.binary_data.unwrap_or_default();
+                for (key, text) in map.data.unwrap_or_default() {
+                    entries.insert(key, ByteString(text.into()));
+                }
+                Ok(Some(Object {
+                    uid: map.metadata.uid.unwrap_or_default(),
+                    entries,
+                }))
+            }
+        }
+    }
+
+    async fn value(
+        &mut self,
+        kind: ReferenceKind,
+        name: &str,
+        key: &str,
+    ) -> Result<String, LookupError> {
+        let entry = self.object(kind, name).await?.entries.get(key);
+        let entry =
+            entry.ok_or_else(|| missing(kind, format!("{kind:?} {name} has no key {key}")))?;
+        let value = crate::text::trim_setting(&String::from_utf8_lossy(&entry.0)).to_owned();
+        if kind == ReferenceKind::Secret {
+            self.note_credential(&value);
+        }
+        Ok(value)
+    }
+
+    async fn secret(&mut self, key: &SecretKeyRef) -> Result<String, LookupError> {
+        self.value(ReferenceKind::Secret, &key.name, &key.key).await
+    }
+
+    pub fn note_credential(&mut self, value: &str) {
+        let url = Url::parse(value).ok();
+        for credential in [Some(value), url.as_ref().and_then(Url::password)]
+            .into_iter()
+            .flatten()
+        {
+            if credential.len() >= SHORTEST_CREDENTIAL
+                && !self.credentials.iter().any(|known| known == credential)
+            {
+                self.credentials.push(credential.to_owned());
+            }
+        }
+    }
+
+    /// Checks that all `references` exist, and hashes the Secret keys among them, which a pod reads
+    /// only as it starts.
+    pub async fn digest(&mut self, references: &[Reference]) -> Result<String, LookupError> {
+        let mut hash = Sha256::new();
+        for Reference { kind, name, key } in references {
+            // Salted with what only a reader of the Secret knows, so that a password cannot be
+            // guessed from it.
+            let salt = self.object(*kind, name).await?.uid.clone();
+            if let Some(key) = key {
+                let value = self.value(*kind, name, key).await?;
+                if *kind == ReferenceKind::Secret {
+                    hash.update(format!("{salt}\0{value}\0"));
+                }
+            }
+        }
+        Ok(hex::encode(&hash.finalize()[..8]))
+    }
+
+    pub async fn address(
+        &mut self,
+        database: &DatabaseSpec,
+    ) -> Result<DatabaseConfig, LookupError> {
+        let url = self
+            .secret(
+                database
+                    .operator_secret_key_ref
+                    .as_ref()
+                    .unwrap_or(&database.secret_key_ref),
+            )
+            .await?;
+        let ca = match &database.ca_secret_key_ref {
+            Some(key) => Some(self.secret(key).await?),
+            None => None,
+        };
+        let config = DatabaseConfig::new(qualify(url, self.namespace));
+        Ok(DatabaseConfig {
+            ca,
+            schema: database.schema.clone().unwrap_or(config.schema),
+            ..config
+        })
+    }
+}
+
+/// Makes a Service's short name, which works in the pool's namespace, work in the operator's.
+fn qualify(url: String, namespace: &str) -> String {
+    let Ok(mut parsed) = Url::parse(&url) else {
+        return url;
+    };
+    let is_short =
+        |host: &&str| !host.contains(['.', ':', '%']) && !["", "localhost"].contains(host);
+    let qualified = parsed
+        .host_str()
+        .filter(is_short)
+        .map(|host| format!("{host}.{namespace}.svc"));
+    match qualified.map(|host| parsed.set_host(Some(&host))) {
+        Some(Ok(())) => parsed.into(),
+        _ => url,
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn only_a_dotless_host_is_taken_as_a_service_of_the_pools_namespace() {
+        assert_eq!(
+            qualify("postgres://u:p%40@db:5432/x?a=b".into(), "shop"),
+            "postgres://u:p%40@db.shop.svc:5432/x?a=b"
+        );
+        for url in [
+            "postgres://db.shop/x",
+            "postgres://localhost/x",
+            "postgres://[::1]/x",
+            "postgres:///x",
+            "nonsense",
+        ] {
+            assert_eq!(qualify(url.into(), "shop"), url);
+        }
+    }
+}

@@ -1,0 +1,97 @@
+//! Whether the pool has reached its spec, is on its way, or needs help.
+
+use crate::operator::crd::{ConditionReason, ConditionType, Explanation};
+use crate::operator::plan::{DatabaseState, Findings, Progress, Revision};
+
+/// How the pool stands towards its spec.
+pub(super) enum Readiness {
+    Ready(Explanation),
+    /// Ready, while its pods are replaced.
+    Restarting(Explanation),
+    Underway(Explanation),
+    Stalled(Explanation),
+}
+
+pub(super) fn about(revision: &Revision, problem: &Explanation) -> Explanation {
+    problem
+        .reason
+        .because(format!("revision {}: {}", revision.name, problem.message))
+}
+
+pub(super) fn readiness(found: &Findings) -> Readiness {
+    let name = match (&found.seen.wanted, &found.database) {
+        (Err(problem), _) => return Readiness::Stalled(problem.clone()),
+        (_, DatabaseState::Unknown(problem))
+            if problem.reason != ConditionReason::DatabaseUnreachable =>
+        {
+            return Readiness::Stalled(problem.clone());
+        }
+        (Ok(name), _) => name,
+    };
+    let Some(index) = found
+        .revisions
+        .iter()
+        .position(|revision| revision.name == *name)
+    else {
+        return Readiness::Underway(
+            ConditionReason::Starting
+                .because(format!("revision {name}: waiting for its first pod")),
+        );
+    };
+    let revision = &found.revisions[index];
+    match (&revision.state.failure, &found.database, &found.progress) {
+        (Some(failure), ..) => {
+            let message = format!(
+                "revision {name} was rolled back: {}. \
+     Change the spec, or retry with `hostpool pool restart`",
+                failure.message
+            );
+            Readiness::Stalled(failure.reason.because(message))
+        }
+        (None, DatabaseState::Unknown(problem), _) => Readiness::Underway(problem.clone()),
+        (None, _, Some(Progress::Stuck(problem))) => Readiness::Stalled(about(revision, problem)),
+        (None, _, Some(Progress::Underway(problem))) => {
+            Readiness::Underway(about(revision, problem))
+        }
+        (None, _, None) => availability(found, index),
+    }
+}
+
+fn availability(found: &Findings, current: usize) -> Readiness {
+    let revision = &found.revisions[current];
+    let pods = found.sizes[current].pods;
+    let say = |reason: ConditionReason, message: String| about(revision, &reason.because(message));
+    // A pool that grows with its load is available all the while.
+    let required = pods.min(found.seen.spec.min_pods().max(1));
+    let was_restarting = found
+        .seen
+        .status
+        .condition(ConditionType::Ready)
+        .is_some_and(|ready| ready.reason == ConditionReason::Restarting);
+    let is_restarting = revision
+        .deployment
+        .as_ref()
+        .is_some_and(|it| it.restarting || it.lagging && was_restarting)
+        || revision.state.launch != found.seen.revisions[current].state.launch;
+    if revision.ready() < required {
+        Readiness::Underway(say(
+            ConditionReason::PodsUnavailable,
+            format!("waiting for pods{}", revision.trouble()),
+        ))
+    } else if pods == 0 {
+        Readiness::Ready(say(
+            ConditionReason::Idle,
+            "current, and scaled to zero".into(),
+        ))
+    } else if is_restarting {
+        Readiness::Restarting(say(
+            ConditionReason::Restarting,
+            format!("replacing its pods{}", revision.trouble()),
+        ))
+    } else {
+        Readiness::Ready(say(
+            ConditionReason::Available,
+            "current and available".into(),
+        ))
+    }
+}

@@ -1,0 +1,42 @@
+//! What the pools' tasks share, for one term as the leader.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use kube::runtime::events::Recorder;
+
+use super::cluster::Cluster;
+use super::metrics::OperatorMetrics;
+use super::observe::children::Children;
+use super::observe::database::Databases;
+use super::resources::MANAGER;
+use super::tasks::PoolTasks;
+
+pub(super) struct Term {
+    pub cluster: Cluster,
+    pub recorder: Recorder,
+    pub metrics: Arc<OperatorMetrics>,
+    pub secret_poll_interval: Duration,
+    pub pools: PoolTasks,
+    pub children: Children,
+    pub databases: Databases,
+}
+
+impl Term {
+    /// Starts with empty caches, so that nothing is left of what was true in an earlier term.
+    pub fn new(
+        client: kube::Client,
+        metrics: Arc<OperatorMetrics>,
+        secret_poll_interval: Duration,
+    ) -> Self {
+        Self {
+            cluster: Cluster::new(client.clone(), metrics.api_writes.clone()),
+            recorder: Recorder::new(client, MANAGER.into()),
+            metrics,
+            secret_poll_interval,
+            pools: PoolTasks::default(),
+            children: Children::default(),
+            databases: Databases::default(),
+        }
+    }
+}
