@@ -1,6 +1,6 @@
 //! `hostpool hosts`.
 
-use super::Context;
+use super::Invocation;
 use super::output::{cell, clipped, optional, status};
 use crate::Result;
 
@@ -12,8 +12,8 @@ pub(super) struct Hosts {
 }
 
 impl Hosts {
-    pub async fn run(self, context: &Context) -> Result<()> {
-        let hosts = context.client()?.hosts(self.all).await?;
+    pub async fn run(self, invocation: &Invocation) -> Result<()> {
+        let hosts = invocation.client()?.hosts(self.all).await?;
         let header = [
             "WORKER",
             "POOL",
@@ -26,7 +26,7 @@ impl Hosts {
             "SINK",
             "LAST ERROR",
         ];
-        context
+        invocation
             .output
             .list(&hosts, "No worker is running.", header, |host| {
                 let stats = &host.stats;

@@ -4,6 +4,7 @@ mod dev;
 mod events;
 mod hosts;
 mod input;
+mod invocation;
 mod migrate;
 mod output;
 #[cfg(feature = "operator")]
@@ -18,14 +19,14 @@ use std::ffi::OsString;
 use std::io::ErrorKind;
 use std::path::Path;
 use std::process::ExitCode;
-use std::sync::OnceLock;
 
 use clap::{CommandFactory, Parser, Subcommand};
 
+use self::invocation::Invocation;
 use self::output::Output;
 use crate::telemetry::{self, LogArgs};
 use crate::worker::WorkerArgs;
-use crate::{Client, DatabaseConfig, Error, Registry, Result};
+use crate::{DatabaseConfig, Error, Registry, Result};
 
 /// Durable workflows on PostgreSQL.
 #[derive(Parser)]
@@ -38,7 +39,7 @@ use crate::{Client, DatabaseConfig, Error, Registry, Result};
 Exit status: 0, 1 for a failure, 2 for a wrong call.")]
 struct Cli {
     #[command(subcommand)]
-    command: Command,
+    command: HostpoolCommand,
     /// How to print the result.
     #[arg(
         short,
@@ -55,7 +56,7 @@ struct Cli {
 }
 
 #[derive(Subcommand)]
-enum Command {
+enum HostpoolCommand {
     /// Try workflows on this machine: a private PostgreSQL, one worker, the API and the console.
     #[command(
         after_help = "Examples:\n  hostpool dev\n  hostpool dev -w workflows/ --event-sink log:"
@@ -103,60 +104,16 @@ enum Command {
     },
 }
 
-/// What every subcommand is given.
-struct Context {
-    output: Output,
-    given: DatabaseConfig,
-    client: OnceLock<Client>,
-}
-
-impl Context {
-    /// The database that was given, or else that of a `hostpool dev` in this folder.
-    fn database(&self) -> Result<DatabaseConfig> {
-        let url = self.given_url().map(str::to_owned).or_else(dev::database::running_url).ok_or_else(|| {
-            Error::invalid_config(
-                "no database: pass --database-url, set DATABASE_URL, or start `hostpool dev` in this folder",
-            )
-        })?;
-        Ok(self.database_at(url))
-    }
-
-    fn given_url(&self) -> Option<&str> {
-        self.given
-            .url
-            .as_deref()
-            .filter(|url| !url.trim().is_empty())
-    }
-
-    fn database_at(&self, url: String) -> DatabaseConfig {
-        DatabaseConfig {
-            url: Some(url),
-            ..self.given.clone()
-        }
-    }
-
-    fn client(&self) -> Result<&Client> {
-        if let Some(client) = self.client.get() {
-            return Ok(client);
-        }
-        let client = Client::connect_lazy(self.database()?)?;
-        Ok(self.client.get_or_init(|| client))
-    }
-}
+/// The former name, until every subcommand has switched.
+type Context = Invocation;
 
 /// Runs the command that the process was started with.
 pub fn main() -> ExitCode {
     let cli = Cli::parse_from(arguments());
-    let context = Context {
-        output: cli.output,
-        given: cli.database,
-        client: OnceLock::new(),
-    };
+    let invocation = Invocation::new(cli.output, cli.database);
     crate::program::run(tokio::runtime::Builder::new_multi_thread(), async move {
-        let result = cli.command.run(&context).await;
-        if let Some(client) = context.client.get() {
-            client.flush().await;
-        }
+        let result = cli.command.run(&invocation).await;
+        invocation.flush().await;
         match result {
             // The reader has what it wanted, as with `| head`.
             Err(Error::Io { cause, .. }) if cause.kind() == ErrorKind::BrokenPipe => Ok(()),
@@ -177,22 +134,22 @@ fn arguments() -> Vec<OsString> {
     arguments
 }
 
-impl Command {
-    async fn run(self, context: &Context) -> Result<()> {
+impl HostpoolCommand {
+    async fn run(self, invocation: &Invocation) -> Result<()> {
         match self {
-            Self::Dev(dev) => dev.run(context).await,
+            Self::Dev(dev) => dev.run(invocation).await,
             Self::Worker { worker, log } => {
                 let _telemetry = telemetry::init(&log)?;
-                crate::worker::run(&context.database()?, worker, Registry::new()).await
+                crate::worker::run(&invocation.database()?, worker, Registry::new()).await
             }
-            Self::Serve(serve) => serve.run(context).await,
-            Self::Migrate => migrate::run(context).await,
-            Self::Run(command) => command.run(context).await,
-            Self::Workflow(command) => command.run(context).await,
-            Self::Events(command) => command.run(context).await,
-            Self::Hosts(hosts) => hosts.run(context).await,
+            Self::Serve(serve) => serve.run(invocation).await,
+            Self::Migrate => migrate::run(invocation).await,
+            Self::Run(command) => command.run(invocation).await,
+            Self::Workflow(command) => command.run(invocation).await,
+            Self::Events(command) => command.run(invocation).await,
+            Self::Hosts(hosts) => hosts.run(invocation).await,
             #[cfg(feature = "operator")]
-            Self::Pool(command) => command.run(context.output).await,
+            Self::Pool(command) => command.run(invocation.output).await,
             Self::Completions { shell } => {
                 let mut script = vec![];
                 clap_complete::generate(shell, &mut Cli::command(), "hostpool", &mut script);

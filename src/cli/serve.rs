@@ -2,7 +2,7 @@
 
 use std::net::SocketAddr;
 
-use super::Context;
+use super::Invocation;
 use crate::Result;
 use crate::program::ShutdownSignal;
 use crate::server::{Access, DEFAULT_ADDRESS, Server};
@@ -20,11 +20,11 @@ pub(super) struct Serve {
 }
 
 impl Serve {
-    pub async fn run(self, context: &Context) -> Result<()> {
+    pub async fn run(self, invocation: &Invocation) -> Result<()> {
         let _telemetry = telemetry::init(&self.log)?;
         let mut shutdown = ShutdownSignal::new()?;
         // The database is not asked here: the server stays up through its outages, and answers 503.
-        let client = context.client()?.clone();
+        let client = invocation.client()?.clone();
         let server = Server::bind(self.listen, self.access).await?;
         tracing::info!(url = %server.url(), "serving the API and the console");
         server.run(client, None, shutdown.wait()).await

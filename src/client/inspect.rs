@@ -9,6 +9,12 @@ use crate::store::runs::{Payloads, StoredRun};
 use crate::{Error, Result};
 
 /// Which runs to list.
+///
+/// ```
+/// use hostpool::{RunStatus, client::RunFilter};
+///
+/// let failures = RunFilter::new().workflow("invoice").status(RunStatus::Failed).limit(10);
+/// ```
 #[derive(Clone, Debug)]
 pub struct RunFilter {
     /// Only those of this workflow.
@@ -32,6 +38,43 @@ impl Default for RunFilter {
             before: None,
             limit: 50,
         }
+    }
+}
+
+impl RunFilter {
+    /// The latest 50 runs of all workflows.
+    pub fn new() -> Self {
+        Self::default()
+    }
+
+    /// Only those of this workflow.
+    pub fn workflow(mut self, workflow: impl Into<String>) -> Self {
+        self.workflow = Some(workflow.into());
+        self
+    }
+
+    /// Only those of this version.
+    pub fn version(mut self, version: impl Into<String>) -> Self {
+        self.version = Some(version.into());
+        self
+    }
+
+    /// Only those with this status.
+    pub fn status(mut self, status: RunStatus) -> Self {
+        self.status = Some(status);
+        self
+    }
+
+    /// Only those created before this one. The last run of a page gives the next page.
+    pub fn before(mut self, run_id: RunId) -> Self {
+        self.before = Some(run_id);
+        self
+    }
+
+    /// At most this many.
+    pub fn limit(mut self, limit: usize) -> Self {
+        self.limit = limit;
+        self
     }
 }
 
@@ -93,16 +136,11 @@ impl Client {
         let position = definition
             .position_of(stage_id)
             .ok_or_else(|| definition.no_such_stage(stage_id))?;
-        Ok(self
-            .blobs
-            .resolve_all(
-                &self
-                    .store
-                    .stage_outputs(run_id, position..position + 1)
-                    .await?,
-            )
-            .await?
-            .pop())
+        let stored = self
+            .store
+            .stage_outputs(run_id, position..position + 1)
+            .await?;
+        Ok(self.blobs.resolve_all(&stored).await?.pop())
     }
 
     /// Up to `limit` of a run's log lines and progress reports, from the one after the id `after` (0 for the first).
@@ -168,12 +206,8 @@ impl Client {
 
     /// A run's durable steps, in the order in which they began.
     pub async fn steps(&self, run_id: RunId) -> Result<Vec<Step>> {
-        self.store
-            .steps(
-                run_id,
-                &self.store.run(run_id, Payloads::Never).await?.definition,
-            )
-            .await
+        let run = self.store.run(run_id, Payloads::Never).await?;
+        self.store.steps(run_id, &run.definition).await
     }
 
     /// Every workflow, with its route.

@@ -83,7 +83,8 @@ pub(crate) fn check_limits(text: &str) -> Result<()> {
             limits::PAYLOAD_BYTES,
         )));
     }
-    let (mut depth, mut in_string) = (0usize, false);
+    let mut depth = 0usize;
+    let mut in_string = false;
     let mut bytes = text.bytes();
     while let Some(byte) = bytes.next() {
         match (byte, in_string) {

@@ -5,9 +5,13 @@ use crate::model::Json;
 impl Json {
     /// The value on one line, or `indented`. It ends with a mark after `limit` characters.
     pub(crate) fn reformat(&self, indented: bool, limit: usize) -> String {
-        let (mut text, mut depth, mut in_string, mut escaped, mut last) =
-            (String::new(), 0usize, false, false, ' ');
+        let mut text = String::new();
         let mut written = 0;
+        let mut depth = 0;
+        let mut in_string = false;
+        let mut escaped = false;
+        // The last character outside a string.
+        let mut last = ' ';
         for c in self.as_str().chars() {
             if !in_string && c.is_ascii_whitespace() {
                 continue;
@@ -15,17 +19,21 @@ impl Json {
                 return text + "…";
             }
             if in_string {
-                (in_string, escaped) = (escaped || c != '"', !escaped && c == '\\');
+                in_string = escaped || c != '"';
+                escaped = !escaped && c == '\\';
             } else {
-                let (opened, closes) = (matches!(last, '[' | '{'), matches!(c, ']' | '}'));
+                let opened = matches!(last, '[' | '{');
+                let closes = matches!(c, ']' | '}');
                 depth = depth + usize::from(opened) - usize::from(closes);
+                // An empty array or object stays on its line.
                 if indented && (opened != closes || last == ',') {
                     text = text + "\n" + &"  ".repeat(depth);
                     written += 2 * depth;
                 } else if matches!(last, ':' | ',') {
                     text.push(' ');
                 }
-                (in_string, last) = (c == '"', c);
+                in_string = c == '"';
+                last = c;
             }
             text.push(c);
             written += 1;

@@ -2,6 +2,7 @@
 
 use std::fmt;
 
+use chrono::Timelike;
 use serde::Serialize;
 
 use super::millis;
@@ -24,14 +25,14 @@ impl Timestamp {
 
     /// The time of day in UTC, to the millisecond.
     pub(crate) fn time_of_day(self) -> String {
-        self.0
-            .naive_utc()
-            .time()
-            .to_string()
-            .chars()
-            .chain(".000".chars())
-            .take(12)
-            .collect()
+        let time = self.0.time();
+        let millis = self.0.timestamp_subsec_millis();
+        format!(
+            "{:02}:{:02}:{:02}.{millis:03}",
+            time.hour(),
+            time.minute(),
+            time.second()
+        )
     }
 }
 
@@ -44,22 +45,22 @@ impl RunSummary {
 impl StageState {
     /// Why it failed, what it waits for, or how far it has come.
     pub(crate) fn describe(&self) -> Option<String> {
-        match (&self.error, &self.awaits[..], self.wake_at) {
-            (Some(error), ..) => Some(error.to_string()),
-            (_, [_, ..], until) => {
-                let until = until
-                    .map(|until| format!("; due {}", until.ago()))
-                    .unwrap_or_default();
-                Some(format!(
-                    "waits for signal {}{until}",
-                    self.awaits.join(", ")
-                ))
-            }
-            (_, _, Some(due)) if self.status == StageStatus::Pending && self.attempts > 0 => {
-                Some(format!("retries {}", due.ago()))
-            }
-            (_, _, Some(due)) => Some(format!("due {}", due.ago())),
-            _ => self.progress.map(percent),
+        if let Some(error) = &self.error {
+            return Some(error.to_string());
+        }
+        let due = self.wake_at.map(Timestamp::ago);
+        if !self.awaits.is_empty() {
+            let until = due.map(|due| format!("; due {due}")).unwrap_or_default();
+            return Some(format!(
+                "waits for signal {}{until}",
+                self.awaits.join(", ")
+            ));
+        }
+        let is_retry = self.status == StageStatus::Pending && self.attempts > 0;
+        match due {
+            Some(due) if is_retry => Some(format!("retries {due}")),
+            Some(due) => Some(format!("due {due}")),
+            None => self.progress.map(percent),
         }
     }
 }

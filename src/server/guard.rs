@@ -8,10 +8,11 @@ use axum::http::{HeaderMap, HeaderValue, Method, StatusCode, header};
 use axum::middleware::Next;
 use axum::response::{IntoResponse, Response};
 
-use super::Served;
+use super::ServerState;
+use super::console;
 use super::problem::Problem;
-use super::token::Token;
-use super::{api, console};
+use super::request::{header_text, is_api_path};
+use super::token::{SESSION_COOKIE, Token};
 use crate::model::Timestamp;
 
 /// It tells nothing and needs nothing, so that the kubelet can ask.
@@ -20,8 +21,8 @@ pub(super) const HEALTH_PATH: &str = "/healthz";
 const RESPONSE_HEADERS: [(&str, &str); 5] = [
     (
         "content-security-policy",
-        "default-src 'none'; script-src 'self'; style-src 'self'; img-src 'self'; connect-src 'self'; form-action 'self'; \
-         base-uri 'none'; frame-ancestors 'none'",
+        "default-src 'none'; script-src 'self'; style-src 'self'; img-src 'self'; \
+         connect-src 'self'; form-action 'self'; base-uri 'none'; frame-ancestors 'none'",
     ),
     ("cross-origin-resource-policy", "same-origin"),
     ("x-content-type-options", "nosniff"),
@@ -29,8 +30,12 @@ const RESPONSE_HEADERS: [(&str, &str); 5] = [
     ("cache-control", "no-store"),
 ];
 
-pub(super) async fn guard(State(served): State<Served>, request: Request, next: Next) -> Response {
-    let mut response = match refusal(&request, served.token.as_ref()) {
+pub(super) async fn guard(
+    State(server): State<ServerState>,
+    request: Request,
+    next: Next,
+) -> Response {
+    let mut response = match refusal(&request, server.token.as_ref()) {
         Some(refusal) => refusal,
         None => next.run(request).await,
     };
@@ -44,51 +49,57 @@ pub(super) async fn guard(State(served): State<Served>, request: Request, next: 
 }
 
 fn refusal(request: &Request, token: Option<&Token>) -> Option<Response> {
-    let (path, headers) = (request.uri().path(), request.headers());
-    let forbidden =
-        |why: &str| Some(Problem::new(StatusCode::FORBIDDEN, "FORBIDDEN", why).into_response());
-    match token {
-        _ if path == HEALTH_PATH => None,
-        _ if is_from_another_origin(request) => {
-            forbidden("a page on another origin may not use this server")
+    let path = request.uri().path();
+    if path == HEALTH_PATH {
+        return None;
+    }
+    if is_from_another_origin(request) {
+        return Some(forbidden(
+            "a page on another origin may not use this server",
+        ));
+    }
+    let Some(token) = token else {
+        // A page whose own name was pointed at 127.0.0.1 has the same origin, but sends that name.
+        if header_text(request.headers(), "host").is_some_and(is_loopback) {
+            return None;
         }
-        // A page whose own name has been pointed at 127.0.0.1 is of the same origin, but sends that name.
-        None if !text(headers, "host").is_some_and(is_loopback) => forbidden(
+        return Some(forbidden(
             "without a token, this server answers only as localhost or a loopback address",
-        ),
-        Some(token) if !console::is_public(path) && !is_authorized(headers, token) => {
-            Some(match api::owns(path) {
-                true => {
-                    let problem = Problem::new(
-                        StatusCode::UNAUTHORIZED,
-                        "UNAUTHORIZED",
-                        "send the API token as `Authorization: Bearer`",
-                    );
-                    ([(header::WWW_AUTHENTICATE, "Bearer")], problem).into_response()
-                }
-                false => console::ask_for_token(request),
-            })
-        }
-        _ => None,
+        ));
+    };
+    if console::is_public(path) || is_authorized(request.headers(), token) {
+        None
+    } else if is_api_path(path) {
+        Some(unauthorized())
+    } else {
+        Some(console::ask_for_token(request))
     }
 }
 
-/// Only browsers send these headers, and no page can forge them. A link from elsewhere may open a page.
+fn forbidden(why: &str) -> Response {
+    Problem::new(StatusCode::FORBIDDEN, "FORBIDDEN", why).into_response()
+}
+
+fn unauthorized() -> Response {
+    let advice = "send the API token as `Authorization: Bearer`";
+    let problem = Problem::new(StatusCode::UNAUTHORIZED, "UNAUTHORIZED", advice);
+    ([(header::WWW_AUTHENTICATE, "Bearer")], problem).into_response()
+}
+
+/// Only browsers send these headers, and no page can forge them.
 fn is_from_another_origin(request: &Request) -> bool {
-    let header = |name| text(request.headers(), name);
-    match (
-        header("sec-fetch-site"),
-        request.headers().get(header::ORIGIN),
-    ) {
-        (Some("same-origin" | "none"), _) => false,
-        (Some(_), _) => {
-            request.method() != Method::GET || header("sec-fetch-dest") != Some("document")
-        }
-        (None, Some(_)) => header("origin")
-            .and_then(|origin| origin.split_once("://"))
-            .is_none_or(|(_, host)| Some(host) != header("host")),
-        (None, None) => false,
+    let header = |name| header_text(request.headers(), name);
+    if let Some(site) = header("sec-fetch-site") {
+        // A link from elsewhere may open a page.
+        let opens_a_page =
+            request.method() == Method::GET && header("sec-fetch-dest") == Some("document");
+        return !matches!(site, "same-origin" | "none") && !opens_a_page;
     }
+    if !request.headers().contains_key(header::ORIGIN) {
+        return false;
+    }
+    let origin = header("origin").and_then(|origin| origin.split_once("://"));
+    origin.is_none_or(|(_, host)| Some(host) != header("host"))
 }
 
 fn is_loopback(host: &str) -> bool {
@@ -100,18 +111,15 @@ fn is_loopback(host: &str) -> bool {
 }
 
 fn is_authorized(headers: &HeaderMap, token: &Token) -> bool {
-    let bearer = text(headers, "authorization").and_then(|value| value.split_once(' '));
-    let cookies = text(headers, "cookie")
+    let has_bearer = header_text(headers, "authorization")
+        .and_then(|value| value.split_once(' '))
+        .is_some_and(|(scheme, offered)| {
+            scheme.eq_ignore_ascii_case("bearer") && token.matches(offered)
+        });
+    let has_session = header_text(headers, "cookie")
         .unwrap_or_default()
         .split(';')
-        .filter_map(|cookie| cookie.trim().split_once('='));
-    bearer
-        .is_some_and(|(scheme, offered)| scheme.eq_ignore_ascii_case("bearer") && token.is(offered))
-        || cookies.into_iter().any(|(name, value)| {
-            name == console::SESSION_COOKIE && token.has_session(value, Timestamp::now())
-        })
-}
-
-pub(super) fn text<'a>(headers: &'a HeaderMap, name: &str) -> Option<&'a str> {
-    headers.get(name)?.to_str().ok()
+        .filter_map(|cookie| cookie.trim().split_once('='))
+        .any(|(name, value)| name == SESSION_COOKIE && token.has_session(value, Timestamp::now()));
+    has_bearer || has_session
 }

@@ -1,9 +1,13 @@
 //! The server of the API and the console. Worker pods never run it.
+//!
+//! A request passes the `guard`, and then goes to the `api` or the `console`.
 
 mod api;
 mod console;
 mod guard;
 mod problem;
+mod request;
+mod state;
 mod token;
 
 use std::net::{IpAddr, Ipv4Addr, SocketAddr};
@@ -14,6 +18,7 @@ use axum::{Router, middleware};
 use tokio::net::TcpListener;
 use tokio_util::sync::CancellationToken;
 
+use self::state::ServerState;
 use self::token::Token;
 use crate::{Client, Error, Result};
 
@@ -35,14 +40,8 @@ pub(crate) struct Access {
     api_token: Option<String>,
 }
 
-/// What every handler is given.
-#[derive(Clone)]
-struct Served {
-    client: Client,
-    token: Option<Token>,
-    /// Ends the waits under way.
-    stopping: CancellationToken,
-}
+/// The former name, until the handlers of events have switched.
+type Served = ServerState;
 
 pub(crate) struct Server {
     listener: TcpListener,
@@ -78,7 +77,7 @@ impl Server {
         stop: impl Future,
     ) -> Result<()> {
         let stopping = CancellationToken::new();
-        let served = Served {
+        let server = ServerState {
             client,
             token: self.token,
             stopping: stopping.clone(),
@@ -87,9 +86,9 @@ impl Server {
             .merge(api::router())
             .merge(console::router())
             .fallback(console::not_found)
-            .with_state(served.clone())
+            .with_state(server.clone())
             .merge(probes.unwrap_or_else(|| Router::new().route(guard::HEALTH_PATH, get("ok\n"))))
-            .layer(middleware::from_fn_with_state(served, guard::guard));
+            .layer(middleware::from_fn_with_state(server, guard::guard));
         let listener = self
             .listener
             .tap_io(|connection| drop(connection.set_nodelay(true)));
@@ -101,7 +100,7 @@ impl Server {
             tokio::time::sleep(DRAIN).await;
         };
         tokio::select! {
-            served = serving.into_future() => served.map_err(Error::io("the server stopped")),
+            ended = serving.into_future() => ended.map_err(Error::io("the server stopped")),
             () = drained => Ok(()),
         }
     }

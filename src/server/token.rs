@@ -9,7 +9,8 @@ use crate::model::Timestamp;
 use crate::{Error, Result};
 
 const SHORTEST: usize = 16;
-pub(super) const SESSION: Duration = Duration::from_secs(12 * 3600);
+pub(super) const SESSION_COOKIE: &str = "hostpool_session";
+pub(super) const SESSION_LENGTH: Duration = Duration::from_secs(12 * 3600);
 
 /// The token, kept only as a key: every comparison is of a MAC, in constant time.
 #[derive(Clone)]
@@ -28,13 +29,13 @@ impl Token {
         ))
     }
 
-    pub fn is(&self, offered: &str) -> bool {
+    pub fn matches(&self, offered: &str) -> bool {
         Self::new(offered).is_ok_and(|offered| self.has_signed("token", &offered.sign("token")))
     }
 
     /// A cookie's value. Any replica with this token accepts it, and another token ends it.
     pub fn new_session(&self, now: Timestamp) -> String {
-        let end = (now + SESSION).micros().to_string();
+        let end = (now + SESSION_LENGTH).micros().to_string();
         format!("{end}.{}", self.sign(&end))
     }
 
@@ -68,8 +69,8 @@ mod tests {
     fn a_session_ends_with_its_time_or_its_token() {
         let (token, now) = (Token::new("0123456789abcdef").unwrap(), Timestamp::now());
         let session = token.new_session(now);
-        assert!(token.has_session(&session, now + SESSION / 2));
-        assert!(!token.has_session(&session, now + SESSION));
+        assert!(token.has_session(&session, now + SESSION_LENGTH / 2));
+        assert!(!token.has_session(&session, now + SESSION_LENGTH));
         assert!(!token.has_session(&format!("1{session}"), now));
         assert!(
             !Token::new("0123456789abcdeg")

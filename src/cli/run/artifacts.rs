@@ -3,7 +3,7 @@
 use std::io::{IsTerminal, stdout};
 
 use crate::Result;
-use crate::cli::Context;
+use crate::cli::Invocation;
 use crate::cli::output::{self, cell};
 use crate::model::RunId;
 use crate::text::escape::printable_lines;
@@ -17,8 +17,8 @@ pub(in crate::cli) struct Artifacts {
 }
 
 impl Artifacts {
-    pub async fn run(self, context: &Context) -> Result<()> {
-        let client = context.client()?;
+    pub async fn run(self, invocation: &Invocation) -> Result<()> {
+        let client = invocation.client()?;
         if let Some(name) = &self.name {
             let bytes = client.artifact(self.id, name).await?;
             return match stdout().is_terminal() {
@@ -27,7 +27,7 @@ impl Artifacts {
             };
         }
         let artifacts = client.artifacts(self.id).await?;
-        context.output.list(
+        invocation.output.list(
             &artifacts,
             "The run has no artifact.",
             ["NAME", "BYTES", "STAGE", "STORED"],

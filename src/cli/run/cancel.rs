@@ -4,7 +4,7 @@ use serde_json::json;
 
 use super::selection::{Selection, preview};
 use crate::Result;
-use crate::cli::{Context, progress};
+use crate::cli::{Invocation, progress};
 use crate::model::RunStatus;
 use crate::readable::count;
 
@@ -18,25 +18,26 @@ pub(in crate::cli) struct Cancel {
 }
 
 impl Cancel {
-    pub async fn run(self, context: &Context) -> Result<()> {
+    pub async fn run(self, invocation: &Invocation) -> Result<()> {
         // In this order, so that a run which begins between the two reads is still found.
         let ids = self
             .runs
-            .find(context, &[RunStatus::Pending, RunStatus::Running])
+            .find(invocation, &[RunStatus::Pending, RunStatus::Running])
             .await?;
         if self.runs.dry_run {
-            return preview(context, "cancel", &ids).await;
+            return preview(invocation, "cancel", &ids).await;
         }
-        let (bar, mut cancelled) = (progress::bar("Cancelling", ids.len()), 0);
+        let bar = progress::bar("Cancelling", ids.len());
+        let mut cancelled = 0;
         for page in ids.chunks(1000) {
-            cancelled += context
+            cancelled += invocation
                 .client()?
                 .cancel_all(page, self.reason.as_deref())
                 .await?;
             bar.inc(page.len() as u64);
         }
         drop(bar);
-        context.output.print(
+        invocation.output.print(
             &json!({"matched": ids.len(), "cancelled": cancelled}),
             |_| match self.runs.id {
                 Some(id) if cancelled == 0 => format!("run {id} had already ended"),

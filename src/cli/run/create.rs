@@ -5,7 +5,7 @@ use std::path::{Path, PathBuf};
 use super::{view, wait};
 use crate::cli::input::{self, Batch};
 use crate::cli::output::{note, table};
-use crate::cli::{Context, progress};
+use crate::cli::{Invocation, progress};
 use crate::model::{RunStatus, Timestamp};
 use crate::readable::count;
 use crate::{Error, NewRun, Result};
@@ -49,31 +49,31 @@ pub(in crate::cli) struct Create {
 }
 
 impl Create {
-    pub async fn run(self, context: &Context) -> Result<()> {
+    pub async fn run(self, invocation: &Invocation) -> Result<()> {
         if let Some(path) = &self.batch {
-            return self.run_batch(context, path).await;
+            return self.run_batch(invocation, path).await;
         }
         let run = self.complete(NewRun::new(
             &self.workflow,
             input::json("--input", &self.input)?,
         ))?;
-        let client = context.client()?;
+        let client = invocation.client()?;
         let created = client.create(run).await?;
         if !created.is_new {
             note("The idempotency key already has a run.");
         }
         if self.wait {
             note(format_args!("Waiting for run {}", created.run_id));
-            return wait::show_end(client, context.output, created.run_id).await;
+            return wait::show_end(client, invocation.output, created.run_id).await;
         }
-        context
+        invocation
             .output
             .print(&client.get(created.run_id).await?, view::run)
     }
 
-    async fn run_batch(&self, context: &Context, path: &Path) -> Result<()> {
+    async fn run_batch(&self, invocation: &Invocation, path: &Path) -> Result<()> {
         let mut batch = Batch::read(path)?;
-        let (client, total) = (context.client()?, batch.inputs.len());
+        let (client, total) = (invocation.client()?, batch.inputs.len());
         let runs = self.complete(NewRun::batch(
             &self.workflow,
             std::mem::take(&mut batch.inputs),
@@ -92,7 +92,7 @@ impl Create {
         note(format_args!("Created {}{known}.", count(new, "run")));
         let ids: Vec<_> = created.iter().map(|run| run.run_id).collect();
         if !self.wait {
-            return context.output.print(&created, |_| {
+            return invocation.output.print(&created, |_| {
                 ids.iter()
                     .map(ToString::to_string)
                     .collect::<Vec<_>>()
@@ -104,7 +104,7 @@ impl Create {
         let ended = client
             .wait_all(&ids, move |done| bar.set_position(done as u64))
             .await?;
-        context.output.print(&ended, |ended| {
+        invocation.output.print(&ended, |ended| {
             table(view::LIST_HEADER, ended.iter().map(view::list_row))
         })?;
         match ended

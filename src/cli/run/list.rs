@@ -2,7 +2,7 @@
 
 use super::view;
 use crate::Result;
-use crate::cli::Context;
+use crate::cli::Invocation;
 use crate::client::RunFilter;
 use crate::model::{RunId, RunStatus};
 
@@ -26,7 +26,7 @@ pub(in crate::cli) struct List {
 }
 
 impl List {
-    pub async fn run(self, context: &Context) -> Result<()> {
+    pub async fn run(self, invocation: &Invocation) -> Result<()> {
         let Self {
             workflow,
             version,
@@ -34,7 +34,7 @@ impl List {
             before,
             limit,
         } = self;
-        let runs = context
+        let runs = invocation
             .client()?
             .list(&RunFilter {
                 workflow,
@@ -44,7 +44,7 @@ impl List {
                 limit,
             })
             .await?;
-        context
+        invocation
             .output
             .list(&runs, "No run matches.", view::LIST_HEADER, view::list_row)
     }

@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use crate::Result;
-use crate::cli::Context;
+use crate::cli::Invocation;
 use crate::model::{JournalEntry, RunId};
 use crate::text::escape::printable;
 
@@ -23,35 +23,43 @@ pub(in crate::cli) struct Logs {
 }
 
 impl Logs {
-    pub async fn run(self, context: &Context) -> Result<()> {
-        let client = context.client()?;
-        let (mut after, mut kept) = (0, vec![]);
+    pub async fn run(self, invocation: &Invocation) -> Result<()> {
+        let client = invocation.client()?;
+        let mut after = 0;
+        let mut unprinted = vec![];
         loop {
             // Asked first, so that nothing can be logged between the last page and the end.
             let is_last = !self.follow || client.status(self.id).await?.0.status.is_finished();
             let page = client.logs(self.id, after, PAGE).await?;
-            let is_full = page.len() == PAGE;
+            let has_more = page.len() == PAGE;
             after = page.last().map_or(after, |entry| entry.id);
-            kept.extend(page.into_iter().filter(|entry| {
-                self.stage
-                    .as_ref()
-                    .is_none_or(|stage| *stage == entry.stage_id)
-            }));
-            if self.follow {
-                kept.drain(..)
-                    .try_for_each(|entry| context.output.print(&entry, line))?;
-            }
-            match (is_full, is_last) {
-                (true, _) => {}
-                (false, false) => tokio::time::sleep(FOLLOW_INTERVAL).await,
-                (false, true) if self.follow => return Ok(()),
-                (false, true) => {
-                    return context.output.print(&kept, |all| {
-                        all.iter().map(line).collect::<Vec<_>>().join("\n")
-                    });
+            for entry in page.into_iter().filter(|entry| self.wants(entry)) {
+                if self.follow {
+                    invocation.output.print(&entry, line)?;
+                } else {
+                    unprinted.push(entry);
                 }
             }
+            if has_more {
+                continue;
+            }
+            if is_last {
+                break;
+            }
+            tokio::time::sleep(FOLLOW_INTERVAL).await;
         }
+        if self.follow {
+            return Ok(());
+        }
+        invocation.output.print(&unprinted, |all| {
+            all.iter().map(line).collect::<Vec<_>>().join("\n")
+        })
+    }
+
+    fn wants(&self, entry: &JournalEntry) -> bool {
+        self.stage
+            .as_ref()
+            .is_none_or(|stage| *stage == entry.stage_id)
     }
 }
 

@@ -13,7 +13,7 @@ mod signal;
 mod view;
 pub(super) mod wait;
 
-use super::{Context, output::note, unserved};
+use super::{Invocation, output::note, unserved};
 use crate::Result;
 use crate::model::RunId;
 
@@ -67,7 +67,7 @@ pub(super) enum RunCommand {
   hostpool run redrive $ID
   hostpool run redrive $ID --from-stage fetch
   hostpool run redrive --workflow invoice --since 2h --dry-run")]
-    Redrive(redrive::Redrive),
+    Redrive(redrive::RedriveRuns),
     /// Pin open runs to another version, if their finished work fits it: all of them or none.
     #[command(
         after_help = "Examples:\n  hostpool run move --workflow invoice --version 1 --to-version 2 --dry-run"
@@ -77,18 +77,18 @@ pub(super) enum RunCommand {
     #[command(
         after_help = "Examples:\n  hostpool run purge --older-than 30d\n  hostpool run purge --older-than 1d --status completed"
     )]
-    Purge(purge::Purge),
+    Purge(purge::PurgeRuns),
 }
 
 impl RunCommand {
-    pub async fn run(self, context: &Context) -> Result<()> {
+    pub async fn run(self, invocation: &Invocation) -> Result<()> {
         match self {
-            Self::Create(command) => command.run(context).await,
+            Self::Create(command) => command.run(invocation).await,
             Self::Get { id, stage: None } => {
-                let run = context.client()?.get(id).await?;
-                context.output.print(&run, view::run)?;
+                let run = invocation.client()?.get(id).await?;
+                invocation.output.print(&run, view::run)?;
                 if !run.status.is_finished() {
-                    unserved::describe(context.client()?, Some(&run))
+                    unserved::describe(invocation.client()?, Some(&run))
                         .await?
                         .iter()
                         .for_each(note);
@@ -99,18 +99,18 @@ impl RunCommand {
                 id,
                 stage: Some(stage),
             } => {
-                let output = context.client()?.stage_output(id, &stage).await?;
+                let output = invocation.client()?.stage_output(id, &stage).await?;
                 super::Output::Json.print(&output, |_| String::new())
             }
-            Self::Wait(command) => command.run(context).await,
-            Self::List(command) => command.run(context).await,
-            Self::Logs(command) => command.run(context).await,
-            Self::Artifacts(command) => command.run(context).await,
-            Self::Cancel(command) => command.run(context).await,
-            Self::Signal(command) => command.run(context).await,
-            Self::Redrive(command) => command.run(context).await,
-            Self::Move(command) => command.run(context).await,
-            Self::Purge(command) => command.run(context).await,
+            Self::Wait(command) => command.run(invocation).await,
+            Self::List(command) => command.run(invocation).await,
+            Self::Logs(command) => command.run(invocation).await,
+            Self::Artifacts(command) => command.run(invocation).await,
+            Self::Cancel(command) => command.run(invocation).await,
+            Self::Signal(command) => command.run(invocation).await,
+            Self::Redrive(command) => command.run(invocation).await,
+            Self::Move(command) => command.run(invocation).await,
+            Self::Purge(command) => command.run(invocation).await,
         }
     }
 }

@@ -2,13 +2,13 @@
 
 use serde_json::json;
 
-use crate::cli::{Context, progress};
+use crate::cli::{Invocation, progress};
 use crate::model::{RunStatus, Span};
 use crate::readable::count;
 use crate::{Result, client};
 
 #[derive(clap::Args)]
-pub(in crate::cli) struct Purge {
+pub(in crate::cli) struct PurgeRuns {
     /// Those that finished longer ago than this, such as 30d. Runs with undelivered events are spared.
     #[arg(long, value_name = "DURATION")]
     older_than: Span,
@@ -26,19 +26,19 @@ pub(in crate::cli) struct Purge {
     statuses: Vec<RunStatus>,
 }
 
-impl Purge {
-    pub async fn run(self, context: &Context) -> Result<()> {
+impl PurgeRuns {
+    pub async fn run(self, invocation: &Invocation) -> Result<()> {
         let purge = client::Purge {
             older_than: self.older_than.0,
             workflow: self.workflow,
             statuses: self.statuses,
         };
         let counter = progress::counter("Purging");
-        let purged = context
+        let purged = invocation
             .client()?
             .purge(&purge, move |purged| counter.set_position(purged))
             .await?;
-        context.output.print(&json!({"purged": purged}), |_| {
+        invocation.output.print(&json!({"purged": purged}), |_| {
             format!("purged {}", count(purged, "run"))
         })
     }

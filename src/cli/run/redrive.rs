@@ -6,7 +6,7 @@ use serde_json::json;
 use super::selection::{Selection, preview};
 use super::wait;
 use crate::cli::output::note;
-use crate::cli::{Context, progress};
+use crate::cli::{Invocation, progress};
 use crate::model::{RedriveFrom, RunId, RunStatus};
 use crate::readable::count;
 use crate::text::escape::printable;
@@ -16,7 +16,7 @@ use crate::{Error, Result};
 const AT_ONCE: usize = 4;
 
 #[derive(clap::Args)]
-pub(in crate::cli) struct Redrive {
+pub(in crate::cli) struct RedriveRuns {
     #[command(flatten)]
     runs: Selection,
     /// Run every stage again, not only those that did not complete.
@@ -30,11 +30,11 @@ pub(in crate::cli) struct Redrive {
     wait: bool,
 }
 
-impl Redrive {
-    pub async fn run(self, context: &Context) -> Result<()> {
-        let ids = self.runs.find(context, &[RunStatus::Failed]).await?;
+impl RedriveRuns {
+    pub async fn run(self, invocation: &Invocation) -> Result<()> {
+        let ids = self.runs.find(invocation, &[RunStatus::Failed]).await?;
         if self.runs.dry_run {
-            return preview(context, "redrive", &ids).await;
+            return preview(invocation, "redrive", &ids).await;
         }
         let from = match self.from_stage {
             Some(stage) => RedriveFrom::Stage(stage),
@@ -42,14 +42,14 @@ impl Redrive {
             None => RedriveFrom::Failure,
         };
         let Some(id) = self.runs.id else {
-            return redrive_all(context, &ids, &from).await;
+            return redrive_all(invocation, &ids, &from).await;
         };
-        let client = context.client()?;
+        let client = invocation.client()?;
         client.redrive(id, from).await?;
         if self.wait {
-            return wait::show_end(client, context.output, id).await;
+            return wait::show_end(client, invocation.output, id).await;
         }
-        context
+        invocation
             .output
             .print(&json!({"matched": 1, "redriven": 1}), |_| {
                 format!("reopened run {id}")
@@ -58,9 +58,10 @@ impl Redrive {
 }
 
 /// A run that cannot be redriven is named, and does not stop the others.
-async fn redrive_all(context: &Context, ids: &[RunId], from: &RedriveFrom) -> Result<()> {
-    let client = context.client()?;
-    let (bar, mut redriven) = (progress::bar("Redriving", ids.len()), 0);
+async fn redrive_all(invocation: &Invocation, ids: &[RunId], from: &RedriveFrom) -> Result<()> {
+    let client = invocation.client()?;
+    let bar = progress::bar("Redriving", ids.len());
+    let mut redriven = 0;
     let mut results = stream::iter(ids)
         .map(async |id| (id, client.redrive(*id, from.clone()).await))
         .buffered(AT_ONCE);
@@ -75,7 +76,7 @@ async fn redrive_all(context: &Context, ids: &[RunId], from: &RedriveFrom) -> Re
         bar.inc(1);
     }
     drop(bar);
-    context
+    invocation
         .output
         .print(&json!({"matched": ids.len(), "redriven": redriven}), |_| {
             format!("reopened {}", count(redriven, "run"))

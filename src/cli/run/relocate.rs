@@ -1,6 +1,6 @@
 //! `hostpool run move`.
 
-use crate::cli::Context;
+use crate::cli::Invocation;
 use crate::cli::output::{cell, table};
 use crate::client::RunSelection;
 use crate::model::RunId;
@@ -28,38 +28,35 @@ pub(in crate::cli) struct Move {
 }
 
 impl Move {
-    pub async fn run(self, context: &Context) -> Result<()> {
+    pub async fn run(self, invocation: &Invocation) -> Result<()> {
         let runs = match (self.id, self.workflow.zip(self.version)) {
             (Some(id), _) => RunSelection::Run(id),
             (None, Some((workflow, version))) => RunSelection::Version { workflow, version },
             (None, None) => unreachable!("clap requires one of them"),
         };
-        let report = context
+        let report = invocation
             .client()?
             .move_runs(runs, &self.to_version, self.dry_run)
             .await?;
         let target = printable(&self.to_version);
-        context
-            .output
-            .print(&report, |report| match &report.misfits[..] {
-                [] => format!(
-                    "{} {} to version {target}",
-                    if report.moved { "moved" } else { "would move" },
-                    count(report.fit.len(), "run")
-                ),
-                misfits => table(
-                    ["RUN", "WHY IT DOES NOT FIT"],
-                    misfits
-                        .iter()
-                        .map(|misfit| [cell(misfit.run_id), cell(&misfit.reason)]),
-                ),
-            })?;
-        match report.misfits.len() {
-            0 => Ok(()),
-            misfits => Err(Error::unsuccessful(format!(
-                "nothing was moved: {misfits} of {} would not fit version {target}",
-                count(misfits + report.fit.len(), "run")
-            ))),
+        if report.misfits.is_empty() {
+            let verb = if report.moved { "moved" } else { "would move" };
+            let runs = count(report.fit.len(), "run");
+            return invocation
+                .output
+                .print(&report, |_| format!("{verb} {runs} to version {target}"));
         }
+        invocation.output.print(&report, |report| {
+            let rows = report
+                .misfits
+                .iter()
+                .map(|run| [cell(run.run_id), cell(&run.reason)]);
+            table(["RUN", "WHY IT DOES NOT FIT"], rows)
+        })?;
+        let refused = report.misfits.len();
+        let all = count(refused + report.fit.len(), "run");
+        Err(Error::unsuccessful(format!(
+            "nothing was moved: {refused} of {all} would not fit version {target}"
+        )))
     }
 }

@@ -5,7 +5,7 @@ use std::collections::BTreeSet;
 use serde_json::json;
 
 use super::view;
-use crate::cli::Context;
+use crate::cli::Invocation;
 use crate::cli::output::table;
 use crate::client::RunFilter;
 use crate::model::{RunId, RunStatus, Span, Timestamp};
@@ -43,8 +43,8 @@ pub(super) struct Selection {
 
 impl Selection {
     /// The runs that match, oldest first. Without `--status` they are those with one of the `usual` statuses.
-    pub async fn find(&self, context: &Context, usual: &[RunStatus]) -> Result<Vec<RunId>> {
-        let client = context.client()?;
+    pub async fn find(&self, invocation: &Invocation, usual: &[RunStatus]) -> Result<Vec<RunId>> {
+        let client = invocation.client()?;
         if let Some(id) = self.id {
             return client.status(id).await.map(|_| vec![id]);
         }
@@ -63,18 +63,14 @@ impl Selection {
         }
         let mut ids = BTreeSet::new();
         for status in self.status.map_or(usual.to_vec(), |status| vec![status]) {
-            let (workflow, version) = (self.workflow.clone(), self.version.clone());
-            ids.extend(
-                client
-                    .select(&RunFilter {
-                        workflow,
-                        version,
-                        status: Some(status),
-                        before: None,
-                        limit: usize::MAX,
-                    })
-                    .await?,
-            );
+            let filter = RunFilter {
+                workflow: self.workflow.clone(),
+                version: self.version.clone(),
+                status: Some(status),
+                before: None,
+                limit: usize::MAX,
+            };
+            ids.extend(client.select(&filter).await?);
         }
         let now = Timestamp::now();
         Ok(ids
@@ -88,12 +84,12 @@ impl Selection {
 }
 
 /// Prints the result of a dry run, which would have done `verb` to `ids`.
-pub(super) async fn preview(context: &Context, verb: &str, ids: &[RunId]) -> Result<()> {
-    let shown = context
+pub(super) async fn preview(invocation: &Invocation, verb: &str, ids: &[RunId]) -> Result<()> {
+    let shown = invocation
         .client()?
         .summaries(&ids[..ids.len().min(SHOWN)])
         .await?;
-    context.output.print(
+    invocation.output.print(
         &json!({"dryRun": true, "matched": ids.len(), "runIds": ids}),
         |_| {
             let runs = if ids.is_empty() {

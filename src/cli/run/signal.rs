@@ -3,7 +3,7 @@
 use serde_json::json;
 
 use crate::Result;
-use crate::cli::{Context, input};
+use crate::cli::{Invocation, input};
 use crate::model::RunId;
 use crate::text::escape::printable;
 
@@ -24,21 +24,18 @@ pub(in crate::cli) struct Signal {
 }
 
 impl Signal {
-    pub async fn run(self, context: &Context) -> Result<()> {
-        let is_first = context
-            .client()?
-            .signal(
-                self.id,
-                &self.name,
-                input::json("--payload", &self.payload)?,
-            )
-            .await?;
-        let (id, name) = (self.id, printable(&self.name));
-        context
+    pub async fn run(self, invocation: &Invocation) -> Result<()> {
+        let payload = input::json("--payload", &self.payload)?;
+        let id = self.id;
+        let is_first = invocation.client()?.signal(id, &self.name, payload).await?;
+        let name = printable(&self.name);
+        let text = if is_first {
+            format!("sent signal {name} to run {id}")
+        } else {
+            format!("run {id} already has a signal {name}, and the first one counts")
+        };
+        invocation
             .output
-            .print(&json!({"accepted": is_first}), |_| match is_first {
-                true => format!("sent signal {name} to run {id}"),
-                false => format!("run {id} already has a signal {name}, and the first one counts"),
-            })
+            .print(&json!({"accepted": is_first}), |_| text)
     }
 }

@@ -1,14 +1,14 @@
 //! `hostpool run wait`, and the `--wait` of other commands.
 
 use super::view;
-use crate::cli::{Context, Output, output::note, progress, unserved};
+use crate::cli::{Invocation, Output, output::note, progress, unserved};
 use crate::model::{RunId, RunStatus, Span, StageState, StageStatus};
 use crate::{Client, Error, Result};
 
 /// How many stages are shown while a run goes on.
 const LIVE_STAGES: usize = 15;
 /// After this long, it is worth asking whether anything can take the run.
-const SUSPICIOUS: std::time::Duration = std::time::Duration::from_secs(2);
+const EXPLAIN_AFTER: std::time::Duration = std::time::Duration::from_secs(2);
 
 #[derive(clap::Args)]
 pub(in crate::cli) struct Wait {
@@ -20,8 +20,8 @@ pub(in crate::cli) struct Wait {
 }
 
 impl Wait {
-    pub async fn run(self, context: &Context) -> Result<()> {
-        let end = show_end(context.client()?, context.output, self.id);
+    pub async fn run(self, invocation: &Invocation) -> Result<()> {
+        let end = show_end(invocation.client()?, invocation.output, self.id);
         let Some(limit) = self.timeout else {
             return end.await;
         };
@@ -48,11 +48,11 @@ pub(in crate::cli) async fn show_end(client: &Client, output: Output, id: RunId)
         }
     };
     let explain = async {
-        tokio::time::sleep(SUSPICIOUS).await;
-        if let Ok((run, _)) = client.status(id).await {
-            let _ = unserved::describe(client, Some(&run))
-                .await
-                .map(|lines| live.suspend(|| lines.iter().for_each(note)));
+        tokio::time::sleep(EXPLAIN_AFTER).await;
+        if let Ok((run, _)) = client.status(id).await
+            && let Ok(lines) = unserved::describe(client, Some(&run)).await
+        {
+            live.suspend(|| lines.iter().for_each(note));
         }
         std::future::pending().await
     };

@@ -6,11 +6,11 @@ use axum::response::IntoResponse;
 use serde::{Deserialize, Deserializer};
 use utoipa::{IntoParams, ToSchema};
 
-use super::extract::Body;
+use super::extract::ObjectBody;
 use crate::NewRun;
 use crate::client::Created;
 use crate::model::{Json, Timestamp};
-use crate::server::Served;
+use crate::server::ServerState;
 use crate::server::problem::Problem;
 
 /// A batch is answered in full, so it is bounded by more than its bytes.
@@ -113,7 +113,7 @@ impl<'a> Headers<'a> {
         let not_text = |_| crate::Error::invalid_input("the idempotency key is not UTF-8 text");
         Ok(Self {
             idempotency_key: key.map_err(not_text)?,
-            traceparent: crate::server::guard::text(headers, "traceparent"),
+            traceparent: crate::server::request::header_text(headers, "traceparent"),
         })
     }
 }
@@ -124,12 +124,12 @@ impl<'a> Headers<'a> {
     (status = 200, description = "The idempotency key already had this run.", body = Created),
 ))]
 pub(super) async fn create_run(
-    State(served): State<Served>,
+    State(server): State<ServerState>,
     headers: HeaderMap,
-    Body(request): Body<RunRequest>,
+    ObjectBody(request): ObjectBody<RunRequest>,
 ) -> Result<impl IntoResponse, Problem> {
     let input = request.input.clone().unwrap_or_else(|| Json::trusted("{}"));
-    let created = served
+    let created = server
         .client
         .create(request.complete(NewRun::new(&request.workflow, input), &headers)?)
         .await?;
@@ -146,9 +146,9 @@ pub(super) async fn create_run(
     (status = 200, description = "The idempotency key already had all these runs.", body = Vec<Created>),
 ))]
 pub(super) async fn create_batch(
-    State(served): State<Served>,
+    State(server): State<ServerState>,
     headers: HeaderMap,
-    Body(request): Body<BatchRequest>,
+    ObjectBody(request): ObjectBody<BatchRequest>,
 ) -> Result<impl IntoResponse, Problem> {
     if !(1..=BATCH_RUNS).contains(&request.inputs.len()) {
         return Err(Problem::malformed(format!(
@@ -159,7 +159,7 @@ pub(super) async fn create_batch(
         NewRun::batch(&request.workflow, request.inputs.iter().cloned()),
         &headers,
     )?;
-    let created = served.client.create_batch(runs, |_| ()).await?;
+    let created = server.client.create_batch(runs, |_| ()).await?;
     Ok((
         status(created.iter().any(|run| run.is_new)),
         axum::Json(created),

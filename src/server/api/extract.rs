@@ -32,9 +32,9 @@ macro_rules! refusing_with_a_problem {
 refusing_with_a_problem!(Path, Query);
 
 /// A body that is any JSON value. An empty one is `null`.
-pub(super) struct Payload(pub Json);
+pub(super) struct JsonBody(pub Json);
 
-impl<S: Send + Sync> FromRequest<S> for Payload {
+impl<S: Send + Sync> FromRequest<S> for JsonBody {
     type Rejection = Problem;
 
     async fn from_request(request: Request, _: &S) -> Result<Self, Problem> {
@@ -51,9 +51,9 @@ impl<S: Send + Sync> FromRequest<S> for Payload {
 }
 
 /// A body that is a JSON object. An empty one, or `null`, is `{}`.
-pub(super) struct Body<T>(pub T);
+pub(super) struct ObjectBody<T>(pub T);
 
-impl<T: DeserializeOwned, S: Send + Sync> FromRequest<S> for Body<T> {
+impl<T: DeserializeOwned, S: Send + Sync> FromRequest<S> for ObjectBody<T> {
     type Rejection = Problem;
 
     async fn from_request(request: Request, _: &S) -> Result<Self, Problem> {
@@ -121,3 +121,6 @@ pub(super) type PageSize = Option<Within<1, 1000>>;
 pub(super) fn page_size(asked: PageSize, default: usize) -> usize {
     asked.map_or(default, |size| size.0 as usize)
 }
+
+/// The former name, until `events` has switched.
+pub(super) use ObjectBody as Body;

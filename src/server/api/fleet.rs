@@ -5,15 +5,17 @@ use axum::extract::State;
 use serde::Deserialize;
 use utoipa::IntoParams;
 
-use super::Answer;
+use super::JsonResult;
 use super::extract::Query;
 use crate::model::{HostInfo, VersionInfo, WorkflowInfo};
-use crate::server::Served;
+use crate::server::ServerState;
 
 /// List workflows, with their routes
 #[utoipa::path(get, path = "/v1/workflows", tag = "fleet", responses((status = 200, description = "All of them.", body = Vec<WorkflowInfo>)))]
-pub(super) async fn list_workflows(State(served): State<Served>) -> Answer<Vec<WorkflowInfo>> {
-    Ok(Json(served.client.workflows().await?))
+pub(super) async fn list_workflows(
+    State(server): State<ServerState>,
+) -> JsonResult<Vec<WorkflowInfo>> {
+    Ok(Json(server.client.workflows().await?))
 }
 
 #[derive(Deserialize, IntoParams)]
@@ -29,11 +31,11 @@ pub(super) struct VersionQuery {
     (status = 200, description = "By workflow, newest first.", body = Vec<VersionInfo>),
 ))]
 pub(super) async fn list_versions(
-    State(served): State<Served>,
+    State(server): State<ServerState>,
     Query(query): Query<VersionQuery>,
-) -> Answer<Vec<VersionInfo>> {
+) -> JsonResult<Vec<VersionInfo>> {
     Ok(Json(
-        served.client.versions(query.workflow.as_deref()).await?,
+        server.client.versions(query.workflow.as_deref()).await?,
     ))
 }
 
@@ -50,10 +52,10 @@ pub(super) struct HostQuery {
     (status = 200, description = "The hosts.", body = Vec<HostInfo>),
 ))]
 pub(super) async fn list_hosts(
-    State(served): State<Served>,
+    State(server): State<ServerState>,
     Query(query): Query<HostQuery>,
-) -> Answer<Vec<HostInfo>> {
+) -> JsonResult<Vec<HostInfo>> {
     Ok(Json(
-        served.client.hosts(query.all.unwrap_or_default()).await?,
+        server.client.hosts(query.all.unwrap_or_default()).await?,
     ))
 }

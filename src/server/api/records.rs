@@ -7,12 +7,12 @@ use axum::response::IntoResponse;
 use serde::{Deserialize, Serialize};
 use utoipa::{IntoParams, ToSchema};
 
-use super::Answer;
+use super::JsonResult;
 use super::extract::{PageSize, Path, Query, page_size};
-use super::runs::OfRun;
+use super::runs::RunPath;
 use crate::Error;
 use crate::model::{self, JournalEntry, RunId, Step};
-use crate::server::Served;
+use crate::server::ServerState;
 use crate::server::problem::Problem;
 
 #[derive(Deserialize, IntoParams)]
@@ -36,16 +36,16 @@ pub(super) struct LogPage {
 }
 
 /// Read a run's log
-#[utoipa::path(get, path = "/v1/runs/{id}/logs", tag = "runs", params(OfRun, LogQuery), responses(
+#[utoipa::path(get, path = "/v1/runs/{id}/logs", tag = "runs", params(RunPath, LogQuery), responses(
     (status = 200, description = "A page.", body = LogPage),
 ))]
 pub(super) async fn list_logs(
-    State(served): State<Served>,
-    Path(run): Path<OfRun>,
+    State(server): State<ServerState>,
+    Path(run): Path<RunPath>,
     Query(query): Query<LogQuery>,
-) -> Answer<LogPage> {
+) -> JsonResult<LogPage> {
     let after = query.cursor.unwrap_or_default();
-    let entries = served
+    let entries = server
         .client
         .logs(run.id, after, page_size(query.limit, 1000))
         .await?;
@@ -65,13 +65,13 @@ pub(super) struct History {
 }
 
 /// Get a run's earlier attempts, durable steps and annotations
-#[utoipa::path(get, path = "/v1/runs/{id}/history", tag = "runs", params(OfRun), responses(
+#[utoipa::path(get, path = "/v1/runs/{id}/history", tag = "runs", params(RunPath), responses(
     (status = 200, description = "The history.", body = History),
 ))]
 pub(super) async fn get_history(
-    State(Served { client, .. }): State<Served>,
-    Path(OfRun { id }): Path<OfRun>,
-) -> Answer<History> {
+    State(ServerState { client, .. }): State<ServerState>,
+    Path(RunPath { id }): Path<RunPath>,
+) -> JsonResult<History> {
     let (attempts, steps, annotations) = tokio::try_join!(
         client.attempts(id),
         client.steps(id),
@@ -86,14 +86,14 @@ pub(super) async fn get_history(
 
 /// Get a stage's output
 #[utoipa::path(get, path = "/v1/runs/{id}/stages/{stage}/output", tag = "runs",
-    params(OfRun, ("stage" = String, Path, description = "The stage's id.")),
+    params(RunPath, ("stage" = String, Path, description = "The stage's id.")),
     responses((status = 200, description = "The output.", body = serde_json::Value, content_type = "application/json")),
 )]
 pub(super) async fn get_stage_output(
-    State(served): State<Served>,
+    State(server): State<ServerState>,
     Path((id, stage)): Path<(RunId, String)>,
-) -> Answer<model::Json> {
-    let output = served.client.stage_output(id, &stage).await?;
+) -> JsonResult<model::Json> {
+    let output = server.client.stage_output(id, &stage).await?;
     Ok(Json(output.ok_or_else(|| {
         Error::NotFound(crate::Missing::Output {
             run_id: id,
@@ -103,23 +103,23 @@ pub(super) async fn get_stage_output(
 }
 
 /// List a run's artifacts
-#[utoipa::path(get, path = "/v1/runs/{id}/artifacts", tag = "runs", params(OfRun), responses(
+#[utoipa::path(get, path = "/v1/runs/{id}/artifacts", tag = "runs", params(RunPath), responses(
     (status = 200, description = "The artifacts, oldest first.", body = Vec<JournalEntry>),
 ))]
 pub(super) async fn list_artifacts(
-    State(served): State<Served>,
-    Path(run): Path<OfRun>,
-) -> Answer<Vec<JournalEntry>> {
-    Ok(Json(served.client.artifacts(run.id).await?))
+    State(server): State<ServerState>,
+    Path(run): Path<RunPath>,
+) -> JsonResult<Vec<JournalEntry>> {
+    Ok(Json(server.client.artifacts(run.id).await?))
 }
 
 /// Download an artifact
 #[utoipa::path(get, path = "/v1/runs/{id}/artifacts/{name}", tag = "runs",
-    params(OfRun, ("name" = String, Path, description = "The artifact's name.")),
+    params(RunPath, ("name" = String, Path, description = "The artifact's name.")),
     responses((status = 200, description = "The latest artifact of this name.", content_type = "application/octet-stream")),
 )]
 pub(super) async fn get_artifact(
-    State(served): State<Served>,
+    State(server): State<ServerState>,
     Path((id, name)): Path<(RunId, String)>,
 ) -> Result<impl IntoResponse, Problem> {
     // Always a download, so that no artifact is ever rendered as a page of this origin. Browsers name it by its path.
@@ -127,5 +127,5 @@ pub(super) async fn get_artifact(
         (header::CONTENT_TYPE, "application/octet-stream"),
         (header::CONTENT_DISPOSITION, "attachment"),
     ];
-    Ok((headers, served.client.artifact(id, &name).await?))
+    Ok((headers, server.client.artifact(id, &name).await?))
 }

@@ -7,15 +7,15 @@ use axum::extract::State;
 use serde::{Deserialize, Serialize};
 use utoipa::{IntoParams, ToSchema};
 
-use super::Answer;
+use super::JsonResult;
 use super::extract::{PageSize, Path, Query, Within, page_size};
 use crate::client::RunFilter;
 use crate::model::{Run, RunId, RunStatus, RunSummary};
-use crate::server::Served;
+use crate::server::ServerState;
 
 #[derive(Deserialize, IntoParams)]
 #[into_params(parameter_in = Path)]
-pub(super) struct OfRun {
+pub(super) struct RunPath {
     /// The run.
     #[param(inline)]
     pub id: RunId,
@@ -50,9 +50,9 @@ pub(super) struct RunPage {
 /// List runs
 #[utoipa::path(get, path = "/v1/runs", tag = "runs", params(ListQuery), responses((status = 200, description = "A page.", body = RunPage)))]
 pub(super) async fn list_runs(
-    State(served): State<Served>,
+    State(server): State<ServerState>,
     Query(query): Query<ListQuery>,
-) -> Answer<RunPage> {
+) -> JsonResult<RunPage> {
     let ListQuery {
         workflow,
         version,
@@ -61,7 +61,7 @@ pub(super) async fn list_runs(
         limit,
     } = query;
     let limit = page_size(limit, RunFilter::default().limit);
-    let (runs, next_cursor) = served
+    let (runs, next_cursor) = server
         .client
         .page(RunFilter {
             workflow,
@@ -75,9 +75,12 @@ pub(super) async fn list_runs(
 }
 
 /// Get a run
-#[utoipa::path(get, path = "/v1/runs/{id}", tag = "runs", params(OfRun), responses((status = 200, description = "The run.", body = Run)))]
-pub(super) async fn get_run(State(served): State<Served>, Path(run): Path<OfRun>) -> Answer<Run> {
-    Ok(Json(served.client.get(run.id).await?))
+#[utoipa::path(get, path = "/v1/runs/{id}", tag = "runs", params(RunPath), responses((status = 200, description = "The run.", body = Run)))]
+pub(super) async fn get_run(
+    State(server): State<ServerState>,
+    Path(run): Path<RunPath>,
+) -> JsonResult<Run> {
+    Ok(Json(server.client.get(run.id).await?))
 }
 
 #[derive(Deserialize, IntoParams)]
@@ -92,20 +95,20 @@ pub(super) struct WaitQuery {
 /// Wait for a run to end
 ///
 /// Answers as soon as it has ended, and otherwise when the time is up or the server stops: look at its `status`.
-#[utoipa::path(get, path = "/v1/runs/{id}/wait", tag = "runs", params(OfRun, WaitQuery), responses(
+#[utoipa::path(get, path = "/v1/runs/{id}/wait", tag = "runs", params(RunPath, WaitQuery), responses(
     (status = 200, description = "The run, ended or not.", body = Run),
 ))]
 pub(super) async fn wait_for_run(
-    State(served): State<Served>,
-    Path(run): Path<OfRun>,
+    State(server): State<ServerState>,
+    Path(run): Path<RunPath>,
     Query(query): Query<WaitQuery>,
-) -> Answer<Run> {
+) -> JsonResult<Run> {
     let patience = Duration::from_secs(query.timeout.map_or(30, |seconds| seconds.0).into());
-    let ended = served
+    let ended = server
         .stopping
-        .run_until_cancelled(tokio::time::timeout(patience, served.client.wait(run.id)));
+        .run_until_cancelled(tokio::time::timeout(patience, server.client.wait(run.id)));
     match ended.await {
         Some(Ok(ended)) => Ok(Json(ended?)),
-        _ => Ok(Json(served.client.get(run.id).await?)),
+        _ => Ok(Json(server.client.get(run.id).await?)),
     }
 }

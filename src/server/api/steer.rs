@@ -5,12 +5,12 @@ use axum::extract::State;
 use serde::{Deserialize, Serialize};
 use utoipa::ToSchema;
 
-use super::Answer;
-use super::extract::{Body, Path, Payload};
-use super::runs::OfRun;
+use super::JsonResult;
+use super::extract::{JsonBody, ObjectBody, Path};
+use super::runs::RunPath;
 use crate::Error;
 use crate::model::{RedriveFrom, RunId, RunSummary};
-use crate::server::Served;
+use crate::server::ServerState;
 
 /// Whether a request had an effect. A repeat of it has none.
 #[derive(Serialize, ToSchema)]
@@ -26,16 +26,16 @@ pub(super) struct CancelRequest {
 }
 
 /// Cancel a run
-#[utoipa::path(post, path = "/v1/runs/{id}/cancel", tag = "runs", params(OfRun), request_body = Option<CancelRequest>, responses(
+#[utoipa::path(post, path = "/v1/runs/{id}/cancel", tag = "runs", params(RunPath), request_body = Option<CancelRequest>, responses(
     (status = 200, description = "`accepted` is false if the run had already ended.", body = Accepted),
 ))]
 pub(super) async fn cancel_run(
-    State(served): State<Served>,
-    Path(run): Path<OfRun>,
-    Body(request): Body<CancelRequest>,
-) -> Answer<Accepted> {
+    State(server): State<ServerState>,
+    Path(run): Path<RunPath>,
+    ObjectBody(request): ObjectBody<CancelRequest>,
+) -> JsonResult<Accepted> {
     Ok(Json(Accepted {
-        accepted: served
+        accepted: server
             .client
             .cancel(run.id, request.reason.as_deref())
             .await?,
@@ -46,17 +46,17 @@ pub(super) async fn cancel_run(
 ///
 /// The body is its payload. It is kept until a stage awaits it.
 #[utoipa::path(post, path = "/v1/runs/{id}/signals/{name}", tag = "runs",
-    params(OfRun, ("name" = String, Path, description = "The signal. For a `signal` stage it is the stage's id.")),
+    params(RunPath, ("name" = String, Path, description = "The signal. For a `signal` stage it is the stage's id.")),
     request_body = Option<serde_json::Value>,
     responses((status = 200, description = "`accepted` is false if the run already had a signal of this name.", body = Accepted)),
 )]
 pub(super) async fn signal_run(
-    State(served): State<Served>,
+    State(server): State<ServerState>,
     Path((id, name)): Path<(RunId, String)>,
-    Payload(payload): Payload,
-) -> Answer<Accepted> {
+    JsonBody(payload): JsonBody,
+) -> JsonResult<Accepted> {
     Ok(Json(Accepted {
-        accepted: served.client.signal(id, &name, payload).await?,
+        accepted: server.client.signal(id, &name, payload).await?,
     }))
 }
 
@@ -72,14 +72,14 @@ pub(super) struct RedriveRequest {
 }
 
 /// Reopen a finished run
-#[utoipa::path(post, path = "/v1/runs/{id}/redrive", tag = "runs", params(OfRun), request_body = Option<RedriveRequest>, responses(
+#[utoipa::path(post, path = "/v1/runs/{id}/redrive", tag = "runs", params(RunPath), request_body = Option<RedriveRequest>, responses(
     (status = 200, description = "The run, reopened.", body = RunSummary),
 ))]
 pub(super) async fn redrive_run(
-    State(served): State<Served>,
-    Path(run): Path<OfRun>,
-    Body(request): Body<RedriveRequest>,
-) -> Answer<RunSummary> {
+    State(server): State<ServerState>,
+    Path(run): Path<RunPath>,
+    ObjectBody(request): ObjectBody<RedriveRequest>,
+) -> JsonResult<RunSummary> {
     let from = match (request.from_start, request.from_stage) {
         (false, None) => RedriveFrom::Failure,
         (true, None) => RedriveFrom::Start,
@@ -88,6 +88,6 @@ pub(super) async fn redrive_run(
             return Err(Error::invalid_input("give fromStart or fromStage, not both").into());
         }
     };
-    served.client.redrive(run.id, from).await?;
-    Ok(Json(served.client.status(run.id).await?.0))
+    server.client.redrive(run.id, from).await?;
+    Ok(Json(server.client.status(run.id).await?.0))
 }

@@ -63,9 +63,8 @@ impl Chart {
 
 /// The least round number from `value` up whose half is round too.
 fn round_up(value: i64) -> i64 {
-    let round = (0..18).flat_map(|power| [2, 4, 6, 10].map(|digit| digit * 10_i64.pow(power)));
-    round
-        .into_iter()
+    (0..18)
+        .flat_map(|power| [2, 4, 6, 10].map(|digit| digit * 10_i64.pow(power)))
         .find(|round| *round >= value)
         .unwrap_or(value)
 }

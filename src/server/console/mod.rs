@@ -1,6 +1,7 @@
 //! The console: pages drawn on the server, and a small script that keeps them current.
 
 mod chart;
+mod concerns;
 mod events;
 mod fleet;
 mod overview;
@@ -16,12 +17,12 @@ use axum::http::{StatusCode, Uri, header};
 use axum::response::{IntoResponse, Response};
 use axum::routing::{get, post};
 
-pub(super) use self::session::{SESSION_COOKIE, ask_for_token};
-use super::Served;
-use super::api;
+pub(super) use self::session::ask_for_token;
+use super::ServerState;
 use super::problem::Problem;
+use super::request::is_api_path;
 
-pub(super) fn router() -> Router<Served> {
+pub(super) fn router() -> Router<ServerState> {
     let asset = |media_type: &'static str, text: &'static str| {
         get(([(header::CONTENT_TYPE, media_type)], text))
     };
@@ -68,7 +69,7 @@ pub(super) async fn not_found(uri: Uri) -> Response {
         "NOT_FOUND",
         format!("there is nothing at {}", uri.path()),
     );
-    if api::owns(uri.path()) {
+    if is_api_path(uri.path()) {
         problem.into_response()
     } else {
         page::ErrorPage::from(problem).into_response()

@@ -8,7 +8,7 @@ use axum::response::{Html, IntoResponse, Response};
 use serde::de::{DeserializeOwned, IntoDeserializer};
 use serde::{Deserialize, Deserializer};
 
-use crate::server::Served;
+use crate::server::ServerState;
 use crate::server::problem::Problem;
 use crate::text::escape::printable_lines;
 
@@ -31,10 +31,10 @@ impl Frame {
         ("/events", "Events"),
     ];
 
-    pub fn new(served: &Served, section: &'static str) -> Self {
+    pub fn new(server: &ServerState, section: &'static str) -> Self {
         Self {
             section,
-            can_sign_out: served.token.is_some(),
+            can_sign_out: server.token.is_some(),
         }
     }
 }
@@ -61,10 +61,10 @@ pub(super) fn unless_blank<'de, D: Deserializer<'de>, T: DeserializeOwned>(
     deserializer: D,
 ) -> Result<Option<T>, D::Error> {
     let text = String::deserialize(deserializer)?;
-    Some(text.trim())
-        .filter(|text| !text.is_empty())
-        .map(|text| T::deserialize(text.into_deserializer()))
-        .transpose()
+    match text.trim() {
+        "" => Ok(None),
+        text => T::deserialize(text.into_deserializer()).map(Some),
+    }
 }
 
 #[derive(Template)]

@@ -11,21 +11,21 @@ use super::page::{ErrorPage, Frame, Page, render, unless_blank};
 use super::timeline::Timeline;
 use crate::Error;
 use crate::model::{Entry, JournalEntry, Json, RedriveFrom, Run, RunId, RunStatus, StageStatus};
-use crate::server::Served;
+use crate::server::ServerState;
 
 /// The page shows the start of a payload and the end of the log, and links to the rest.
 const PAYLOAD_CHARS: usize = 20_000;
 const LOG_LINES: usize = 200;
 
 #[derive(Deserialize)]
-pub(super) struct Shown {
+pub(super) struct RunQuery {
     /// The stage whose output is shown in place of the run's.
     stage: Option<String>,
 }
 
 #[derive(Template)]
 #[template(path = "run.html")]
-struct RunPage {
+struct RunDetailPage {
     frame: Frame,
     run: Run,
     timeline: Timeline,
@@ -39,11 +39,13 @@ struct RunPage {
 }
 
 pub(super) async fn show(
-    State(served): State<Served>,
+    State(server): State<ServerState>,
     Path(id): Path<String>,
-    shown: Result<Query<Shown>, QueryRejection>,
+    query: Result<Query<RunQuery>, QueryRejection>,
 ) -> Page {
-    let (id, client, output_of): (RunId, _, _) = (id.parse()?, &served.client, shown?.0.stage);
+    let id: RunId = id.parse()?;
+    let client = &server.client;
+    let output_of = query?.0.stage;
     let (run, attempts, steps, logs, annotations, artifacts) = tokio::try_join!(
         client.get(id),
         client.attempts(id),
@@ -56,8 +58,8 @@ pub(super) async fn show(
         Some(stage) => client.stage_output(id, stage).await?,
         None => run.output.clone(),
     };
-    Ok(render(&RunPage {
-        frame: Frame::new(&served, "/runs"),
+    Ok(render(&RunDetailPage {
+        frame: Frame::new(&server, "/runs"),
         timeline: Timeline::new(&run, &attempts, &steps, client.store.now()),
         input: run.input.reformat(true, PAYLOAD_CHARS),
         output: output.map(|output| output.reformat(true, PAYLOAD_CHARS)),
@@ -74,43 +76,43 @@ pub(super) async fn show(
     }))
 }
 
-type Done = Result<Redirect, ErrorPage>;
+type FormResult = Result<Redirect, ErrorPage>;
 
-fn back_to(id: RunId) -> Done {
+fn back_to(id: RunId) -> FormResult {
     Ok(Redirect::to(&format!("/runs/{id}")))
 }
 
 #[derive(Deserialize)]
-pub(super) struct Cancel {
+pub(super) struct CancelForm {
     #[serde(deserialize_with = "unless_blank")]
     reason: Option<String>,
 }
 
 pub(super) async fn cancel(
-    State(served): State<Served>,
+    State(server): State<ServerState>,
     Path(id): Path<RunId>,
-    Form(form): Form<Cancel>,
-) -> Done {
-    served.client.cancel(id, form.reason.as_deref()).await?;
+    Form(form): Form<CancelForm>,
+) -> FormResult {
+    server.client.cancel(id, form.reason.as_deref()).await?;
     back_to(id)
 }
 
 #[derive(Deserialize)]
-pub(super) struct Signal {
+pub(super) struct SignalForm {
     name: String,
     #[serde(deserialize_with = "unless_blank")]
     payload: Option<String>,
 }
 
 pub(super) async fn signal(
-    State(served): State<Served>,
+    State(server): State<ServerState>,
     Path(id): Path<RunId>,
-    Form(form): Form<Signal>,
-) -> Done {
+    Form(form): Form<SignalForm>,
+) -> FormResult {
     let name = form.name.trim();
     let payload = form.payload.as_deref().map(Json::parse).transpose();
     let payload = payload.map_err(|error| Error::invalid_input(format!("the payload: {error}")))?;
-    if !served.client.signal(id, name, payload).await? {
+    if !server.client.signal(id, name, payload).await? {
         return Err(Error::Conflict(crate::Conflict::SignalRepeated {
             run_id: id,
             name: name.to_owned(),
@@ -121,21 +123,21 @@ pub(super) async fn signal(
 }
 
 #[derive(Deserialize)]
-pub(super) struct Redrive {
+pub(super) struct RedriveForm {
     /// A stage's id, `@start` or `@failure`. No id holds an `@`.
     from: String,
 }
 
 pub(super) async fn redrive(
-    State(served): State<Served>,
+    State(server): State<ServerState>,
     Path(id): Path<RunId>,
-    Form(form): Form<Redrive>,
-) -> Done {
+    Form(form): Form<RedriveForm>,
+) -> FormResult {
     let from = match form.from.as_str() {
         "@failure" => RedriveFrom::Failure,
         "@start" => RedriveFrom::Start,
         _ => RedriveFrom::Stage(form.from),
     };
-    served.client.redrive(id, from).await?;
+    server.client.redrive(id, from).await?;
     back_to(id)
 }

@@ -10,11 +10,11 @@ use serde::Deserialize;
 use super::page::{ErrorPage, Frame, render, unless_blank};
 use crate::client::RunFilter;
 use crate::model::{RunId, RunStatus, RunSummary, WorkflowInfo};
-use crate::server::Served;
+use crate::server::ServerState;
 
 #[derive(Default, Deserialize)]
 #[serde(default)]
-pub(super) struct Filters {
+pub(super) struct RunListQuery {
     #[serde(deserialize_with = "unless_blank")]
     workflow: Option<String>,
     #[serde(deserialize_with = "unless_blank")]
@@ -29,7 +29,7 @@ pub(super) struct Filters {
 
 #[derive(Template)]
 #[template(path = "runs.html")]
-struct Runs {
+struct RunListPage {
     frame: Frame,
     workflow: String,
     version: String,
@@ -42,10 +42,10 @@ struct Runs {
 }
 
 pub(super) async fn show(
-    State(served): State<Served>,
-    filters: Result<Query<Filters>, QueryRejection>,
+    State(server): State<ServerState>,
+    filters: Result<Query<RunListQuery>, QueryRejection>,
 ) -> Result<Response, ErrorPage> {
-    let Query(Filters {
+    let Query(RunListQuery {
         workflow,
         version,
         status,
@@ -63,9 +63,9 @@ pub(super) async fn show(
         ..Default::default()
     };
     let ((runs, next), workflows) =
-        tokio::try_join!(served.client.page(filter), served.client.workflows())?;
-    let page = Runs {
-        frame: Frame::new(&served, "/runs"),
+        tokio::try_join!(server.client.page(filter), server.client.workflows())?;
+    let page = RunListPage {
+        frame: Frame::new(&server, "/runs"),
         workflow: workflow.unwrap_or_default(),
         version: version.unwrap_or_default(),
         status: status.map(|status| status.to_string()).unwrap_or_default(),

@@ -9,10 +9,9 @@ use serde::Deserialize;
 
 use super::page::render;
 use crate::model::Timestamp;
-use crate::server::Served;
-use crate::server::{guard, token};
-
-pub(in crate::server) const SESSION_COOKIE: &str = "hostpool_session";
+use crate::server::ServerState;
+use crate::server::request::header_text;
+use crate::server::token::{SESSION_COOKIE, SESSION_LENGTH};
 
 #[derive(Template)]
 #[template(path = "sign_in.html")]
@@ -45,15 +44,15 @@ pub(in crate::server) fn ask_for_token(request: &Request) -> Response {
 }
 
 #[derive(Deserialize)]
-pub(super) struct SignIn {
+pub(super) struct SignInForm {
     token: String,
     next: String,
 }
 
 pub(super) async fn sign_in(
-    State(served): State<Served>,
+    State(server): State<ServerState>,
     headers: HeaderMap,
-    Form(form): Form<SignIn>,
+    Form(form): Form<SignInForm>,
 ) -> Response {
     // Browsers read `//host` and `/\host` as another site.
     let is_ours = |path: &&str| {
@@ -64,10 +63,10 @@ pub(super) async fn sign_in(
                 .all(|byte| byte.is_ascii_graphic() && byte != b'\\')
     };
     let next = Some(form.next.as_str()).filter(is_ours).unwrap_or("/");
-    match served.token.filter(|token| token.is(&form.token)) {
+    match server.token.filter(|token| token.matches(&form.token)) {
         Some(token) => set_session(
             &token.new_session(Timestamp::now()),
-            token::SESSION.as_secs(),
+            SESSION_LENGTH.as_secs(),
             &headers,
             next,
         ),
@@ -85,12 +84,12 @@ pub(super) async fn sign_out(headers: HeaderMap) -> Response {
 
 fn set_session(session: &str, seconds: u64, headers: &HeaderMap, next: &str) -> Response {
     // TLS ends at a proxy, so only the browser knows of it.
-    let secure =
-        if guard::text(headers, "origin").is_some_and(|origin| origin.starts_with("https:")) {
-            "; Secure"
-        } else {
-            ""
-        };
+    let origin = header_text(headers, "origin").unwrap_or_default();
+    let secure = if origin.starts_with("https:") {
+        "; Secure"
+    } else {
+        ""
+    };
     let cookie = format!(
         "{SESSION_COOKIE}={session}; Max-Age={seconds}; Path=/; HttpOnly; SameSite=Lax{secure}"
     );

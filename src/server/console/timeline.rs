@@ -71,11 +71,13 @@ impl Timeline {
             let mut parts = parts.remove(stage.stage_id.as_str()).unwrap_or_default();
             parts.sort_by_key(|(start, _)| *start);
             let hidden = parts.len().saturating_sub(PARTS_OF_A_STAGE);
-            rows.extend((hidden > 0).then(|| Row {
-                name: count(hidden, "earlier row"),
-                is_part: true,
-                ..Default::default()
-            }));
+            if hidden > 0 {
+                rows.push(Row {
+                    name: count(hidden, "earlier row"),
+                    is_part: true,
+                    ..Default::default()
+                });
+            }
             rows.extend(parts.into_iter().skip(hidden).map(|(_, row)| Row {
                 is_part: true,
                 ..row
@@ -98,20 +100,16 @@ impl Axis {
             .started_at
             .zip(stage.duration)
             .map(|(start, took)| start + Duration::from_millis(took));
-        let attempt = (stage.attempts > 1).then(|| format!("attempt {}", stage.attempts));
+        let mut details = vec![];
+        if stage.attempts > 1 {
+            details.push(format!("attempt {}", stage.attempts));
+        }
+        details.extend(stage.describe());
         Row {
             name: stage.stage_name.clone(),
             output_of: (stage.status == StageStatus::Completed).then(|| stage.stage_id.clone()),
             worker: stage.worker_id.clone().unwrap_or_default(),
-            detail: shorten(
-                &attempt
-                    .into_iter()
-                    .chain(stage.describe())
-                    .collect::<Vec<_>>()
-                    .join(" · "),
-                300,
-            )
-            .into(),
+            detail: shorten(&details.join(" · "), 300).into(),
             ..self.row(stage.status, stage.started_at, end)
         }
     }

@@ -1,0 +1,75 @@
+//! The parts of the OpenAPI document that no one route declares.
+
+use utoipa::OpenApi;
+use utoipa::openapi::path::Operation;
+use utoipa::openapi::security::{Http, HttpAuthScheme, SecurityScheme};
+use utoipa::openapi::{Content, Ref, ResponseBuilder};
+
+use crate::server::problem::{self, Problem};
+
+#[derive(OpenApi)]
+#[openapi(
+    info(title = "hostpool", description = "Create, watch and steer durable workflow runs."),
+    security(("token" = [])),
+    components(schemas(Problem)),
+    tags(
+        (name = "runs", description = "Runs, and what they record."),
+        (name = "fleet", description = "What is registered, and who serves it."),
+        (name = "events", description = "Events that the sink has not taken."),
+    )
+)]
+pub(super) struct Document;
+
+/// The problems that any operation can answer with.
+const PROBLEMS: &[(&str, &str)] = &[
+    ("400", "The request is not as this document says."),
+    ("401", "The server has a token, and the request lacks it."),
+    (
+        "403",
+        "The request comes from a page on another origin, or names a host that is not loopback.",
+    ),
+    (
+        "404",
+        "There is no such run, workflow, version, stage or artifact.",
+    ),
+    (
+        "422",
+        "A value does not fit the workflow's schema, or is past a limit.",
+    ),
+    ("500", "The database refused a statement."),
+    ("503", "The database cannot be reached. Try again."),
+];
+
+/// Those that only a POST can.
+const POST_PROBLEMS: &[(&str, &str)] = &[
+    ("409", "The request does not fit the present state."),
+    ("413", "The body is past the limit."),
+];
+
+/// Adds what all operations share: the token, and the problems that they can answer with.
+pub(super) fn complete(document: &mut utoipa::openapi::OpenApi) {
+    let bearer = SecurityScheme::Http(Http::new(HttpAuthScheme::Bearer));
+    let components = document.components.get_or_insert_default();
+    components.add_security_scheme("token", bearer);
+    for path in document.paths.paths.values_mut() {
+        if let Some(get) = &mut path.get {
+            add_problems(get, PROBLEMS);
+        }
+        if let Some(post) = &mut path.post {
+            add_problems(post, PROBLEMS);
+            add_problems(post, POST_PROBLEMS);
+        }
+    }
+}
+
+fn add_problems(operation: &mut Operation, problems: &[(&str, &str)]) {
+    for (status, description) in problems {
+        let content = Content::new(Some(Ref::from_schema_name("Problem")));
+        let response = ResponseBuilder::new()
+            .description(*description)
+            .content(problem::MEDIA_TYPE, content)
+            .build();
+        let responses = &mut operation.responses.responses;
+        responses.insert(status.to_string(), response.into());
+    }
+}

@@ -1,0 +1,14 @@
+//! What every handler is given.
+
+use tokio_util::sync::CancellationToken;
+
+use super::token::Token;
+use crate::Client;
+
+#[derive(Clone)]
+pub(super) struct ServerState {
+    pub client: Client,
+    pub token: Option<Token>,
+    /// Ends the waits under way.
+    pub stopping: CancellationToken,
+}
