@@ -2,6 +2,8 @@
 
 mod access;
 mod contract;
+mod memory;
+pub mod memory_cap;
 mod runs;
 mod sql;
 
