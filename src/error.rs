@@ -81,6 +81,9 @@ pub enum Error {
     /// The schema could not be brought up to date.
     #[error(transparent)]
     Migration(Reason),
+    /// The schema is missing or out of date, and the database role may not change it.
+    #[error(transparent)]
+    MigrationDenied(Reason),
     /// A statement failed.
     #[error("database error: {}", describe(.0))]
     Database(#[source] sqlx::Error),
@@ -218,6 +221,7 @@ impl Error {
             Self::WaitTimedOut { .. } => "WAIT_TIMED_OUT",
             Self::Unsuccessful(_) => "UNSUCCESSFUL",
             Self::Migration(_) => "MIGRATION_FAILED",
+            Self::MigrationDenied(_) => "MIGRATION_DENIED",
             Self::Unreachable { .. } | Self::Timeout(_) => "DATABASE_UNREACHABLE",
             Self::NotMigrated => "NOT_MIGRATED",
             Self::Database(_) => "DATABASE_ERROR",

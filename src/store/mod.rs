@@ -48,6 +48,8 @@ pub(crate) mod overview;
 mod purge;
 pub(crate) mod reopen;
 pub(crate) mod runs;
+#[cfg(feature = "cli")]
+mod sizes;
 mod testing;
 
 use std::{collections::HashMap, sync::Arc, time::Instant};

@@ -255,6 +255,14 @@ impl Context {
         }
     }
 
+    /// The size of the log lines and reports that wait to be written.
+    #[cfg(feature = "yaml")]
+    pub(crate) fn unwritten_bytes(&self) -> usize {
+        let state = self.0.state.lock();
+        let entries = state.notes.entries.iter();
+        entries.map(|(_, entry)| entry.bytes()).sum()
+    }
+
     fn note(&self, entry: Entry) {
         self.0
             .state

@@ -107,6 +107,22 @@ where
     }
 }
 
+#[cfg(feature = "yaml")]
+impl Stage<Json, Json> {
+    /// Like [`new`](Self::new), but the input and the output are handed over without a copy.
+    pub(crate) fn untyped<F>(
+        id: impl Into<String>,
+        body: impl Fn(Json, Context) -> F + Send + Sync + 'static,
+    ) -> Self
+    where
+        F: Future<Output = StageResult<Json>> + Send + 'static,
+    {
+        let mut stage = Self::new(id, |input, _| std::future::ready(Ok(input)));
+        stage.code.body = Arc::new(move |input, context| body(input, context).boxed());
+        stage
+    }
+}
+
 impl<I, O> Stage<I, O> {
     /// A name for people. The default is the id.
     pub fn name(mut self, name: impl Into<String>) -> Self {
