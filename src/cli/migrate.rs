@@ -2,14 +2,14 @@
 
 use serde_json::json;
 
-use super::Context;
+use super::Invocation;
 use crate::Result;
 use crate::readable::count;
 
-pub(super) async fn run(context: &Context) -> Result<()> {
-    let applied = context.client()?.migrate().await?;
-    let schema = &context.given.schema;
-    context.output.print(
+pub(super) async fn run(invocation: &Invocation) -> Result<()> {
+    let applied = invocation.client()?.migrate().await?;
+    let schema = &invocation.given.schema;
+    invocation.output.print(
         &json!({"schema": schema, "applied": applied}),
         |_| match applied {
             0 => format!("schema {schema} is up to date"),
