@@ -172,7 +172,7 @@ impl Store {
                 "schema {schema} needs migration {number}, and this role lacks the right to apply \
                  it ({error}): run `hostpool migrate` as {role}"
             );
-            return Error::Migration(Reason::caused_by(message, error));
+            return Error::MigrationDenied(Reason::caused_by(message, error));
         }
         let cause = match &error {
             Error::NotMigrated => "a table, column or function that it needs is missing".into(),
@@ -226,15 +226,6 @@ async fn run_giving_way(tx: &mut Session, sql: &str) -> Result<()> {
         tx.script("ROLLBACK TO untried".into()).await?;
         sleep(PAUSES.after(tries)).await;
         tries += 1;
-    }
-}
-
-impl Error {
-    /// Whether the schema needs a migration that the database role has no right to apply.
-    pub fn is_migration_denied(&self) -> bool {
-        let cause = std::error::Error::source(self).and_then(|cause| cause.downcast_ref());
-        matches!(self, Self::Migration(_))
-            && cause.is_some_and(|cause| has_code(cause, INSUFFICIENT_PRIVILEGE))
     }
 }
 

@@ -132,7 +132,6 @@ async fn a_failed_migration_leaves_nothing_and_keeps_those_before_it() {
         .await
         .unwrap_err();
     assert!(matches!(error, Error::Migration(_)), "{error:?}");
-    assert!(!error.is_migration_denied());
     let message = error.to_string();
     assert!(
         message.contains("migration 4") && message.contains("division by zero"),
@@ -290,14 +289,14 @@ async fn a_role_that_may_not_migrate_is_told_so_only_when_there_is_something_to_
     let (trial, role) = (Trial::after(&[]).await, new_role());
     let guest = trial.store_for(&role, "").await;
     let error = guest.migrate().await.unwrap_err();
-    assert!(error.is_migration_denied(), "{error:?}");
+    assert!(matches!(error, Error::MigrationDenied(_)), "{error:?}");
 
     trial.store().migrate_to(&MIGRATIONS[..1]).await.unwrap();
     let grants =
         format!("GRANT USAGE ON SCHEMA trial TO {role}; GRANT SELECT ON migration TO {role}");
     trial.run(&grants).await;
     let error = guest.migrate().await.unwrap_err();
-    assert!(error.is_migration_denied(), "{error:?}");
+    assert!(matches!(error, Error::MigrationDenied(_)), "{error:?}");
     assert!(
         error
             .to_string()
