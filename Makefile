@@ -1,12 +1,19 @@
 # Each target installs the programs that it needs. See CONTRIBUTING.md.
-.PHONY: test test-local test-cluster lint generate check-generated check-release chaos bench
+.PHONY: test test-local test-upgrade test-cluster lint generate check-generated check-release chaos bench
 .NOTPARALLEL:
 
 ## Every test. KIND_CLUSTER=NAME runs the cluster tests on that kind cluster.
-test: test-local test-cluster
+test: test-local test-upgrade test-cluster
 
 test-local:
 	scripts/test local
+
+## This checkout beside release 0.1. Under `make test`, the part on a cluster is left to test-cluster.
+UPGRADE_ON_CLUSTER = scripts/test cluster cluster::upgrade
+test: UPGRADE_ON_CLUSTER =
+test-upgrade:
+	scripts/test upgrade
+	$(UPGRADE_ON_CLUSTER)
 
 ## ONLY=cluster::rollout picks some.
 test-cluster:

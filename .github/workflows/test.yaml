@@ -17,11 +17,13 @@ jobs:
     strategy:
       fail-fast: false
       matrix:
-        targets: [lint check-generated, test-local, test-cluster]
+        targets: [lint check-generated, test-local, test-upgrade, test-cluster]
     steps:
       - uses: actions/checkout@v4
         with:
           persist-credentials: false
+          # The upgrade tests build release 0.1 from the history.
+          fetch-depth: 0
       - uses: dtolnay/rust-toolchain@1.95
         with:
           components: clippy, rustfmt
@@ -33,4 +35,5 @@ jobs:
         uses: helm/kind-action@v1
         with:
           cluster_name: hostpool
-      - run: make ${{ matrix.targets }} KIND_CLUSTER=hostpool
+      # test-cluster has the upgrade on a cluster too.
+      - run: make ${{ matrix.targets }} KIND_CLUSTER=hostpool UPGRADE_ON_CLUSTER=

@@ -185,6 +185,11 @@ impl Daemon {
         self.stop_with(Signal::SIGTERM).await
     }
 
+    /// Ends it as a crash would.
+    pub async fn kill(mut self) {
+        self.child.kill().await.unwrap();
+    }
+
     /// Sends `signal`, expects a clean exit, and returns all that it printed.
     pub async fn stop_with(self, signal: Signal) -> String {
         kill(Pid::from_raw(self.id()), signal).unwrap();
