@@ -10,6 +10,7 @@ mod common;
 #[cfg(feature = "cli")]
 mod console;
 mod engine;
+mod layers;
 #[cfg(feature = "cli")]
 mod local;
 #[cfg(feature = "cli")]
