@@ -15,8 +15,8 @@ use serde_json::{Value, json};
 
 use super::cluster::{ReconcileError, json_patch, params};
 use super::crd::{RevisionSpec, RolloutPolicy, WorkflowHostRevision};
+use super::database::Connection;
 use super::observe::children::Cached;
-use super::observe::database::Connection;
 use super::observe::index::Child;
 use super::observe::pod::DELETION_COST;
 use super::plan::{Plan, Revision, RevisionPlan};

@@ -7,6 +7,7 @@ mod apply;
 pub(crate) mod cluster;
 mod controller;
 pub(crate) mod crd;
+mod database;
 mod leader;
 mod metrics;
 mod observe;

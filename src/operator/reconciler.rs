@@ -11,7 +11,7 @@ use futures::FutureExt;
 use super::apply::{AppliedChildren, Applier};
 use super::cluster::ReconcileError;
 use super::crd::{ConditionReason, Explanation, PoolSpec, PoolStatus, RolloutRequest};
-use super::observe::database::{Connection, Reading};
+use super::database::{Connection, Reading};
 use super::observe::references::{self, Resolved};
 use super::plan::{self, DatabaseState, Observation, Plan, Revision, ScalingHistory};
 use super::report::{self, Reporter};
@@ -269,6 +269,7 @@ impl Reconciler {
                     .expect("a pool with an address has a connection")
                     .database(),
             },
+            migration: reading.and_then(|reading| reading.migration.clone()),
             rollout_results: reading.and_then(|reading| reading.rollout_results.clone()),
             retention_due: reading.is_some_and(|reading| reading.retention_due),
             exits: &self.term.children.exits(&self.owner),
@@ -290,6 +291,11 @@ impl Reconciler {
         revisions: &[Revision],
         plan: &Plan,
     ) -> Result<(), ReconcileError> {
+        if plan.migrate
+            && let Some(connection) = &self.connection
+        {
+            connection.start_migration();
+        }
         let mut applier = Applier {
             term: &self.term,
             owner: &self.owner,

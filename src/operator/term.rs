@@ -6,9 +6,9 @@ use std::time::Duration;
 use kube::runtime::events::Recorder;
 
 use super::cluster::Cluster;
+use super::database::Databases;
 use super::metrics::OperatorMetrics;
 use super::observe::children::Children;
-use super::observe::database::Databases;
 use super::resources::MANAGER;
 use super::tasks::PoolTasks;
 

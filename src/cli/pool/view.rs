@@ -3,8 +3,7 @@
 use kube::ResourceExt;
 
 use crate::operator::crd::{
-    Condition, ConditionType, HostStatus, OpenRuns, PoolStatus, RevisionStatus, Truth,
-    WorkflowHostPool,
+    Condition, ConditionType, HostStatus, OpenRuns, PoolStatus, RevisionStatus, WorkflowHostPool,
 };
 use crate::readable::count;
 use crate::text::escape::printable;
@@ -112,7 +111,7 @@ fn draw(pool: &WorkflowHostPool, body: impl FnOnce(&PoolStatus, &mut Vec<String>
                 !matches!(
                     condition.kind,
                     ConditionType::Ready | ConditionType::Reconciling | ConditionType::Stalled
-                ) && condition.status == Truth::False
+                ) && condition.is_warning()
                     && ready.is_none_or(|ready| ready.reason != condition.reason)
             };
             let shown = ready

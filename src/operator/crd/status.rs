@@ -209,6 +209,18 @@ pub(crate) struct Condition {
     pub observed_generation: i64,
 }
 
+impl Condition {
+    /// Whether someone should look at it. A schema that can be read may still need a migration.
+    pub fn is_warning(&self) -> bool {
+        match self.reason {
+            ConditionReason::Migrating => false,
+            ConditionReason::MigrationDenied | ConditionReason::MigrationFailed => true,
+            _ => self.status == Truth::False,
+        }
+    }
+}
+
+// The API server and older programs refuse a type that they do not know, but take any reason.
 #[derive(JsonSchema, Serialize, Deserialize, Clone, Copy, Debug, PartialEq)]
 pub(crate) enum ConditionType {
     Ready,
@@ -255,6 +267,9 @@ pub(crate) enum ConditionReason {
     DatabaseUnreachable,
     DatabaseChanged,
     SchemaMissing,
+    Migrating,
+    MigrationDenied,
+    MigrationFailed,
     // Versions.
     UnservedRuns,
     RevisionCannotStart,

@@ -1,8 +1,7 @@
-//! Gathers the planner's input: children from watches, Secrets by polling, and counts from the
-//! databases.
+//! Gathers the planner's input from Kubernetes: children by watching, and Secrets by polling.
 
 pub(crate) mod children;
-pub(crate) mod database;
+
 pub(crate) mod index;
 pub(crate) mod pod;
 mod reader;

@@ -1,20 +1,30 @@
 //! Works out where a pool stands: each revision's new state, its role and its size.
 
+use std::time::Duration;
+
 use super::history::{self, Forget};
 use super::judge::{self, Progress};
-use super::observation::{DatabaseState, Observation, Revision};
+use super::observation::{DatabaseState, Observation, PendingMigration, Revision};
 use super::roles::Roles;
 use super::size::Size;
 use super::sizing::{self, ScalingHistory};
 use super::{launch, rollout};
 use crate::model::fleet::GateRun;
-use crate::operator::crd::ConditionReason;
+use crate::operator::crd::{ConditionReason, Explanation};
+
+/// How long parked runs may wait for a migration, without which nothing can tell when they are due.
+const LONGEST_WAIT_FOR_COUNTS: Duration = Duration::from_secs(30);
 
 /// What the planner concludes. Both the plan and the status follow from it.
 pub(crate) struct Findings<'a> {
     pub seen: &'a Observation<'a>,
-    /// The database, as far as it can be trusted.
+    /// The database, as far as it can be trusted. It is never `Outdated`, which counts as
+    /// `Unknown`.
     pub database: DatabaseState<'a>,
+    /// It is not the one that has the pool's runs, so nothing may be started on it.
+    pub is_wrong_database: bool,
+    /// Set while the pool's own database has an old schema.
+    pub migration: Option<&'a PendingMigration>,
     /// The revisions, with their new states.
     pub revisions: Vec<Revision>,
     pub roles: Roles,
@@ -30,7 +40,17 @@ pub(crate) fn assess<'a>(
     seen: &'a Observation<'a>,
     scaling_history: &mut ScalingHistory,
 ) -> Findings<'a> {
-    let database = trusted_database(seen);
+    let mismatch = database_mismatch(seen);
+    let is_wrong_database = mismatch.is_some();
+    let is_own_database = !is_wrong_database && seen.database.installation().is_some();
+    let migration = seen.migration.as_ref().filter(|_| is_own_database);
+    let database = match (mismatch, &seen.database, migration) {
+        (Some(problem), ..) => DatabaseState::Unknown(problem),
+        (None, DatabaseState::Outdated { .. }, Some(migration)) => {
+            DatabaseState::Unknown(migration.explanation())
+        }
+        (None, observed, _) => observed.clone(),
+    };
     let snapshot = database.snapshot();
     let mut revisions = seen.revisions.to_vec();
 
@@ -43,7 +63,7 @@ pub(crate) fn assess<'a>(
     let advance = judge::advance(seen, &database, &mut revisions, pool_size);
 
     let roles = Roles::assign(seen, snapshot, &revisions);
-    let sizes = sizing::size_revisions(
+    let mut sizes = sizing::size_revisions(
         seen,
         snapshot,
         &revisions,
@@ -51,14 +71,23 @@ pub(crate) fn assess<'a>(
         pool_size,
         scaling_history,
     );
+    if snapshot.is_none()
+        && let Some(migration) = migration
+        && (migration.failure.is_some()
+            || seen.has_passed(LONGEST_WAIT_FOR_COUNTS, migration.since))
+    {
+        sizing::wake_all_that_may_be_needed(seen, &revisions, &mut sizes);
+    }
     for (revision, size) in revisions.iter_mut().zip(&sizes) {
-        launch::refresh(revision, size, snapshot.is_some());
+        launch::refresh(revision, size, is_own_database);
     }
     let forget =
         snapshot.and_then(|snapshot| history::age(seen, snapshot, &mut revisions, &roles, &sizes));
     Findings {
         seen,
         database,
+        is_wrong_database,
+        migration,
         revisions,
         roles,
         pool_size,
@@ -69,19 +98,24 @@ pub(crate) fn assess<'a>(
     }
 }
 
-/// The database as observed, unless it is another than the one in which the revisions registered:
-/// that one's counts would say that nothing needs them.
-fn trusted_database<'a>(seen: &Observation<'a>) -> DatabaseState<'a> {
-    let found = match &seen.database {
-        DatabaseState::Known(snapshot) => Some(snapshot.installation),
-        DatabaseState::Empty => None,
-        DatabaseState::Unknown(_) => return seen.database.clone(),
-    };
-    match seen.revisions.iter().filter_map(|r| r.state.database_id).find(|id| Some(*id) != found) {
-        None => seen.database.clone(),
-        Some(recorded) => DatabaseState::Unknown(ConditionReason::DatabaseChanged.because(format!(
-            "the pool's runs are in database {recorded}, but its Secret now leads to another: point it back, \
-             or delete and recreate the pool to leave those runs behind"
-        ))),
+/// Says so if the database is not the one in which the revisions registered. Its counts would say
+/// that nothing needs them.
+fn database_mismatch(seen: &Observation) -> Option<Explanation> {
+    if let DatabaseState::Unknown(_) = seen.database {
+        return None;
     }
+    let found = seen.database.installation();
+    let mut recorded = seen.revisions.iter().filter_map(|it| it.state.database_id);
+    let recorded = recorded.find(|id| Some(*id) != found)?;
+    let (reason, what) = match found {
+        Some(_) => (ConditionReason::DatabaseChanged, "another: point it back"),
+        None => (
+            ConditionReason::SchemaMissing,
+            "one without hostpool's tables: point it back or restore them",
+        ),
+    };
+    Some(reason.because(format!(
+        "the pool's runs are in database {recorded}, but its Secret now leads to {what}, \
+         or delete and recreate the pool to leave those runs behind"
+    )))
 }

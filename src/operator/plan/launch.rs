@@ -5,7 +5,7 @@ use super::size::Size;
 
 /// Has the pods restarted if a Secret has changed, and pins the image whenever that restarts no pod
 /// of its own.
-pub(super) fn refresh(revision: &mut Revision, size: &Size, database_is_known: bool) {
+pub(super) fn refresh(revision: &mut Revision, size: &Size, reaches_own_database: bool) {
     let resolved = revision
         .live_pods()
         .filter(|pod| pod.ready)
@@ -17,7 +17,7 @@ pub(super) fn refresh(revision: &mut Revision, size: &Size, database_is_known: b
 
     // Pods that work are not given a URL that the operator cannot use, or that leads to another
     // database.
-    let may_rotate = database_is_known || state.database_id.is_none();
+    let may_rotate = reaches_own_database || state.database_id.is_none();
     let mut restarts = false;
     if may_rotate && let Ok(digest) = &revision.secrets {
         restarts = state

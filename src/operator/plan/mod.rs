@@ -28,7 +28,7 @@ pub(crate) use roles::{current, wanted};
 pub(crate) use rollout::{gate_key, step_of};
 pub(crate) use sizing::ScalingHistory;
 
-use super::crd::{ConditionReason, RevisionState};
+use super::crd::RevisionState;
 use crate::model::fleet::{FleetChanges, GateRun};
 
 /// What should be. Applying it again, or only its first part, does no harm.
@@ -36,6 +36,8 @@ use crate::model::fleet::{FleetChanges, GateRun};
 pub(crate) struct Plan {
     /// The wanted revision needs a record.
     pub introduce: bool,
+    /// The database's schema needs migrations.
+    pub migrate: bool,
     /// One for each observed revision, in the same order.
     pub revisions: Vec<RevisionPlan>,
     pub fleet_changes: FleetChanges,
@@ -64,10 +66,10 @@ pub(crate) fn plan(found: &Findings) -> Plan {
     let snapshot = found.database.snapshot();
     let is_recorded = |name: &String| found.revisions.iter().any(|known| known.name == *name);
     let unrecorded = seen.wanted.as_ref().ok().filter(|name| !is_recorded(name));
-    let is_other_database = matches!(&found.database, DatabaseState::Unknown(problem) if problem.reason == ConditionReason::DatabaseChanged);
 
     let mut plan = Plan {
-        introduce: unrecorded.is_some() && !is_other_database,
+        introduce: unrecorded.is_some() && !found.is_wrong_database,
+        migrate: found.migration.is_some(),
         start_gate: found.start_gate.clone(),
         forget: found.forget.clone(),
         ..Plan::default()

@@ -4,10 +4,13 @@ use std::collections::BTreeSet;
 use std::sync::Arc;
 use std::time::Duration;
 
+use uuid::Uuid;
+
 use crate::model::DefinitionId;
 use crate::model::fleet::{CandidateResults, Snapshot};
 use crate::operator::crd::{
-    Explanation, PoolSpec, PoolStatus, Profile, RevisionState, RolloutRequest, RolloutStage, Time,
+    ConditionReason, Explanation, PoolSpec, PoolStatus, Profile, RevisionState, RolloutRequest,
+    RolloutStage, Time,
 };
 
 /// One pool, as seen at one moment.
@@ -24,6 +27,8 @@ pub(crate) struct Observation<'a> {
     pub wanted: Result<String, Explanation>,
     pub revisions: &'a [Revision],
     pub database: DatabaseState<'a>,
+    /// Set while the schema is older than the operator.
+    pub migration: Option<PendingMigration>,
     /// If there was a rollout when the database was read.
     pub rollout_results: Option<RolloutResults>,
     pub retention_due: bool,
@@ -42,6 +47,22 @@ impl Observation<'_> {
     }
 }
 
+/// How the operator's attempt to bring a schema up to date fares.
+#[derive(Clone)]
+pub(crate) struct PendingMigration {
+    pub since: Time,
+    /// Why it cannot succeed without help.
+    pub failure: Option<Explanation>,
+}
+
+impl PendingMigration {
+    pub fn explanation(&self) -> Explanation {
+        self.failure.clone().unwrap_or_else(|| {
+            ConditionReason::Migrating.because("the operator is bringing the schema up to date")
+        })
+    }
+}
+
 /// How the rollout with this sequence fares.
 #[derive(Clone)]
 pub(crate) struct RolloutResults {
@@ -55,6 +76,10 @@ pub(crate) enum DatabaseState<'a> {
     Known(&'a Snapshot),
     /// It answers, but no worker has made the tables yet.
     Empty,
+    /// It answers, but its schema is too old for work to be counted.
+    Outdated {
+        installation: Uuid,
+    },
     Unknown(Explanation),
 }
 
@@ -62,6 +87,15 @@ impl<'a> DatabaseState<'a> {
     pub fn snapshot(&self) -> Option<&'a Snapshot> {
         match self {
             Self::Known(snapshot) => Some(snapshot),
+            Self::Empty | Self::Outdated { .. } | Self::Unknown(_) => None,
+        }
+    }
+
+    /// Which database it is, if it answers and has tables.
+    pub fn installation(&self) -> Option<Uuid> {
+        match self {
+            Self::Known(snapshot) => Some(snapshot.installation),
+            Self::Outdated { installation } => Some(*installation),
             Self::Empty | Self::Unknown(_) => None,
         }
     }

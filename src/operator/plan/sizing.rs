@@ -180,6 +180,26 @@ fn keep(revisions: &[Revision], roles: &Roles, index: usize, pool_size: u32) -> 
     }
 }
 
+/// Gives a pod to each revision that was needed when work was last counted. Its row in the database
+/// still limits what it claims, so the worst that can happen is an idle pod.
+pub(super) fn wake_all_that_may_be_needed(
+    seen: &Observation,
+    revisions: &[Revision],
+    sizes: &mut [Size],
+) {
+    if seen.spec.max_pods() == 0 {
+        return;
+    }
+    for (revision, size) in revisions.iter().zip(sizes) {
+        if size.pods == 0 && revision.state.unneeded_since.is_none() {
+            *size = Size::of(
+                1,
+                "it may have work, which cannot be counted on the old schema",
+            );
+        }
+    }
+}
+
 /// The pods that a revision needs for the versions that the pool is leaving, or has left, behind.
 fn by_own_work(
     seen: &Observation,

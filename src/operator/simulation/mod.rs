@@ -2,5 +2,6 @@
 
 mod properties;
 mod rollouts;
+mod schemas;
 mod sizes;
 mod world;

@@ -15,8 +15,8 @@ use crate::model::fleet::*;
 use crate::model::{DefinitionId, Pair};
 use crate::operator::crd::*;
 use crate::operator::plan::{
-    ContainerExit, DatabaseState, Deployment, Observation, Plan, Pod, Revision, RolloutResults,
-    ScalingHistory, assess, plan,
+    ContainerExit, DatabaseState, Deployment, Observation, PendingMigration, Plan, Pod, Revision,
+    RolloutResults, ScalingHistory, assess, plan,
 };
 use crate::operator::status;
 
@@ -28,6 +28,10 @@ pub enum Link {
     Down,
     /// The Secret leads to another database.
     Elsewhere,
+    /// The Secret leads to a database without tables.
+    Empty,
+    /// The pool's own database has a schema that is too old to be read.
+    Outdated,
 }
 
 /// What one pass of the operator would do and say.
@@ -43,6 +47,7 @@ pub struct World {
     pub revisions: Vec<Revision>,
     pub tables: Snapshot,
     pub link: Link,
+    pub migration: Option<PendingMigration>,
     pub candidate_results: CandidateResults,
     pub retention_due: bool,
     pub exits: Vec<ContainerExit>,
@@ -69,6 +74,7 @@ impl World {
             revisions: Vec::new(),
             tables: Snapshot::default(),
             link: Link::Up,
+            migration: None,
             candidate_results: CandidateResults {
                 gate: Some(GateState::Completed),
                 ..Default::default()
@@ -136,7 +142,12 @@ impl World {
                     DatabaseState::Unknown(ConditionReason::DatabaseUnreachable.because("down"))
                 }
                 Link::Elsewhere => DatabaseState::Known(&other),
+                Link::Empty => DatabaseState::Empty,
+                Link::Outdated => DatabaseState::Outdated {
+                    installation: tables.installation,
+                },
             },
+            migration: self.migration.clone(),
             rollout_results: revisions
                 .iter()
                 .map(|revision| revision.state.sequence)

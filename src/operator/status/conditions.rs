@@ -128,12 +128,13 @@ fn kstatus(readiness: Readiness) -> [(ConditionType, ConditionState); 3] {
 }
 
 fn database(found: &Findings) -> ConditionState {
-    match &found.database {
-        DatabaseState::Known(_) => ConditionState::yes(as_expected()),
-        DatabaseState::Empty => ConditionState::yes(
+    match (&found.database, found.migration) {
+        (DatabaseState::Unknown(problem), _) => ConditionState::no(problem.clone()),
+        (DatabaseState::Empty, _) => ConditionState::yes(
             ConditionReason::SchemaMissing.because("the first worker will create the tables"),
         ),
-        DatabaseState::Unknown(problem) => ConditionState::no(problem.clone()),
+        (_, Some(migration)) => ConditionState::yes(migration.explanation()),
+        (_, None) => ConditionState::yes(as_expected()),
     }
 }
 

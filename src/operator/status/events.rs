@@ -2,111 +2,114 @@
 
 use kube::runtime::events::{Event, EventType};
 
-use crate::operator::crd::{Condition, ConditionReason, ConditionType, Phase, PoolStatus, Truth};
+use crate::operator::crd::{Condition, ConditionReason, ConditionType, Phase, PoolStatus};
 
 /// The API server refuses a longer note.
 const MAX_NOTE_BYTES: usize = 1024;
 
 pub(crate) fn transitions(before: &PoolStatus, after: &PoolStatus) -> Vec<Event> {
-    let mut events = Vec::new();
-    let mut tell = |warning: bool, reason: String, subject: &str, mut note: String| {
-        note.truncate(note.floor_char_boundary(MAX_NOTE_BYTES));
-        events.push(Event {
-            type_: if warning {
-                EventType::Warning
-            } else {
-                EventType::Normal
-            },
-            reason,
-            // The recorder folds Events with the same reason and action into one, and keeps the
-            // first note.
-            action: subject.to_owned(),
-            note: Some(note),
-            secondary: None,
-        });
-    };
+    let mut events = revision_events(before, after);
+    for condition in &after.conditions {
+        events.extend(condition_event(before, after, condition));
+    }
+    events
+}
 
+/// The recorder folds Events with the same reason and subject into one, and keeps the first note.
+fn event(type_: EventType, reason: &str, subject: &str, note: &str) -> Event {
+    Event {
+        type_,
+        reason: reason.to_owned(),
+        action: subject.to_owned(),
+        note: Some(note[..note.floor_char_boundary(MAX_NOTE_BYTES)].to_owned()),
+        secondary: None,
+    }
+}
+
+fn revision_events(before: &PoolStatus, after: &PoolStatus) -> Vec<Event> {
+    let mut events = Vec::new();
     for revision in &after.revisions {
-        let (name, was) = (&revision.name, before.revision(&revision.name));
-        if was.map(|was| was.phase) != Some(revision.phase) {
-            let note = format!(
-                "revision {name} is {:?}: {}",
-                revision.phase, revision.reason
-            );
-            tell(
-                revision.phase == Phase::Failed,
-                format!("Revision{:?}", revision.phase),
-                name,
-                note,
-            );
-        } else if let Some(was) = was.filter(|was| was.replicas != revision.replicas) {
-            let change = format!("{name} from {} to {} pods", was.replicas, revision.replicas);
-            tell(
-                false,
-                "Scaled".into(),
-                &change,
-                format!("revision {change}: {}", revision.reason),
-            );
+        let name = &revision.name;
+        let phase = revision.phase;
+        match before.revision(name) {
+            Some(was) if was.phase == phase && was.replicas == revision.replicas => {}
+            Some(was) if was.phase == phase => {
+                let change = format!("{name} from {} to {} pods", was.replicas, revision.replicas);
+                let note = format!("revision {change}: {}", revision.reason);
+                events.push(event(EventType::Normal, "Scaled", &change, &note));
+            }
+            _ => {
+                let kind = match phase {
+                    Phase::Failed => EventType::Warning,
+                    _ => EventType::Normal,
+                };
+                let note = format!("revision {name} is {phase:?}: {}", revision.reason);
+                events.push(event(kind, &format!("Revision{phase:?}"), name, &note));
+            }
         }
     }
-    for gone in before
-        .revisions
-        .iter()
-        .filter(|revision| after.revision(&revision.name).is_none())
-    {
-        tell(
-            false,
-            "RevisionRemoved".into(),
-            &gone.name,
-            format!("the template of revision {} is no longer kept", gone.name),
-        );
+    for was in &before.revisions {
+        if after.revision(&was.name).is_none() {
+            let note = format!("the template of revision {} is no longer kept", was.name);
+            events.push(event(
+                EventType::Normal,
+                "RevisionRemoved",
+                &was.name,
+                &note,
+            ));
+        }
     }
+    events
+}
 
+fn condition_event(
+    before: &PoolStatus,
+    after: &PoolStatus,
+    condition: &Condition,
+) -> Option<Event> {
+    let was = before.condition(condition.kind);
+    let is_new_step = condition.kind == ConditionType::Ready
+        && after.rollout.is_some()
+        && before.rollout != after.rollout;
+    if was.is_some_and(|was| was.reason == condition.reason) && !is_new_step {
+        return None;
+    }
     let subject = format!(
         "{} step {}",
         after.wanted_revision.as_deref().unwrap_or("pool"),
         after.rollout.as_ref().map_or(0, |at| at.step)
     );
-    for condition in &after.conditions {
-        let was = before.condition(condition.kind);
-        let is_new_step = condition.kind == ConditionType::Ready
-            && after.rollout.is_some()
-            && before.rollout != after.rollout;
-        if was.map(|was| was.reason) == Some(condition.reason) && !is_new_step {
-            continue;
+    let repeats_database = after
+        .condition(ConditionType::DatabaseReachable)
+        .is_some_and(|database| database.reason == condition.reason);
+    let kind = match condition.kind {
+        // Ready carries the reasons of these two.
+        ConditionType::Reconciling | ConditionType::Stalled => return None,
+        ConditionType::Ready if repeats_database => return None,
+        ConditionType::Ready if after.is(ConditionType::Stalled) => EventType::Warning,
+        ConditionType::Ready => EventType::Normal,
+        _ if condition.is_warning() => EventType::Warning,
+        ConditionType::DatabaseReachable if condition.reason == ConditionReason::Migrating => {
+            EventType::Normal
         }
-        let is_bad = |condition: &Condition| condition.status == Truth::False;
-        match condition.kind {
-            // Ready carries the reasons of the other two.
-            ConditionType::Reconciling | ConditionType::Stalled => {}
-            ConditionType::Ready
-                if after.conditions.iter().any(|c| {
-                    c.kind == ConditionType::DatabaseReachable && c.reason == condition.reason
-                }) => {}
-            ConditionType::Ready => {
-                tell(
-                    after.is(ConditionType::Stalled),
-                    format!("{:?}", condition.reason),
-                    &subject,
-                    condition.message.clone(),
-                );
-            }
-            _ if is_bad(condition) => tell(
-                true,
-                format!("{:?}", condition.reason),
+        recovered
+            if was.is_some_and(Condition::is_warning)
+                && condition.reason == ConditionReason::AsExpected =>
+        {
+            let note = format!("{recovered:?} is True again");
+            return Some(event(
+                EventType::Normal,
+                &format!("{recovered:?}"),
                 &subject,
-                condition.message.clone(),
-            ),
-            kind if was.is_some_and(is_bad) && condition.reason == ConditionReason::AsExpected => {
-                tell(
-                    false,
-                    format!("{kind:?}"),
-                    &subject,
-                    format!("{kind:?} is True again"),
-                );
-            }
-            _ => {}
+                &note,
+            ));
         }
-    }
-    events
+        _ => return None,
+    };
+    Some(event(
+        kind,
+        &format!("{:?}", condition.reason),
+        &subject,
+        &condition.message,
+    ))
 }

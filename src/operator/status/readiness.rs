@@ -21,9 +21,7 @@ pub(super) fn about(revision: &Revision, problem: &Explanation) -> Explanation {
 pub(super) fn readiness(found: &Findings) -> Readiness {
     let name = match (&found.seen.wanted, &found.database) {
         (Err(problem), _) => return Readiness::Stalled(problem.clone()),
-        (_, DatabaseState::Unknown(problem))
-            if problem.reason != ConditionReason::DatabaseUnreachable =>
-        {
+        (_, DatabaseState::Unknown(problem)) if !may_pass_by_itself(problem) => {
             return Readiness::Stalled(problem.clone());
         }
         (Ok(name), _) => name,
@@ -94,4 +92,11 @@ fn availability(found: &Findings, current: usize) -> Readiness {
             "current and available".into(),
         ))
     }
+}
+
+fn may_pass_by_itself(problem: &Explanation) -> bool {
+    matches!(
+        problem.reason,
+        ConditionReason::DatabaseUnreachable | ConditionReason::Migrating
+    )
 }

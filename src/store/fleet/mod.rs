@@ -3,8 +3,10 @@
 
 use sqlx::query;
 use sqlx::types::Json;
+use uuid::Uuid;
 
 use super::create::NewRuns;
+pub(crate) use super::migrate::SchemaState;
 use super::{Notice, Store};
 use crate::Result;
 use crate::model::fleet::{
@@ -13,6 +15,12 @@ use crate::model::fleet::{
 use crate::model::{DefinitionId, Timestamp};
 
 impl Store {
+    /// What tells this database from any other. The schema of any release has it.
+    pub async fn installation(&self) -> Result<Uuid> {
+        let (id,) = self.one(query("SELECT id FROM installation")).await?;
+        Ok(id)
+    }
+
     /// Reads the whole fleet. Counts stop at `limit`, which bounds the cost however much work is
     /// open.
     pub async fn fleet_snapshot(&self, limit: Option<u32>) -> Result<Snapshot> {

@@ -18,10 +18,7 @@ async fn a_contradictory_pool_is_refused_and_a_malformed_one_harms_no_other() {
         })
         .await;
     assert!(
-        status.condition("Stalled")["message"]
-            .as_str()
-            .unwrap()
-            .contains("nodeSelecter"),
+        message(&status, "Stalled").contains("nodeSelecter"),
         "{status:?}"
     );
     assert_eq!(
@@ -66,24 +63,19 @@ async fn a_contradictory_pool_is_refused_and_a_malformed_one_harms_no_other() {
         ),
         (json!({"wakeAhead": "soon"}), "spec.wakeAhead"),
     ];
-    for (spec, message) in refusals {
+    for (spec, advice) in refusals {
         let patch = json!({"spec": spec}).to_string();
         let refusal = test
             .kubectl(&["patch", "whp", "p", "--type=merge", "-p", &patch])
             .outcome("")
             .await
             .unwrap_err();
-        assert!(refusal.contains(message), "{refusal}");
+        assert!(refusal.contains(advice), "{refusal}");
     }
 
     // The schema lets this through, but no duration is that long.
     pool.edit(json!({"wakeAhead": "999999999d"})).await;
-    let names_it = |status: &Status| {
-        status.condition("Stalled")["message"]
-            .as_str()
-            .unwrap()
-            .starts_with("spec.wakeAhead: ")
-    };
+    let names_it = |status: &Status| message(status, "Stalled").starts_with("spec.wakeAhead: ");
     let malformed = pool.until("the field is named", names_it).await;
     test.workflows(&[&work("work", "1", "a", 0.0)]).await;
     test.pool("neighbour", json!({})).await.ready().await;
@@ -128,13 +120,7 @@ async fn a_sleeping_pool_still_wakes_while_its_new_spec_is_denied_or_has_a_wrong
             has_reason(status, "Stalled", "InvalidSpec")
         })
         .await;
-    assert!(
-        status.condition("Stalled")["message"]
-            .as_str()
-            .unwrap()
-            .contains("quota"),
-        "{status:?}"
-    );
+    assert!(message(&status, "Stalled").contains("quota"), "{status:?}");
     wakes().await;
     test.kubectl(&["delete", "quota", "full"]).ok().await;
 
@@ -185,10 +171,7 @@ async fn a_pool_is_not_ready_before_an_operator_has_seen_it_nor_with_another_tem
         })
         .await;
     assert!(
-        status.condition("Stalled")["message"]
-            .as_str()
-            .unwrap()
-            .contains("another template has the name"),
+        message(&status, "Stalled").contains("another template has the name"),
         "{status:?}"
     );
 }

@@ -136,6 +136,20 @@ pub fn took(what: &str, since: Instant, bound_seconds: u64) {
     assert!(elapsed.as_secs() < bound_seconds, "{what} took {elapsed:?}");
 }
 
+pub fn message<'a>(status: &'a Status, condition: &str) -> &'a str {
+    status.condition(condition)["message"]
+        .as_str()
+        .unwrap_or_default()
+}
+
 pub fn has_reason(status: &Status, condition: &str, reason: &str) -> bool {
     status.condition(condition)["reason"] == reason
+}
+
+/// Waits until a revision is in a phase.
+pub async fn in_phase(pool: &Pool, revision: &str, phase: &str) -> Status {
+    pool.until(&format!("revision {revision} is {phase}"), |status| {
+        status.revision(revision)["phase"] == phase
+    })
+    .await
 }

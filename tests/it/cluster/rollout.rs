@@ -196,13 +196,8 @@ async fn a_missing_image_a_crashing_worker_and_a_failing_gate_each_roll_back() {
     // The deadline is cut short once the cause is known, so that the test neither waits for it nor
     // races it.
     let runs_out_of_time = async |cause: &str| {
-        pool.until(cause, |status| {
-            status.condition("Ready")["message"]
-                .as_str()
-                .unwrap()
-                .contains(cause)
-        })
-        .await;
+        pool.until(cause, |status| message(status, "Ready").contains(cause))
+            .await;
         pool.edit(json!({"rollout": {"progressDeadline": "1s"}}))
             .await;
         rolls_back("ProgressDeadlineExceeded", cause).await;
@@ -446,8 +441,8 @@ async fn nothing_is_retired_while_the_database_is_unreachable_or_another_one() {
 
     let other = Database::create().await;
     test.secret("database", &[("uri", &other.pod_url())]).await;
-    pool.until("it has changed", |status| {
-        has_reason(status, "Stalled", "DatabaseChanged")
+    pool.until("its tables are missed", |status| {
+        has_reason(status, "Stalled", "SchemaMissing")
     })
     .await;
     test.database.set_reachable(true).await;
@@ -456,6 +451,10 @@ async fn nothing_is_retired_while_the_database_is_unreachable_or_another_one() {
         .env("DATABASE_URL", as_its_owner)
         .ok()
         .await;
+    pool.until("it has changed", |status| {
+        has_reason(status, "Stalled", "DatabaseChanged")
+    })
+    .await;
     keeps_everything("DatabaseChanged").await;
 
     test.secret("database", &[("uri", &test.database.pod_url())])

@@ -95,10 +95,7 @@ async fn a_parked_revision_is_woken_by_a_signal_and_by_its_timer_with_the_image_
         test.run_in_state("nap", "waiting").await,
     );
     test.workflows(&[&approval("2"), &nap("2")]).await;
-    let is_in = async |phase: &str| {
-        pool.until(phase, |status| status.revision(old)["phase"] == phase)
-            .await
-    };
+    let is_in = async |phase: &str| in_phase(&pool, old, phase).await;
     is_in("Parked").await;
     pool.pods.settled(1).await;
 

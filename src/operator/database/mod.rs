@@ -1,4 +1,7 @@
-//! Reads each database once a second over one connection, however many pools share it.
+//! The pools' databases. Pools with the same address share one connection, and one migration.
+
+mod migration;
+mod poller;
 
 use std::collections::HashMap;
 use std::sync::{Arc, Weak};
@@ -8,23 +11,17 @@ use parking_lot::Mutex;
 use tokio::sync::{Notify, watch};
 use tokio_util::task::AbortOnDropHandle;
 
+use self::migration::Migrator;
+use self::poller::{Contents, PollResult, Tables, with_timeout};
+use super::crd::{ConditionReason, PoolSpec};
+use super::plan::{self, DatabaseState, PendingMigration, Revision, RolloutResults, gate_key};
+use super::resources::Owner;
 use crate::model::Timestamp;
-use crate::model::fleet::Snapshot;
-use crate::operator::crd::{ConditionReason, PoolSpec};
-use crate::operator::plan::{self, DatabaseState, Revision, RolloutResults, gate_key};
-use crate::operator::resources::Owner;
 use crate::store::Store;
 use crate::{DatabaseConfig, Error, Result};
 
-const POLL_INTERVAL: Duration = Duration::from_secs(1);
-/// The least time between two snapshots, however many pools ask for one.
-const SHORTEST_INTERVAL: Duration = Duration::from_millis(100);
 /// An older snapshot is no ground for a decision.
 const FRESH_FOR: Duration = Duration::from_secs(3);
-const TIMEOUT: Duration = Duration::from_secs(5);
-/// Where the counts of each second stop. Larger ones are taken in full at the longer interval.
-const COUNT_LIMIT: u32 = 1000;
-const FULL_COUNT_INTERVAL: Duration = Duration::from_secs(15);
 const RETENTION_INTERVAL: Duration = Duration::from_secs(10);
 
 /// The databases that some pool uses. One is closed when the last of its pools lets go.
@@ -35,20 +32,8 @@ struct SharedDatabase {
     address: DatabaseConfig,
     polls: watch::Receiver<Option<PollResult>>,
     hurry: Arc<Notify>,
+    migrator: Migrator,
     _poller: AbortOnDropHandle<()>,
-}
-
-#[derive(Clone)]
-struct PollResult {
-    begun: Instant,
-    found: Contents,
-}
-
-#[derive(Clone)]
-enum Contents {
-    Tables(Store, Arc<Snapshot>),
-    NoTables,
-    Failure(String),
 }
 
 impl Databases {
@@ -61,16 +46,12 @@ impl Databases {
             .unwrap_or_else(|| {
                 let (sender, polls) = watch::channel(None);
                 let hurry = Arc::new(Notify::new());
-                let poller = Poller {
-                    address: address.clone(),
-                    store: None,
-                    full_count: None,
-                };
-                let task = tokio::spawn(poller.run(sender, hurry.clone()));
+                let task = tokio::spawn(poller::run(address.clone(), sender, hurry.clone()));
                 Arc::new(SharedDatabase {
                     address: address.clone(),
                     polls,
                     hurry,
+                    migrator: Migrator::default(),
                     _poller: AbortOnDropHandle::new(task),
                 })
             });
@@ -82,67 +63,6 @@ impl Databases {
             retention: None,
         }
     }
-}
-
-struct Poller {
-    address: DatabaseConfig,
-    store: Option<Store>,
-    full_count: Option<FullCount>,
-}
-
-/// A snapshot whose counts had no limit.
-struct FullCount {
-    taken: Instant,
-    snapshot: Snapshot,
-}
-
-impl Poller {
-    async fn run(mut self, polls: watch::Sender<Option<PollResult>>, hurry: Arc<Notify>) {
-        loop {
-            let begun = Instant::now();
-            let mut outcome = Box::pin(self.poll()).await;
-            // A connection that the server closed while it lay idle is no outage.
-            if matches!(outcome, Err(Error::Database(_))) {
-                outcome = Box::pin(self.poll()).await;
-            }
-            let found = match outcome {
-                Ok(found) => found,
-                Err(Error::NotMigrated) => Contents::NoTables,
-                Err(error) => Contents::Failure(error.to_string()),
-            };
-            polls.send_replace(Some(PollResult { begun, found }));
-            tokio::time::sleep(SHORTEST_INTERVAL).await;
-            let _ = tokio::time::timeout_at((begun + POLL_INTERVAL).into(), hurry.notified()).await;
-        }
-    }
-
-    async fn poll(&mut self) -> Result<Contents> {
-        let store = match &self.store {
-            Some(store) => store.clone(),
-            None => self.store.insert(Store::lazy(&self.address, 1)?).clone(),
-        };
-        let mut snapshot = with_timeout(store.fleet_snapshot(Some(COUNT_LIMIT))).await?;
-        let is_stale = |full: &FullCount| full.taken.elapsed() >= FULL_COUNT_INTERVAL;
-        if !snapshot.reaches(COUNT_LIMIT) {
-            self.full_count = None;
-        } else if self.full_count.as_ref().is_none_or(is_stale) {
-            let taken = Instant::now();
-            let counted = with_timeout(store.fleet_snapshot(None)).await;
-            // If counting everything takes too long, the limited counts will do.
-            let snapshot = counted.unwrap_or_else(|_| snapshot.clone());
-            self.full_count = Some(FullCount { taken, snapshot });
-        }
-        if let Some(full) = &self.full_count {
-            snapshot.complete_from(&full.snapshot, COUNT_LIMIT);
-        }
-        Ok(Contents::Tables(store, Arc::new(snapshot)))
-    }
-}
-
-async fn with_timeout<T>(call: impl Future<Output = Result<T>>) -> Result<T> {
-    tokio::time::timeout(TIMEOUT, call)
-        .await
-        .unwrap_or(Err(Error::Timeout(TIMEOUT)))
 }
 
 /// One pool's use of its database.
@@ -163,12 +83,18 @@ pub(crate) struct Reading {
     found: Contents,
     pub rollout_results: Option<RolloutResults>,
     pub retention_due: bool,
+    pub migration: Option<PendingMigration>,
 }
 
 impl Reading {
     pub fn database(&self) -> DatabaseState<'_> {
         match &self.found {
-            Contents::Tables(_, snapshot) => DatabaseState::Known(snapshot),
+            Contents::Tables(tables) => match &tables.snapshot {
+                Some(snapshot) => DatabaseState::Known(snapshot),
+                None => DatabaseState::Outdated {
+                    installation: tables.installation,
+                },
+            },
             Contents::NoTables => DatabaseState::Empty,
             Contents::Failure(cause) => {
                 DatabaseState::Unknown(ConditionReason::DatabaseUnreachable.because(cause))
@@ -226,20 +152,34 @@ impl Connection {
             found,
             rollout_results: None,
             retention_due: false,
+            migration: None,
         };
-        if let Contents::Tables(store, _) = reading.found.clone() {
+        let Contents::Tables(tables) = &mut reading.found else {
+            return reading;
+        };
+        if tables.is_outdated {
+            reading.migration = Some(self.shared.migrator.progress());
+        }
+        if tables.snapshot.is_some() {
+            let store = &tables.store;
             let details = async {
-                reading.rollout_results = rollout_results(&store, owner, spec, revisions).await?;
-                reading.retention_due = self
-                    .retention_is_due(&store, owner, spec, revisions)
-                    .await?;
+                reading.rollout_results = rollout_results(store, owner, spec, revisions).await?;
+                reading.retention_due =
+                    self.retention_is_due(store, owner, spec, revisions).await?;
                 Ok(())
             };
-            if let Err(error) = with_timeout(details).await {
-                reading.found = Contents::Failure(error.to_string());
+            match with_timeout(details).await {
+                Ok(()) => {}
+                Err(Error::NotMigrated) if tables.is_outdated => tables.snapshot = None,
+                Err(error) => reading.found = Contents::Failure(error.to_string()),
             }
         }
         reading
+    }
+
+    /// Starts to bring the schema up to date, unless that is under way. It does not wait.
+    pub fn start_migration(&self) {
+        self.shared.migrator.start(self.address());
     }
 
     /// Only a pool that may have no pods needs to know.
@@ -275,7 +215,7 @@ impl Connection {
         change: impl FnOnce(Store) -> F,
     ) -> Result<T> {
         let found = self.polls.borrow().as_ref().map(|poll| poll.found.clone());
-        let Some(Contents::Tables(store, _)) = found else {
+        let Some(Contents::Tables(Tables { store, .. })) = found else {
             return Err(Error::unsuccessful(
                 "the database was lost since it was read",
             ));
