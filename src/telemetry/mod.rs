@@ -1,5 +1,7 @@
 //! Logs, traces, and the form of metrics.
 
+#[cfg(feature = "otlp")]
+mod exporter;
 mod lines;
 #[cfg(feature = "otlp")]
 mod traces;
@@ -36,7 +38,7 @@ pub(crate) struct LogArgs {
 /// Sends the last traces when it is dropped.
 pub(crate) struct Guard {
     #[cfg(feature = "otlp")]
-    _exporter: Option<traces::Exporter>,
+    _exporter: Option<exporter::Exporter>,
 }
 
 /// Starts logs and traces, unless the program has already set up its own.
@@ -48,7 +50,7 @@ pub(crate) fn init(args: &LogArgs) -> Result<Guard> {
     let subscriber = tracing_subscriber::registry()
         .with(args.log_format.layer().with_filter(from(args.log_level)));
     #[cfg(feature = "otlp")]
-    let exporter = traces::Exporter::from_env()?;
+    let exporter = exporter::Exporter::from_env()?;
     #[cfg(feature = "otlp")]
     let subscriber = subscriber.with(
         exporter
@@ -56,6 +58,8 @@ pub(crate) fn init(args: &LogArgs) -> Result<Guard> {
             .map(|exporter| exporter.layer().with_filter(from(Level::INFO))),
     );
     let _ = subscriber.try_init();
+    #[cfg(feature = "otlp")]
+    exporter::warn_of_ignored_settings();
     Ok(Guard {
         #[cfg(feature = "otlp")]
         _exporter: exporter,
@@ -89,7 +93,15 @@ pub(crate) fn stage_span(
     traceparent: Option<&str>,
 ) -> Span {
     // At this level, so that a line of any level carries its fields.
-    let span = tracing::error_span!("stage", run = %run_id, workflow = pair.workflow, version = pair.version, stage, attempt, worker);
+    let span = tracing::error_span!(
+        "stage",
+        run = %run_id,
+        workflow = pair.workflow,
+        version = pair.version,
+        stage,
+        attempt,
+        worker
+    );
     #[cfg(feature = "otlp")]
     traces::join(
         &span,

@@ -2,6 +2,7 @@
 
 use std::collections::HashSet;
 use std::sync::Arc;
+use std::sync::atomic::{AtomicUsize, Ordering::SeqCst};
 
 use axum::body::Bytes;
 use axum::http::HeaderMap;
@@ -132,4 +133,67 @@ async fn traces_are_off_without_an_endpoint_and_a_wrong_one_is_refused() {
         .env("OTEL_EXPORTER_OTLP_ENDPOINT", "no url")
         .refuses(2, &["OTLP endpoint"])
         .await;
+}
+
+#[tokio::test]
+async fn a_collector_that_refuses_traces_and_a_protocol_that_is_not_spoken_are_each_logged_once() {
+    let local = Local::new().await;
+    let requests = Arc::new(AtomicUsize::new(0));
+    let counted = requests.clone();
+    let refuse_thrice = async move || match counted.fetch_add(1, SeqCst) {
+        0..3 => axum::http::StatusCode::UNAUTHORIZED,
+        _ => axum::http::StatusCode::OK,
+    };
+    let url = serve(Router::new().fallback(refuse_thrice)).await;
+    let mut worker = local.hostpool("worker -w workflows.yaml --listen 127.0.0.1:0");
+    worker
+        .env("OTEL_EXPORTER_OTLP_ENDPOINT", format!("{url}/hunter2"))
+        .env("OTEL_EXPORTER_OTLP_PROTOCOL", "grpc")
+        .env("OTEL_BSP_SCHEDULE_DELAY", "10");
+    let mut worker = Daemon::start(&mut worker).await;
+    until("the collector has taken a trace", async || {
+        local.hostpool("run create echo --wait").given(b"").await;
+        requests.load(SeqCst) > 3
+    })
+    .await;
+    worker.prints("takes traces again").await;
+
+    let printed = worker.stop().await;
+    for text in [
+        "does not take traces",
+        "code: 401",
+        "OTEL_EXPORTER_OTLP_PROTOCOL is",
+    ] {
+        assert_eq!(printed.matches(text).count(), 1, "{text}: {printed}");
+    }
+    assert!(!printed.contains("hunter2"), "{printed}");
+}
+
+#[tokio::test]
+async fn traces_are_off_unless_otlp_is_among_the_exporters() {
+    let local = Local::new().await;
+    local.write(
+        "traced.yaml",
+        "{id: traced, stages: [{id: exec, exec: [jq, env.TRACEPARENT]}]}",
+    );
+    for (exporters, is_on, is_warned) in [
+        ("none", false, false),
+        ("zipkin", false, true),
+        ("console, otlp", true, true),
+    ] {
+        let requests = Arc::new(AtomicUsize::new(0));
+        let counted = requests.clone();
+        let count = async move || _ = counted.fetch_add(1, SeqCst);
+        let url = serve(Router::new().fallback(count)).await;
+        let mut dev = local.hostpool("dev -w traced.yaml --listen 127.0.0.1:0");
+        dev.env("OTEL_EXPORTER_OTLP_ENDPOINT", url)
+            .env("OTEL_TRACES_EXPORTER", exporters);
+        let dev = Daemon::start(&mut dev).await;
+        let run = local.hostpool("run create traced --wait").json().await;
+        let printed = dev.stop().await;
+
+        assert_eq!(run["output"].is_string(), is_on, "{exporters}");
+        assert_eq!(requests.load(SeqCst) > 0, is_on, "{exporters}");
+        assert_eq!(printed.contains("has only otlp"), is_warned, "{printed}");
+    }
 }
