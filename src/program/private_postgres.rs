@@ -1,4 +1,5 @@
-//! A private PostgreSQL server, on loopback and with a password of its own, that ends when its process does.
+//! A private PostgreSQL server, on loopback and with a password of its own, that ends when its
+//! process does.
 
 use std::fs::{self, File};
 use std::io::{self, Write};
@@ -15,7 +16,8 @@ use crate::{Error, Result};
 
 /// Runs the server until stdin closes, which happens however this process ends.
 ///
-/// Its folder comes open as stdout, since a server that may not run as root may not be able to walk the path to it either.
+/// Its folder comes open as stdout, since a server that may not run as root may not be able to
+/// walk the path to it either.
 const SUPERVISOR: &str = r#"
 exec 9<&1 1>&2
 bin=$1 dir=$2 port=$3 remove=$4
@@ -37,7 +39,8 @@ pub struct Postgres {
 }
 
 impl Postgres {
-    /// The folder with `initdb` and `postgres`: `HOSTPOOL_POSTGRES_BIN`, else on the `PATH`, else where packages put it.
+    /// The folder with `initdb` and `postgres`: `HOSTPOOL_POSTGRES_BIN`, else on the `PATH`, else
+    /// where packages put it.
     pub fn find_binaries() -> Option<PathBuf> {
         if let Some(folder) = std::env::var_os("HOSTPOOL_POSTGRES_BIN") {
             return Some(folder.into());
@@ -49,6 +52,7 @@ impl Postgres {
                 format!("/usr/lib/postgresql/{major}/bin"),
                 format!("/usr/pgsql-{major}/bin"),
                 format!("/opt/homebrew/opt/postgresql@{major}/bin"),
+                format!("/usr/local/opt/postgresql@{major}/bin"),
             ]
         });
         on_path
@@ -57,7 +61,8 @@ impl Postgres {
             .find(|folder| folder.join("initdb").is_file() && folder.join("postgres").is_file())
     }
 
-    /// Starts the server whose data is in `folder`, making that first if need be. As root it runs as `nobody`.
+    /// Starts the server whose data is in `folder`, making that first if need be. As root it runs
+    /// as `nobody`.
     pub async fn start(binaries: impl AsRef<Path>, folder: impl AsRef<Path>) -> Result<Self> {
         Self::start_with(binaries, folder, &[]).await
     }
@@ -109,7 +114,9 @@ impl Postgres {
         is_temporary: bool,
     ) -> Result<Self> {
         let what = || format!("cannot start PostgreSQL in {}", folder.display());
-        Self::outwait_last_server(folder).await;
+        let binaries = &std::path::absolute(binaries).map_err(Error::io(what()))?;
+        check_it_runs(binaries).map_err(Error::io(what()))?;
+        Self::wait_for_last_server(folder).await;
         let (mut server, port) =
             Self::spawn(binaries, folder, settings, is_temporary).map_err(Error::io(what()))?;
         loop {
@@ -119,7 +126,7 @@ impl Postgres {
                 && lock
                     .lines()
                     .nth(7)
-                    .is_some_and(|state| state.trim() == "ready")
+                    .is_some_and(|state| ["ready", "standby"].contains(&state.trim()))
             {
                 return Ok(server);
             }
@@ -140,7 +147,7 @@ impl Postgres {
     }
 
     /// The server of a process that was killed a moment ago is still stopping, and holds the folder.
-    async fn outwait_last_server(folder: &Path) {
+    async fn wait_for_last_server(folder: &Path) {
         let last = || {
             fs::read_to_string(folder.join("data/postmaster.pid"))
                 .ok()?
@@ -166,7 +173,7 @@ impl Postgres {
         is_temporary: bool,
     ) -> io::Result<(Self, String)> {
         fs::create_dir_all(folder)?;
-        let (binaries, folder) = (std::path::absolute(binaries)?, std::path::absolute(folder)?);
+        let folder = std::path::absolute(folder)?;
         let password_file = folder.join("password");
         if !password_file.exists() {
             write!(
@@ -183,18 +190,14 @@ impl Postgres {
             .local_addr()?
             .port()
             .to_string();
-        let mut command = Command::new("/bin/sh");
         let mut reachable_folder = folder.clone();
-        if Uid::effective().is_root() {
-            let nobody = User::from_name("nobody")?.ok_or_else(|| {
-                io::Error::other("PostgreSQL does not run as root, and there is no user `nobody`")
-            })?;
+        if let Some(user) = other_user()? {
             for path in [&folder, &password_file] {
-                chown(path, Some(nobody.uid.as_raw()), Some(nobody.gid.as_raw()))?;
+                chown(path, Some(user.uid.as_raw()), Some(user.gid.as_raw()))?;
             }
-            command.uid(nobody.uid.as_raw()).gid(nobody.gid.as_raw());
             reachable_folder = "/proc/self/fd/9".into();
         }
+        let mut command = server_command(Path::new("/bin/sh"))?;
         command
             .args(["-c", SUPERVISOR, "hostpool-postgres"])
             .arg(binaries)
@@ -211,12 +214,8 @@ impl Postgres {
             .create(true)
             .append(true)
             .open(folder.join("log"))?;
-        // A group of its own, so that Ctrl-C reaches the host first and the database outlives its shutdown.
-        command
-            .env_clear()
-            .env("PATH", "/usr/bin:/bin")
-            .current_dir("/")
-            .process_group(0);
+        // A group of its own, so that Ctrl-C reaches only the host, which needs it to shut down.
+        command.process_group(0);
         let supervisor = command
             .stdin(Stdio::piped())
             .stdout(File::open(&folder)?)
@@ -228,6 +227,54 @@ impl Postgres {
         );
         Ok((Self { supervisor, url }, port))
     }
+}
+
+/// Whom the server runs as, if not as this process's user.
+fn other_user() -> io::Result<Option<User>> {
+    if !Uid::effective().is_root() {
+        return Ok(None);
+    }
+    let missing = "PostgreSQL does not run as root, and there is no user `nobody`";
+    let nobody = User::from_name("nobody")?.ok_or_else(|| io::Error::other(missing))?;
+    Ok(Some(nobody))
+}
+
+/// Runs `program` as the server's user, with none of this process's settings.
+fn server_command(program: &Path) -> io::Result<Command> {
+    let mut command = Command::new(program);
+    command
+        .env_clear()
+        .env("PATH", "/usr/bin:/bin")
+        .current_dir("/");
+    // Without a locale, macOS starts a thread to find one, and the server then refuses to run.
+    command.env("LC_ALL", "C");
+    if let Some(user) = other_user()? {
+        command.uid(user.uid.as_raw()).gid(user.gid.as_raw());
+    }
+    Ok(command)
+}
+
+/// Whatever keeps `postgres` from running, `initdb` says only that it was not found.
+fn check_it_runs(binaries: &Path) -> io::Result<()> {
+    let program = binaries.join("postgres");
+    let cause = match server_command(&program)?.arg("--version").output() {
+        Ok(output) if output.status.success() => return Ok(()),
+        Ok(output) => {
+            let complaint = String::from_utf8_lossy(&output.stderr);
+            format!("{} ({})", complaint.trim(), output.status)
+        }
+        Err(error)
+            if error.kind() == io::ErrorKind::PermissionDenied && other_user()?.is_some() =>
+        {
+            format!("{error}, since under root it runs as the user `nobody`")
+        }
+        Err(error) => error.to_string(),
+    };
+    Err(io::Error::other(format!(
+        "{} does not run on this machine: {cause}. Install this system's own PostgreSQL, as with \
+         `apt install postgresql`, or set HOSTPOOL_POSTGRES_BIN to the folder of one that runs",
+        program.display()
+    )))
 }
 
 impl Drop for Postgres {

@@ -5,17 +5,25 @@ use std::io::Write;
 use std::os::unix::fs::OpenOptionsExt;
 use std::path::Path;
 
+use tempfile::TempDir;
+
 use super::download;
 use crate::cli::output::note;
 use crate::program::private_postgres::Postgres;
 use crate::{Error, Result};
 
 const STATE: &str = ".hostpool";
-/// Holds the URL. It is locked while `dev` runs, so one left by a killed process is never believed.
+/// Holds the URL. It is locked while `dev` runs, so one that a killed process left is not believed.
 const URL_FILE: &str = ".hostpool/database-url";
+/// Hides the `PG*` variables that would keep a client from this server. They are for another.
+const PARAMETERS: &str = "hostaddr=127.0.0.1&target_session_attrs=any&sslmode=disable&sslrootcert=\
+                          &sslnegotiation=postgres&channel_binding=disable&gssencmode=disable\
+                          &require_auth=";
 
 pub(super) struct PrivateDatabase {
-    postgres: Postgres,
+    url: String,
+    _postgres: Postgres,
+    _copied_binaries: Option<TempDir>,
     _url_file: File,
 }
 
@@ -39,24 +47,33 @@ impl PrivateDatabase {
         })?;
         url_file.set_len(0).map_err(unwritable())?;
 
-        let binaries =
-            match Postgres::find_binaries().filter(|folder| folder.join("initdb").is_file()) {
-                Some(installed) => installed,
-                None => download::binaries(mirror, Path::new(STATE)).await?,
-            };
+        let installed = Postgres::find_binaries().filter(|folder| folder.join("initdb").is_file());
+        let (binaries, copy) = match installed {
+            Some(installed) => (installed, None),
+            None => {
+                let release = download::release(mirror, Path::new(STATE)).await?;
+                let copy = download::copy_if_out_of_reach(&release)
+                    .map_err(Error::io("cannot copy PostgreSQL to a temporary folder"))?;
+                let release = copy.as_ref().map_or(&*release, TempDir::path);
+                (release.join("bin"), copy)
+            }
+        };
         note(format_args!(
             "Starting a private PostgreSQL, with its data in ./{STATE}"
         ));
         let postgres = Postgres::start(&binaries, &Path::new(STATE).join("postgres")).await?;
-        write!(url_file, "{}", postgres.url()).map_err(unwritable())?;
+        let url = format!("{}?{PARAMETERS}", postgres.url());
+        write!(url_file, "{url}").map_err(unwritable())?;
         Ok(Self {
-            postgres,
+            url,
+            _postgres: postgres,
+            _copied_binaries: copy,
             _url_file: url_file,
         })
     }
 
     pub fn url(&self) -> String {
-        self.postgres.url().to_string()
+        self.url.clone()
     }
 }
 

@@ -12,7 +12,7 @@ use serde_json::json;
 use self::database::PrivateDatabase;
 use super::output::note;
 use super::run::wait::show_end;
-use super::{Context, unserved};
+use super::{Invocation, unserved};
 use crate::program::ShutdownSignal;
 use crate::server::{Access, DEFAULT_ADDRESS, Server};
 use crate::text::escape::printable;
@@ -29,7 +29,8 @@ pub(super) struct Dev {
     #[command(flatten)]
     access: Access,
     /// Where to download PostgreSQL from, if none is installed.
-    #[arg(long, env = "HOSTPOOL_POSTGRES_MIRROR", default_value_t = download::default_mirror(), value_name = "URL")]
+    #[arg(long, env = "HOSTPOOL_POSTGRES_MIRROR", value_name = "URL")]
+    #[arg(default_value_t = download::default_mirror())]
     postgres_mirror: String,
     #[command(flatten)]
     worker: WorkerArgs,
@@ -38,7 +39,7 @@ pub(super) struct Dev {
 }
 
 impl Dev {
-    pub async fn run(self, context: &Context) -> Result<()> {
+    pub async fn run(self, invocation: &Invocation) -> Result<()> {
         let _telemetry = telemetry::init(&self.log)?;
         let is_sample = self.worker.workflows.is_empty();
         // Read first, so that a mistake in a file is reported before anything is started.
@@ -52,18 +53,19 @@ impl Dev {
             Registry::new()
         };
         let server = bind(self.worker.listen, self.access).await?;
-        let (database, private) = match context.given_url() {
-            Some(_) => (context.database()?, None),
+        let (database, private) = match invocation.given_url() {
+            Some(_) => (invocation.database()?, None),
             None => {
                 let private = PrivateDatabase::start(&self.postgres_mirror).await?;
-                (context.database_at(private.url()), Some(private))
+                (invocation.database_at(private.url()), Some(private))
             }
         };
 
         let mut shutdown = ShutdownSignal::new()?;
         let host = self.worker.host(&database, registry)?;
         if private.is_some() {
-            // Every earlier worker went with the last server, so the stages of a `dev` that was killed need not wait for their leases.
+            // Every earlier worker went with the last server, so the stages of a `dev` that was
+            // killed need not wait for their leases.
             host.client().migrate().await?;
             host.client().store.release_all_hosts().await?;
         }
@@ -74,7 +76,7 @@ impl Dev {
             .for_each(note);
         let (client, url) = (host.client().clone(), server.url());
         let greet = async {
-            if is_sample && let Err(error) = run_sample(&client, context).await {
+            if is_sample && let Err(error) = run_sample(&client, invocation).await {
                 note(format_args!(
                     "The sample did not complete: {}",
                     printable(&error.to_string())
@@ -113,10 +115,10 @@ async fn bind(address: Option<SocketAddr>, access: Access) -> Result<Server> {
     }
 }
 
-async fn run_sample(client: &Client, context: &Context) -> Result<()> {
+async fn run_sample(client: &Client, invocation: &Invocation) -> Result<()> {
     note("Running the sample workflow once:\n");
     let created = client
         .create(NewRun::new("analyse", json!({"text": SAMPLE_TEXT})))
         .await?;
-    show_end(client, context.output, created.run_id).await
+    show_end(client, invocation.output, created.run_id).await
 }

@@ -109,16 +109,17 @@ async fn it_uses_a_given_database_and_given_workflows() {
     dev.stop().await;
 }
 
-/// A release whose programs call those of this machine.
-async fn release() -> Vec<u8> {
+/// A release whose programs call those of this machine. Its `postgres` first runs `prelude`.
+async fn release(prelude: &str) -> Vec<u8> {
     let (folder, installed) = (folder(), Postgres::find_binaries().unwrap());
     let bin = folder.path().join("postgresql/bin");
     std::fs::create_dir_all(&bin).unwrap();
     for program in ["initdb", "postgres", "pg_ctl"] {
+        let prelude = if program == "postgres" { prelude } else { "" };
         std::fs::write(
             bin.join(program),
             format!(
-                "#!/bin/sh\nexec '{}' \"$@\"\n",
+                "#!/bin/sh\n{prelude}\nexec '{}' \"$@\"\n",
                 installed.join(program).display()
             ),
         )
@@ -134,7 +135,7 @@ async fn release() -> Vec<u8> {
 
 #[tokio::test]
 async fn without_postgresql_it_downloads_one_once_and_checks_it() {
-    let (folder, release, downloads) = (folder(), release().await, Arc::new(AtomicUsize::new(0)));
+    let (folder, release, downloads) = (folder(), release("").await, Arc::new(AtomicUsize::new(0)));
     let (checksum, counted) = (
         format!(
             "{}  postgresql.tar.gz\n",
@@ -167,4 +168,45 @@ async fn without_postgresql_it_downloads_one_once_and_checks_it() {
         running.stop().await;
     }
     assert_eq!(downloads.load(Ordering::SeqCst), 2);
+}
+
+/// `dev` on a machine without PostgreSQL, with a mirror that has `release`.
+async fn dev_with_download(folder: &TempDir, release: Vec<u8>) -> Command {
+    let checksum = hex::encode(Sha256::digest(&release)).into_bytes();
+    let files = async move |uri: Uri| {
+        if uri.path().ends_with(".sha256") {
+            checksum
+        } else {
+            release
+        }
+    };
+    let mirror = serve(Router::new().fallback(files)).await;
+    let mut dev = hostpool(folder, &format!("{DEV} --postgres-mirror {mirror}"));
+    dev.env("HOSTPOOL_POSTGRES_BIN", folder.path());
+    dev
+}
+
+#[tokio::test]
+async fn a_download_that_lacks_a_library_is_reported_with_the_way_out() {
+    // What the loader does on Ubuntu 25.10, which has a later libxml2.
+    let loader = "echo 'error while loading shared libraries: libxml2.so.2' >&2; exit 127";
+    let folder = folder();
+    let mut dev = dev_with_download(&folder, release(loader).await).await;
+    dev.refuses(1, &["libxml2.so.2", "apt install postgresql"])
+        .await;
+}
+
+#[tokio::test]
+async fn it_starts_in_a_closed_folder_with_a_locale_whatever_psqls_variables_say() {
+    // What the server does on macOS.
+    let needs_locale =
+        r#"[ "$LC_ALL" ] || { echo 'postmaster became multithreaded' >&2; exit 1; }"#;
+    let folder = folder();
+    std::fs::set_permissions(&folder, PermissionsExt::from_mode(0o700)).unwrap();
+    let mut dev = dev_with_download(&folder, release(needs_locale).await).await;
+    dev.env("PGSSLMODE", "require")
+        .env("PGCHANNELBINDING", "require");
+    let mut dev = Daemon::spawn(&mut dev);
+    dev.prints("COMPLETED").await;
+    dev.stop().await;
 }
