@@ -1,26 +1,29 @@
 //! Notices: hints that there is something to look at. Nothing depends on one arriving.
 //!
-//! NOTIFY takes a global lock, so notices are sent after the commit that they tell of, merged and paced.
+//! NOTIFY takes a global lock, so notices are merged, paced, and sent after the commit that they
+//! tell of.
 
 use std::collections::HashSet;
-use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
+use std::sync::{Arc, Weak};
 use std::time::Duration;
 
 use parking_lot::Mutex;
-use sqlx::postgres::{PgConnectOptions, PgListener, PgPoolOptions};
+use sqlx::postgres::PgListener;
 use sqlx::{Executor, query};
-use tokio::sync::broadcast;
+use tokio::sync::{broadcast, watch};
 use tokio::time::{Instant, sleep, sleep_until, timeout};
 use tokio_util::task::AbortOnDropHandle;
 
-use super::{Store, connection::CONNECT_TIMEOUT};
+use super::Store;
+use crate::BoxError;
 
 /// A process sends one NOTIFY in this time on average, and a burst of eight at once.
 const PACE: Duration = Duration::from_millis(5);
 const BURST: Duration = Duration::from_millis(40);
 /// How long a listening connection may be silent before it is probed.
 const PROBE_AFTER: Duration = Duration::from_secs(20);
+const ANSWER_TIMEOUT: Duration = Duration::from_secs(5);
 
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub(crate) enum Notice {
@@ -37,7 +40,7 @@ pub(crate) enum Notice {
 }
 
 /// Who a notice is for.
-#[derive(Clone, Copy, Debug)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub(crate) enum Channel {
     Hosts,
     Waiters,
@@ -72,6 +75,7 @@ pub(super) struct Notices {
     unsent: Mutex<HashSet<Notice>>,
     /// When the pace would next allow a NOTIFY, bursts aside. Held while one is sent.
     next_send: tokio::sync::Mutex<Instant>,
+    relay: Mutex<Weak<Relay>>,
 }
 
 impl Notices {
@@ -81,19 +85,24 @@ impl Notices {
             local: broadcast::channel(64).0,
             unsent: Mutex::default(),
             next_send: Instant::now().into(),
+            relay: Mutex::default(),
         }
     }
 }
 
 /// Passes other processes' notices to this one's subscribers, until it is dropped.
-pub(crate) struct Listener {
+pub(crate) struct Listener(Arc<Relay>);
+
+/// The task behind all the listeners of a store, which share one connection.
+struct Relay {
+    channels: watch::Sender<HashSet<Channel>>,
     connected: Arc<AtomicBool>,
     _task: AbortOnDropHandle<()>,
 }
 
 impl Listener {
     pub fn is_connected(&self) -> bool {
-        self.connected.load(Ordering::Relaxed)
+        self.0.connected.load(Ordering::Relaxed)
     }
 }
 
@@ -157,46 +166,81 @@ impl Store {
     /// Listens on a connection of its own, and makes a new one whenever it is lost.
     /// Behind a transaction pooler that needs a direct URL.
     pub fn listen(&self, channel: Channel) -> Listener {
-        let (store, connected) = (self.clone(), Arc::new(AtomicBool::new(false)));
-        let flag = connected.clone();
-        let task = tokio::spawn(async move {
-            while let Some(options) = store.0.pool.manager().session_options() {
-                if let Err(error) = store.relay(options, channel, &flag).await {
-                    tracing::debug!(%error, "not listening for notifications");
-                }
-                flag.store(false, Ordering::Relaxed);
-                sleep(Duration::from_secs(1)).await;
-            }
-        });
-        Listener {
+        let mut shared = self.0.notices.relay.lock();
+        let relay = shared
+            .upgrade()
+            .unwrap_or_else(|| Arc::new(self.start_relay()));
+        *shared = Arc::downgrade(&relay);
+        relay
+            .channels
+            .send_if_modified(|channels| channels.insert(channel));
+        Listener(relay)
+    }
+
+    fn start_relay(&self) -> Relay {
+        let (channels, wanted) = watch::channel(HashSet::new());
+        let connected = Arc::new(AtomicBool::new(false));
+        let task = tokio::spawn(self.clone().keep_relaying(wanted, connected.clone()));
+        Relay {
+            channels,
             connected,
             _task: AbortOnDropHandle::new(task),
         }
     }
 
+    async fn keep_relaying(
+        self,
+        mut channels: watch::Receiver<HashSet<Channel>>,
+        connected: Arc<AtomicBool>,
+    ) {
+        let connector = self.0.pool.manager();
+        while let Some(attempt) = connector.listen().await {
+            let outcome = match attempt {
+                Ok(mut connection) => {
+                    let relay = self.relay(&mut connection.listener, &mut channels, &connected);
+                    let outcome = tokio::select! {
+                        outcome = relay => outcome,
+                        () = connector.listener_recalled() => Ok(()),
+                    };
+                    connected.store(false, Ordering::Relaxed);
+                    connection.close().await;
+                    outcome
+                }
+                Err(error) => Err(error.into()),
+            };
+            if let Err(error) = outcome {
+                tracing::debug!(%error, "not listening for notifications");
+                sleep(Duration::from_secs(1)).await;
+            }
+        }
+    }
+
     async fn relay(
         &self,
-        options: PgConnectOptions,
-        channel: Channel,
+        listener: &mut PgListener,
+        channels: &mut watch::Receiver<HashSet<Channel>>,
         connected: &AtomicBool,
-    ) -> Result<(), sqlx::error::BoxDynError> {
-        let pool = PgPoolOptions::new()
-            .max_connections(1)
-            .acquire_timeout(CONNECT_TIMEOUT)
-            .connect_lazy_with(options);
-        let mut listener = PgListener::connect_with(&pool).await?;
-        listener.eager_reconnect(false);
-        timeout(
-            CONNECT_TIMEOUT,
-            listener.listen(&self.channel_name(channel)),
-        )
-        .await??;
-        connected.store(true, Ordering::Relaxed);
+    ) -> Result<(), BoxError> {
+        loop {
+            let wanted = channels.borrow_and_update().clone();
+            for channel in wanted {
+                timeout(ANSWER_TIMEOUT, listener.listen(&self.channel_name(channel))).await??;
+            }
+            connected.store(true, Ordering::Relaxed);
+            let _ = self.0.notices.local.send(Notice::Resync);
+            tokio::select! {
+                changed = channels.changed() => changed?,
+                lost = self.pass_on(listener) => lost?,
+            }
+        }
+    }
+
+    /// Gives what `listener` hears to the subscribers, until its connection fails.
+    async fn pass_on(&self, listener: &mut PgListener) -> Result<(), BoxError> {
         let notices = &self.0.notices;
-        let _ = notices.local.send(Notice::Resync);
         loop {
             let Ok(received) = timeout(PROBE_AFTER, listener.try_recv()).await else {
-                timeout(CONNECT_TIMEOUT, listener.execute("")).await??;
+                timeout(ANSWER_TIMEOUT, listener.execute("")).await??;
                 continue;
             };
             let notification = received?.ok_or("the connection was lost")?;

@@ -4,17 +4,18 @@ use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::Duration;
 
 use deadpool::managed::{self, Metrics, QueueMode, RecycleError, RecycleResult};
-use sqlx::postgres::PgConnectOptions;
-use sqlx::{Connection as _, Executor, PgConnection, Row};
+use sqlx::postgres::{PgConnectOptions, PgRow};
+use sqlx::{AssertSqlSafe, ConnectOptions, Connection as _, Executor, PgConnection, Row};
 use tokio::time::timeout;
 
-use crate::{DatabaseConfig, Error, Reason, Result, error::with_sources};
+use super::abandoned::{Abandoned, Backend};
+use super::dialer::{Dialer, SERVER_STATE};
+use super::spare::Spare;
+use crate::{DatabaseConfig, Error, Result};
 
 pub(in crate::store) type Pool = managed::Pool<Connector>;
 
-pub(in crate::store) const CONNECT_TIMEOUT: Duration = Duration::from_secs(5);
-
-/// The statements are written for one plan each, and the hot tables' statistics are always out of date.
+/// The statements are written for one plan each, and the hot tables' statistics are always stale.
 const SETTINGS: [(&str, &str); 9] = [
     // `model::ENGINE`. The database keeps a session off the runs of definitions that need more.
     ("hostpool.engine", "2"),
@@ -24,16 +25,30 @@ const SETTINGS: [(&str, &str); 9] = [
     ("plan_cache_mode", "force_generic_plan"),
     ("client_min_messages", "error"),
     ("default_transaction_isolation", "read committed"),
-    // A backend that waits for a lock would not notice that its client has given up, and they would pile up.
+    // Shorter than a session's patience, so that the wait ends with an error that names it.
     ("lock_timeout", "15s"),
     // A frozen or cut-off process must not keep runs locked.
     ("idle_in_transaction_session_timeout", "15s"),
 ];
+/// That last setting, which a session raises while it sends a large statement.
+pub(super) const IDLE_IN_TRANSACTION_SECONDS: usize = 15;
+
+/// A place in the pool.
+pub(in crate::store) struct Connection {
+    /// `None` once it has been closed, after which the pool discards the place.
+    pub(super) driver: Option<PgConnection>,
+    /// Its server's index among those of the URL.
+    pub(super) server: usize,
+    /// Behind a pooler, it is known only during a transaction.
+    pub(super) backend: Option<Backend>,
+}
 
 pub(in crate::store) struct Connector {
     pub schema: String,
-    options: PgConnectOptions,
-    direct: Option<PgConnectOptions>,
+    pub(super) dialer: Dialer,
+    direct: Option<Dialer>,
+    pub(super) spare: Spare,
+    pub(super) abandoned: Abandoned,
     /// A transaction pooler is in the way: no session state, no named statements.
     pooled: AtomicBool,
 }
@@ -42,14 +57,13 @@ pub(in crate::store) fn pool(config: &DatabaseConfig, size: usize) -> Result<Poo
     let url = config.url.as_deref().ok_or_else(|| {
         Error::invalid_config("no database: set DATABASE_URL or pass --database-url")
     })?;
+    let dialer = |url| config.target(url).map(Dialer::new);
     let connector = Connector {
         schema: config.checked_schema()?,
-        options: config.connect_options(url)?,
-        direct: config
-            .direct_url
-            .as_deref()
-            .map(|url| config.connect_options(url))
-            .transpose()?,
+        dialer: dialer(url)?,
+        direct: config.direct_url.as_deref().map(dialer).transpose()?,
+        spare: Spare::default(),
+        abandoned: Abandoned::default(),
         pooled: AtomicBool::new(false),
     };
     Ok(Pool::builder(connector)
@@ -64,43 +78,97 @@ impl Connector {
         self.pooled.load(Ordering::Relaxed)
     }
 
-    /// How to get a session of one's own, if there is a way.
-    pub fn session_options(&self) -> Option<PgConnectOptions> {
-        self.direct
-            .clone()
-            .or_else(|| (!self.is_pooled()).then(|| self.options.clone()))
-    }
-
-    /// Temporary tables come first unless they are listed, and `create_run` keeps this path in its caller's session.
+    /// Temporary tables come first unless they are listed, and `create_run` keeps this path in its
+    /// caller's session.
     fn search_path(&self) -> String {
         format!("\"{}\",pg_temp", self.schema)
     }
 
-    async fn connect(&self) -> sqlx::Result<PgConnection> {
-        // A pooler shows itself by refusing or dropping the settings.
-        if !self.is_pooled() {
-            let options = self
-                .options
-                .clone()
-                .options(SETTINGS)
-                .options([("search_path", self.search_path())]);
-            match PgConnection::connect_with(&options).await {
-                Ok(mut connection) => {
-                    let probe =
-                        "SELECT current_setting('search_path'), current_setting('plan_cache_mode')";
-                    let found = connection.fetch_one(probe).await?;
-                    if (found.get(0), found.get(1)) == (self.search_path(), "force_generic_plan") {
-                        return Ok(connection);
-                    }
-                }
-                Err(sqlx::Error::Database(refusal)) if refusal.message().contains("options") => {}
-                Err(error) => return Err(error),
-            }
-            self.pooled.store(true, Ordering::Relaxed);
-        }
-        PgConnection::connect_with(&self.options.clone().statement_cache_capacity(0)).await
+    /// The way to a session of one's own. Behind a transaction pooler that needs a direct URL.
+    pub(super) fn session_dialer(&self) -> Option<&Dialer> {
+        let unpooled = (!self.is_pooled()).then_some(&self.dialer);
+        self.direct.as_ref().or(unpooled)
     }
 
+    /// A session of one's own, outside the pool and without hostpool's settings, if there is a way.
+    pub async fn open_session(&self) -> Result<Option<PgConnection>> {
+        let Some(dialer) = self.session_dialer() else {
+            return Ok(None);
+        };
+        let attempt = |server| {
+            dialer.open(server, |options| async move {
+                let mut driver = options.connect().await?;
+                let state = driver.fetch_one(SERVER_STATE).await?;
+                Ok((driver, state))
+            })
+        };
+        dialer.find(attempt).await.map(Some)
+    }
+
+    /// A connection without hostpool's settings, which any pooler takes.
+    pub(super) async fn open_bare(&self, server: usize) -> sqlx::Result<PgConnection> {
+        let connect = |options: PgConnectOptions| async {
+            options.statement_cache_capacity(0).connect().await
+        };
+        self.dialer.open(server, connect).await
+    }
+
+    /// `None` if there is a pooler, which shows itself by refusing or dropping the settings.
+    async fn open_with_settings(
+        &self,
+        server: usize,
+    ) -> sqlx::Result<Option<(PgConnection, Backend)>> {
+        let connect = |options: PgConnectOptions| async {
+            let search_path = [("search_path", self.search_path())];
+            options
+                .options(SETTINGS)
+                .options(search_path)
+                .connect()
+                .await
+        };
+        let mut driver = match self.dialer.open(server, connect).await {
+            Ok(driver) => driver,
+            Err(sqlx::Error::Database(refusal)) if refusal.message().contains("options") => {
+                return Ok(None);
+            }
+            Err(error) => return Err(error),
+        };
+        let probe = format!(
+            "{}, current_setting('search_path'), current_setting('plan_cache_mode')",
+            Backend::IDENTIFY
+        );
+        let found = driver.fetch_one(AssertSqlSafe(probe)).await?;
+        let has_settings =
+            (found.get(2), found.get(3)) == (self.search_path(), "force_generic_plan");
+        Ok(has_settings.then(|| (driver, Backend::new(server, &found))))
+    }
+
+    async fn connect(&self, server: usize) -> sqlx::Result<(Connection, PgRow)> {
+        let direct = if self.is_pooled() {
+            None
+        } else {
+            self.open_with_settings(server).await?
+        };
+        let (mut driver, backend) = match direct {
+            Some((driver, backend)) => (driver, Some(backend)),
+            None => {
+                self.pooled.store(true, Ordering::Relaxed);
+                (self.open_bare(server).await?, None)
+            }
+        };
+        let state = driver.fetch_one(SERVER_STATE).await?;
+        let driver = Some(driver);
+        Ok((
+            Connection {
+                driver,
+                server,
+                backend,
+            },
+            state,
+        ))
+    }
+
+    /// Behind a pooler it also answers with the backend that the transaction was given.
     pub(super) fn begin(&self) -> String {
         if !self.is_pooled() {
             return "BEGIN".into();
@@ -110,56 +178,43 @@ impl Connector {
             .map(|(name, value)| format!("; SET LOCAL {name} = '{value}'"))
             .collect();
         format!(
-            "BEGIN ISOLATION LEVEL READ COMMITTED; SET LOCAL search_path = {}{settings}",
-            self.search_path()
+            "BEGIN ISOLATION LEVEL READ COMMITTED; \
+             SET LOCAL search_path = {}{settings}; {}",
+            self.search_path(),
+            Backend::IDENTIFY
         )
-    }
-
-    fn unreachable(&self, cause: Reason) -> Error {
-        let address = match self.options.get_socket() {
-            Some(folder) => folder.display().to_string(),
-            None => format!("{}:{}", self.options.get_host(), self.options.get_port()),
-        };
-        Error::Unreachable { address, cause }
     }
 }
 
 impl managed::Manager for Connector {
-    type Type = PgConnection;
+    type Type = Connection;
     type Error = Error;
 
-    async fn create(&self) -> Result<PgConnection> {
-        match timeout(CONNECT_TIMEOUT, self.connect()).await {
-            Ok(Ok(connection)) => Ok(connection),
-            Ok(Err(error)) => {
-                let message = match &error {
-                    sqlx::Error::Io(error) => with_sources(error),
-                    sqlx::Error::Database(refusal) => refusal.message().into(),
-                    error => with_sources(error),
-                };
-                Err(self.unreachable(Reason::caused_by(message, error)))
-            }
-            Err(_) => {
-                let message = format!("no answer within {}s", CONNECT_TIMEOUT.as_secs());
-                Err(self.unreachable(message.into()))
-            }
+    async fn create(&self) -> Result<Connection> {
+        let before = self.dialer.current();
+        let connection = self.dialer.find(|server| self.connect(server)).await?;
+        if connection.server != before {
+            // Notices are sent on the new server from now on.
+            self.spare.recall();
         }
+        Ok(connection)
     }
 
     async fn recycle(
         &self,
-        connection: &mut PgConnection,
+        connection: &mut Connection,
         metrics: &Metrics,
     ) -> RecycleResult<Error> {
-        let in_use = metrics.last_used() < Duration::from_secs(2);
-        if in_use
-            || matches!(
-                timeout(Duration::from_secs(2), connection.ping()).await,
-                Ok(Ok(()))
-            )
-        {
+        let is_current = connection.server == self.dialer.current();
+        let Some(driver) = connection.driver.as_mut().filter(|_| is_current) else {
+            return Err(RecycleError::message("it is closed, or to the last server"));
+        };
+        if metrics.last_used() < Duration::from_secs(2) {
             return Ok(());
         }
-        Err(RecycleError::message("the idle connection is dead"))
+        match timeout(Duration::from_secs(2), driver.ping()).await {
+            Ok(Ok(())) => Ok(()),
+            _ => Err(RecycleError::message("the idle connection is dead")),
+        }
     }
 }

@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use sqlx::{AssertSqlSafe, Connection, Executor, PgConnection, query};
+use sqlx::{AssertSqlSafe, Connection, Executor, query};
 use tokio::time::sleep;
 
 use crate::Result;
@@ -89,14 +89,13 @@ impl Index {
 impl Store {
     /// Runs each statement outside a transaction, for as long as it takes.
     async fn run_without_timeouts(&self, statements: [String; 2]) -> Result<()> {
-        let Some(options) = self.0.pool.manager().session_options() else {
+        let Some(mut connection) = self.0.pool.manager().open_session().await? else {
             // A pooler's connections are shared, so the role's own timeouts have to stay.
             for statement in statements {
                 self.script(statement).await?;
             }
             return Ok(());
         };
-        let mut connection = PgConnection::connect_with(&options).await?;
         connection
             .execute("SET statement_timeout = 0; SET lock_timeout = 0")
             .await?;

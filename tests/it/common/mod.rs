@@ -5,4 +5,5 @@ pub mod manual;
 #[cfg(feature = "cli")]
 pub mod old_release;
 pub mod patience;
+pub mod pgbouncer;
 pub mod programs;

@@ -1,4 +1,11 @@
-//! The database as others run it: without privileges, behind PgBouncer, and over a link that breaks.
+//! The database as others run it: without privileges, behind PgBouncer, and over a link that
+//! breaks.
+
+mod failover;
+mod server;
+mod stalls;
+mod tls;
+mod urls;
 
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering::SeqCst};
@@ -9,6 +16,7 @@ use tokio::io::{AsyncReadExt, AsyncWriteExt};
 use tokio::net::{TcpListener, TcpStream};
 
 use super::support::*;
+use crate::common::pgbouncer::pgbouncer;
 
 fn through(world: &World, port: u16) -> url::Url {
     let mut url: url::Url = world.0.url().parse().unwrap();
@@ -93,27 +101,10 @@ async fn a_plain_role_runs_in_a_schema_of_its_own_whatever_the_databases_default
 
 #[tokio::test(flavor = "multi_thread")]
 async fn everything_works_through_pgbouncer_in_transaction_mode() {
-    let (world, port, folder) = (
-        World::new().await,
-        free_port(),
-        tempfile::tempdir().unwrap(),
-    );
+    let world = World::new().await;
     world.sql("DROP SCHEMA hostpool CASCADE").await;
     let direct: url::Url = world.0.url().parse().unwrap();
-    let config = folder.path().join("pgbouncer.ini");
-    let settings = format!(
-        "[databases]\n* = host=127.0.0.1 port={} user=postgres password={}\n[pgbouncer]\nlisten_addr = 127.0.0.1\nlisten_port = {port}\n\
-         unix_socket_dir =\nauth_type = any\npool_mode = transaction\ndefault_pool_size = 3\n{}",
-        direct.port().unwrap(),
-        direct.password().unwrap(),
-        if nix::unistd::Uid::effective().is_root() {
-            "user = nobody\n"
-        } else {
-            ""
-        }
-    );
-    std::fs::write(&config, settings).unwrap();
-    let _bouncer = listening("pgbouncer", &[config.to_str().unwrap()], port).await;
+    let (port, _bouncer) = pgbouncer(world.0.url(), 3).await;
     let (gate, sink) = (Gate::new(), Recorder::default());
     let step = stage("b", async |input, context| {
         context.step("s", || async { Ok(input) }).await
