@@ -2,33 +2,11 @@
 
 use hostpool::client::RedriveFrom;
 use hostpool::client::RunSelection;
-use hostpool::{
-    Context, Error, NewRun, RunId, RunStatus, Stage, StageError, StageStatus, Workflow,
-};
+use hostpool::{Context, Error, NewRun, RunStatus, Stage, StageError, StageStatus, Workflow};
 use serde_json::{Value, json};
-use sqlx::{AssertSqlSafe, Executor, PgConnection};
 
 use super::support::*;
-
-/// Holds a run's lock until the connection is dropped. Those who want it get it in their order.
-async fn lock_run(world: &World, id: RunId) -> PgConnection {
-    let mut holder = world.connect().await;
-    holder.execute("BEGIN").await.unwrap();
-    holder.execute(lock_statement(id)).await.unwrap();
-    holder
-}
-
-fn lock_statement(id: RunId) -> AssertSqlSafe<String> {
-    AssertSqlSafe(format!(
-        "SELECT FROM job WHERE run_id = '{id}' AND branch = 0 FOR UPDATE"
-    ))
-}
-
-/// Waits until exactly this many statements wait for a lock.
-async fn blocked(world: &World, count: i64) {
-    let what = format!("{count} statements wait for a lock");
-    until(&what, async || world.count(BLOCKED).await == count).await;
-}
+use crate::races::{blocked, lock_run};
 
 #[tokio::test]
 async fn a_cancellation_reaches_running_stages_without_a_heartbeat_or_a_poll() {
@@ -76,131 +54,6 @@ async fn a_cancellation_reaches_running_stages_without_a_heartbeat_or_a_poll() {
     sink.gets(1, "workflow.cancelled").await;
     sink.assert_in_order();
     assert_eq!(world.count("job").await, 0);
-}
-
-/// Where in its run the stage is whose outcome races a cancel.
-#[derive(Clone, Copy, Debug)]
-enum Place {
-    BeforeAnother,
-    Last,
-    LastOfAGroup,
-}
-
-#[derive(Clone, Copy, Debug, PartialEq)]
-enum First {
-    Outcome,
-    Cancel,
-}
-
-/// Has both wait for the run's lock, lets them go, and returns how the run and its stages ended.
-async fn race_a_cancel(place: Place, first: First) -> (RunStatus, Vec<StageStatus>) {
-    let (world, gate, sink) = (World::new().await, Gate::new(), Recorder::default());
-    let workflow = match place {
-        Place::BeforeAnother => chain([pass("a"), gate.stage("raced"), Gate::new().stage("c")]),
-        Place::Last => chain([pass("a"), gate.stage("raced")]),
-        Place::LastOfAGroup => Workflow::builder::<Value>("w")
-            .parallel((pass("a"), gate.stage("raced")))
-            .build(),
-    };
-    let host = start(
-        world
-            .builder(&[&workflow], no_polling())
-            .event_sink(sink.clone()),
-    )
-    .await;
-    let id = world.create(0).await;
-    // After these, the host has nothing to write but the outcome.
-    sink.gets(1, "stage.completed").await;
-    sink.gets(2, "stage.started").await;
-
-    let holder = lock_run(&world, id).await;
-    let cancel = async {
-        if first == First::Outcome {
-            blocked(&world, 1).await;
-        }
-        world.client().cancel(id, None).await.unwrap()
-    };
-    let outcome = async {
-        if first == First::Cancel {
-            blocked(&world, 1).await;
-        }
-        gate.let_through(1);
-        blocked(&world, 2).await;
-        drop(holder);
-    };
-    let (was_open, ()) = tokio::join!(cancel, outcome);
-    sink.gets(
-        1,
-        if was_open {
-            "workflow.cancelled"
-        } else {
-            "workflow.completed"
-        },
-    )
-    .await;
-    host.stop().await;
-
-    let run = world.get(id).await;
-    let stages: Vec<_> = run.stages.iter().map(|stage| stage.status).collect();
-    let completed = stages
-        .iter()
-        .filter(|status| **status == StageStatus::Completed);
-    assert_eq!(sink.count("stage.completed"), completed.count());
-    assert_eq!(
-        sink.count("workflow.cancelled") + sink.count("workflow.completed"),
-        1
-    );
-    sink.assert_in_order();
-    assert_eq!(was_open, run.status == RunStatus::Cancelled);
-    assert_eq!(world.count("job").await, 0);
-    (run.status, stages)
-}
-
-#[tokio::test]
-async fn of_a_cancel_and_an_outcome_that_race_the_first_to_lock_the_run_wins() {
-    use StageStatus::{Cancelled, Completed, Skipped};
-    let cases: [(_, _, _, &[_]); 6] = [
-        (
-            Place::BeforeAnother,
-            First::Outcome,
-            RunStatus::Cancelled,
-            &[Completed, Completed, Cancelled],
-        ),
-        (
-            Place::BeforeAnother,
-            First::Cancel,
-            RunStatus::Cancelled,
-            &[Completed, Cancelled, Skipped],
-        ),
-        (
-            Place::Last,
-            First::Outcome,
-            RunStatus::Completed,
-            &[Completed, Completed],
-        ),
-        (
-            Place::Last,
-            First::Cancel,
-            RunStatus::Cancelled,
-            &[Completed, Cancelled],
-        ),
-        (
-            Place::LastOfAGroup,
-            First::Outcome,
-            RunStatus::Completed,
-            &[Completed, Completed],
-        ),
-        (
-            Place::LastOfAGroup,
-            First::Cancel,
-            RunStatus::Cancelled,
-            &[Completed, Cancelled],
-        ),
-    ];
-    for (place, first, status, stages) in cases {
-        let ended = race_a_cancel(place, first).await;
-        assert_eq!(ended, (status, stages.to_vec()), "{place:?}, {first:?}");
-    }
 }
 
 #[tokio::test]
@@ -373,34 +226,4 @@ async fn open_runs_move_together_with_their_steps_or_not_at_all() {
         );
     }
     assert_eq!(asked.get(), 3);
-}
-
-#[tokio::test]
-async fn a_bulk_cancel_that_loses_a_deadlock_is_repeated() {
-    let world = World::new().await;
-    world.register(&chain([pass("a")])).await;
-    let ids = world.create_many(3).await;
-    let holder = lock_run(&world, ids[1]).await;
-    let mut rival = lock_run(&world, ids[2]).await;
-    // Whoever looks for the deadlock loses it.
-    rival.execute("SET deadlock_timeout = '1h'").await.unwrap();
-
-    // The cancel locks the first run and waits for the second. The rival then waits for the first.
-    let rival = async {
-        blocked(&world, 1).await;
-        // This ends only once the cancel, which now wants the third, has been rolled back.
-        rival.execute(lock_statement(ids[0])).await.unwrap();
-        drop(rival);
-    };
-    let close_the_cycle = async {
-        blocked(&world, 2).await;
-        drop(holder);
-    };
-    let (cancelled, (), ()) = tokio::join!(
-        world.client().cancel_all(&ids, None),
-        rival,
-        close_the_cycle
-    );
-
-    assert_eq!(cancelled.unwrap(), 3);
 }
