@@ -5,7 +5,8 @@ use std::time::Duration;
 
 use hostpool::client::{Purge, RedriveFrom};
 use hostpool::{
-    Context, Error, HostOptions, NewRun, RunId, RunStatus, Stage, StageStatus, Workflow,
+    Context, Error, Event, EventSink, HostOptions, NewRun, RunId, RunStatus, SinkError, Stage,
+    StageStatus, Workflow, async_trait,
 };
 use serde_json::Value;
 use sqlx::{AssertSqlSafe, Executor, PgConnection};
@@ -335,4 +336,40 @@ async fn a_purge_that_comes_during_a_redrive_passes_the_run_by() {
     redriven.unwrap();
     assert_eq!(purged, 0);
     assert!(!world.get(id).await.status.is_finished());
+}
+
+/// A sink whose deliveries wait at a gate.
+struct HeldSink(Gate, Recorder);
+
+#[async_trait]
+impl EventSink for HeldSink {
+    fn destination(&self) -> String {
+        self.1.destination()
+    }
+
+    async fn deliver(&self, events: &[Event]) -> Result<(), SinkError> {
+        self.0.hold().await;
+        self.1.deliver(events).await
+    }
+}
+
+#[tokio::test]
+async fn a_host_that_flushes_while_another_delivers_neither_repeats_nor_overtakes_it() {
+    let (world, gate, sink) = (World::new().await, Gate::new(), Recorder::default());
+    let options = HostOptions {
+        shutdown_timeout: ms(0),
+        ..brisk()
+    };
+    let builder = || world.builder(&[&chain([pass("a")])], options.clone());
+    let _first = start(builder().event_sink(HeldSink(gate.clone(), sink.clone()))).await;
+    world.wait(world.create(0).await).await;
+    gate.entered.reach(1).await;
+
+    // A host flushes as it stops.
+    start(builder().event_sink(sink.clone())).await.stop().await;
+    assert_eq!((gate.aborted.get(), sink.events().len()), (0, 0));
+
+    gate.let_through(100);
+    sink.gets(1, "workflow.completed").await;
+    sink.assert_in_order();
 }
