@@ -3,32 +3,29 @@
 mod exec;
 mod http;
 mod output;
-mod spawn;
+mod supervisor;
+mod variables;
 
-use std::{path::Path, sync::Arc};
-
-pub(crate) use self::http::Request;
+pub(crate) use self::exec::{Exec, Program, split_command_line};
+pub(crate) use self::http::{Http, Request};
 use crate::{Context, Json, StageResult};
-
-pub(crate) enum Call {
-    Exec(Vec<String>),
-    Http(Request),
-}
 
 /// Something outside the host that a stage calls.
 pub(crate) enum Target {
-    Exec(exec::Exec),
-    Http(http::Http),
+    Exec(Exec),
+    Http(Http),
+}
+
+/// Why a call would fail, found without making it.
+#[cfg(feature = "cli")]
+pub(crate) enum Obstacle {
+    /// It is in the workflow or the files beside it, so every worker would meet it.
+    Everywhere(String),
+    /// It is in this machine's programs or variables, and a worker may have others.
+    OnThisMachine(String),
 }
 
 impl Target {
-    pub fn new(call: Call, needs: Vec<String>, folder: &Path) -> Result<Arc<Self>, String> {
-        Ok(Arc::new(match call {
-            Call::Exec(command) => Self::Exec(exec::Exec::new(command, needs, folder)),
-            Call::Http(request) => Self::Http(http::Http::new(request)?),
-        }))
-    }
-
     /// `None` is "not ready yet", which only a poll may answer.
     pub async fn call(
         &self,
@@ -39,6 +36,14 @@ impl Target {
         match self {
             Self::Exec(exec) => exec.call(input, context, is_poll).await,
             Self::Http(http) => http.call(input, context, is_poll).await,
+        }
+    }
+
+    #[cfg(feature = "cli")]
+    pub fn check(&self) -> Result<(), Obstacle> {
+        match self {
+            Self::Exec(exec) => exec.program.check(),
+            Self::Http(http) => http.check().map_err(Obstacle::OnThisMachine),
         }
     }
 }

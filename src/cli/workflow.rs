@@ -6,16 +6,17 @@ use clap::Subcommand;
 use serde::Serialize;
 use serde_json::json;
 
-use super::Context;
+use super::Invocation;
 use super::output::{cell, clipped, optional};
 use crate::client::views::Impact;
 use crate::readable::count;
 use crate::text::escape::printable;
-use crate::{Registry, Result};
+use crate::{HostOptions, Result, Span, yaml};
 
 #[derive(Subcommand)]
 pub(super) enum WorkflowCommand {
-    /// Check workflow files. With a database, also say which versions are new and how many open runs stay behind.
+    /// Check workflow files. With a database, also say which versions are new and how many open
+    /// runs stay behind.
     #[command(
         after_help = "Examples:\n  hostpool workflow check workflows/\n  hostpool workflow check invoice.yaml -o json"
     )]
@@ -23,6 +24,9 @@ pub(super) enum WorkflowCommand {
         /// Files, or folders of them.
         #[arg(required = true, value_name = "PATH")]
         paths: Vec<PathBuf>,
+        /// The workers' limit on one execution, which no stage's timeout may pass. Default: 1h.
+        #[arg(long, env = "HOSTPOOL_JOB_ABSOLUTE_TIMEOUT", value_name = "DURATION")]
+        job_absolute_timeout: Option<Span>,
     },
     /// List the workflows, with their routes and owners.
     List,
@@ -66,15 +70,24 @@ pub(super) enum WorkflowCommand {
 }
 
 impl WorkflowCommand {
-    pub async fn run(self, context: &Context) -> Result<()> {
+    pub async fn run(self, invocation: &Invocation) -> Result<()> {
         match self {
-            Self::Check { paths } => check(context, &paths).await,
-            Self::List => list(context).await,
-            Self::Versions { workflow } => versions(context, workflow.as_deref()).await,
+            Self::Check {
+                paths,
+                job_absolute_timeout,
+            } => {
+                let options = HostOptions {
+                    job_absolute_timeout,
+                    ..HostOptions::default()
+                };
+                check(invocation, &paths, &options).await
+            }
+            Self::List => list(invocation).await,
+            Self::Versions { workflow } => versions(invocation, workflow.as_deref()).await,
             Self::Route {
                 workflow, version, ..
             } => {
-                context
+                invocation
                     .client()?
                     .route(&workflow, version.as_deref())
                     .await?;
@@ -84,14 +97,14 @@ impl WorkflowCommand {
                         format!("version {version}")
                     });
                 let said = format!("new runs of {workflow} get {target}");
-                context
+                invocation
                     .output
                     .print(&json!({"workflow": workflow, "route": version}), |_| {
                         printable(&said).into()
                     })
             }
             Self::TakeOver { workflow, pool, .. } => {
-                let previous = context
+                let previous = invocation
                     .client()?
                     .take_over(&workflow, pool.as_deref())
                     .await?;
@@ -100,77 +113,91 @@ impl WorkflowCommand {
                 let said = format!("{workflow} is owned by {now}; it was owned by {before}");
                 let result =
                     json!({"workflow": workflow, "owner": pool, "previousOwner": previous});
-                context.output.print(&result, |_| printable(&said).into())
+                invocation
+                    .output
+                    .print(&result, |_| printable(&said).into())
             }
         }
     }
 }
 
 #[derive(Serialize)]
-struct Checked<'a> {
+struct CheckRow<'a> {
     workflow: &'a str,
     version: &'a str,
     stages: usize,
+    #[serde(skip_serializing_if = "<[String]>::is_empty")]
+    warnings: &'a [String],
     #[serde(flatten)]
     impact: Option<Impact>,
 }
 
-async fn check(context: &Context, paths: &[PathBuf]) -> Result<()> {
-    let registry = paths.iter().try_fold(Registry::new(), Registry::load)?;
-    let mut checked = vec![];
-    for workflow in registry.workflows() {
-        let impact = match context.database() {
-            Ok(_) => Some(
-                context
-                    .client()?
+impl CheckRow<'_> {
+    fn result(&self) -> String {
+        let mut result = match self.warnings {
+            [] => vec!["valid".to_owned()],
+            _ => vec!["valid, but would fail on this machine".to_owned()],
+        };
+        if let Some(impact) = &self.impact {
+            result.push(match impact.is_new {
+                true => "a new version".into(),
+                false => "already registered".into(),
+            });
+            for old in &impact.left_behind {
+                let runs = count(old.open_runs, "open run");
+                result.push(format!("{runs} left on version {}", old.version));
+            }
+        }
+        result.join("; ")
+    }
+}
+
+async fn check(invocation: &Invocation, paths: &[PathBuf], options: &HostOptions) -> Result<()> {
+    let checked = yaml::check(paths, options.job_absolute_timeout())?;
+    let mut rows = vec![];
+    for checked in &checked {
+        let workflow = &checked.workflow;
+        for warning in &checked.warnings {
+            eprintln!(
+                "warning: workflow {}: {}",
+                workflow.id(),
+                printable(warning)
+            );
+        }
+        let mut impact = None;
+        if invocation.database().is_ok() {
+            let client = invocation.client()?;
+            impact = Some(
+                client
                     .impact(workflow.pair(), workflow.structure_hash())
                     .await?,
-            ),
-            Err(_) => None,
-        };
-        checked.push(Checked {
+            );
+        }
+        rows.push(CheckRow {
             workflow: workflow.id(),
             version: workflow.version(),
             stages: workflow.stage_count(),
+            warnings: &checked.warnings,
             impact,
         });
     }
-    context.output.list(
-        &checked,
+    invocation.output.list(
+        &rows,
         "There is no workflow in there.",
         ["WORKFLOW", "VERSION", "STAGES", "RESULT"],
-        |checked| {
-            let mut result = vec!["valid".to_owned()];
-            if let Some(impact) = &checked.impact {
-                result.push(
-                    if impact.is_new {
-                        "a new version"
-                    } else {
-                        "already registered"
-                    }
-                    .into(),
-                );
-                let left = impact.left_behind.iter();
-                result.extend(left.map(|old| {
-                    format!(
-                        "{} left on version {}",
-                        count(old.open_runs, "open run"),
-                        old.version
-                    )
-                }));
-            }
+        |row| {
             [
-                cell(checked.workflow),
-                cell(checked.version),
-                cell(checked.stages),
-                cell(result.join("; ")),
+                cell(row.workflow),
+                cell(row.version),
+                cell(row.stages),
+                cell(row.result()),
             ]
         },
     )
 }
 
-async fn list(context: &Context) -> Result<()> {
-    let workflows = context.client()?.workflows().await?;
+async fn list(invocation: &Invocation) -> Result<()> {
+    let workflows = invocation.client()?.workflows().await?;
     let header = [
         "WORKFLOW",
         "ROUTE",
@@ -179,7 +206,7 @@ async fn list(context: &Context) -> Result<()> {
         "HOSTS",
         "OWNER",
     ];
-    context.output.list(
+    invocation.output.list(
         &workflows,
         "No worker has registered a workflow.",
         header,
@@ -196,8 +223,8 @@ async fn list(context: &Context) -> Result<()> {
     )
 }
 
-async fn versions(context: &Context, workflow: Option<&str>) -> Result<()> {
-    let versions = context.client()?.versions(workflow).await?;
+async fn versions(invocation: &Invocation, workflow: Option<&str>) -> Result<()> {
+    let versions = invocation.client()?.versions(workflow).await?;
     let header = [
         "WORKFLOW",
         "VERSION",
@@ -207,7 +234,7 @@ async fn versions(context: &Context, workflow: Option<&str>) -> Result<()> {
         "REGISTERED",
         "SERVED BY",
     ];
-    context.output.list(
+    invocation.output.list(
         &versions,
         "No worker has registered a workflow.",
         header,

@@ -17,14 +17,10 @@ pub const KEY_BYTES: usize = 255;
 pub const STAGES: usize = 10_000;
 /// Durable steps in a stage.
 pub const STEPS: usize = 100_000;
-/// Bytes in a workflow file.
-pub const WORKFLOW_FILE_BYTES: usize = 4 * MIB;
 /// Bytes in a log line or an error message. The rest is cut off.
 pub const MESSAGE_BYTES: usize = 16 * KIB;
 /// Bytes of logs kept from one execution of a stage, and again of annotations.
 pub const LOG_BYTES: usize = 8 * MIB;
-/// Artifacts that one command may report.
-pub const ARTIFACTS: usize = 1000;
 
 /// A larger output or step result goes to the blob store.
 pub const INLINE_BYTES: usize = 64 * KIB;

@@ -2,6 +2,7 @@
 //! PostgreSQL of its own.
 
 pub(crate) mod private_postgres;
+pub(crate) mod processes;
 mod signal;
 
 use std::process::ExitCode;

@@ -16,7 +16,8 @@ pub(crate) fn reader(source: impl Read) -> impl Read {
         .build(source)
 }
 
-/// All of `source`, which messages call `what`, unless that is more than `limit` bytes and a line ending.
+/// All of `source`, which messages call `what`, unless that is more than `limit` bytes and a line
+/// ending.
 pub(crate) fn read(source: impl Read, what: &str, limit: usize) -> Result<String> {
     let mut bytes = vec![];
     reader(source)
@@ -27,10 +28,8 @@ pub(crate) fn read(source: impl Read, what: &str, limit: usize) -> Result<String
         return Err(Error::invalid_input(limits::too_large(what, limit)));
     }
     String::from_utf8(bytes).map_err(|error| {
-        let line = 1 + error.as_bytes()[..error.utf8_error().valid_up_to()]
-            .iter()
-            .filter(|byte| **byte == b'\n')
-            .count();
+        let valid = &error.as_bytes()[..error.utf8_error().valid_up_to()];
+        let line = valid.split(|byte| *byte == b'\n').count();
         Error::invalid_input(format!("{what} is not UTF-8 text at line {line}"))
     })
 }

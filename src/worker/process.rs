@@ -8,24 +8,14 @@ use nix::sys::wait::{WaitPidFlag, waitpid};
 use nix::unistd::Pid;
 use tokio::signal::unix::{SignalKind, signal};
 
-/// The fields of `/proc/<pid>/stat` from the third, the state, on. The second is a name that may hold anything.
-fn stat_fields(pid: &str) -> Option<Vec<String>> {
-    let stat = std::fs::read_to_string(format!("/proc/{pid}/stat")).ok()?;
-    Some(
-        stat.rsplit_once(") ")?
-            .1
-            .split(' ')
-            .map(String::from)
-            .collect(),
-    )
-}
+use crate::program::processes::{self, Stat};
 
 /// As a container's first process, inherits what commands leave behind, and must reap it.
 pub(super) fn reap_orphans_if_init() {
-    let Some(mut child_ended) = (std::process::id() == 1)
-        .then(|| signal(SignalKind::child()).ok())
-        .flatten()
-    else {
+    if std::process::id() != 1 {
+        return;
+    }
+    let Ok(mut child_ended) = signal(SignalKind::child()) else {
         return;
     };
     tokio::spawn(async move {
@@ -41,20 +31,16 @@ pub(super) fn reap_orphans_if_init() {
 }
 
 fn zombie_children() -> HashSet<i32> {
-    let processes = std::fs::read_dir("/proc")
+    processes::all()
         .into_iter()
-        .flatten()
-        .flatten()
-        .filter_map(|entry| entry.file_name().into_string().ok());
-    let is_zombie_child =
-        |pid: &String| stat_fields(pid).is_some_and(|fields| fields[0] == "Z" && fields[1] == "1");
-    processes
-        .filter(is_zombie_child)
-        .filter_map(|pid| pid.parse().ok())
+        .filter_map(Stat::of)
+        .filter(|stat| stat.has_ended && stat.parent == 1)
+        .map(|stat| stat.pid)
         .collect()
 }
 
-/// Overwrites the `secrets` that were given as flags, since any process can read another's command line.
+/// Overwrites the `secrets` that were given as flags, since any process can read another's command
+/// line.
 pub(super) fn hide_flags(secrets: &[&str]) {
     let is_flag = |secret: &&str| {
         std::env::args_os().any(|argument| argument.as_encoded_bytes().ends_with(secret.as_bytes()))
@@ -70,9 +56,7 @@ pub(super) fn hide_flags(secrets: &[&str]) {
 }
 
 fn overwrite_arguments(secrets: &[&str]) -> Option<()> {
-    // Fields 48 and 49: where the arguments start and end.
-    let fields = stat_fields("self")?;
-    let (start, end): (u64, u64) = (fields.get(45)?.parse().ok()?, fields.get(46)?.parse().ok()?);
+    let (start, end) = Stat::of(std::process::id() as i32)?.arguments;
     let memory = std::fs::OpenOptions::new()
         .read(true)
         .write(true)

@@ -2,51 +2,71 @@
 
 use std::path::{Path, PathBuf};
 
-use crate::model::limits;
-use crate::{Error, Registry, Result, text};
+use super::file::{WorkflowFile, at_line};
+use super::{build, parse};
+use crate::{Error, Registry, Result, Workflow, text};
+
+/// Sees each workflow as it is loaded, and may refuse it.
+type Inspect<'a> = &'a mut dyn FnMut(&WorkflowFile, &Workflow) -> Result<(), String>;
 
 impl Registry {
-    /// Adds the workflows of a YAML file, or of a folder's `.yaml` and `.yml` files in the order of their names.
-    pub fn load(mut self, path: impl AsRef<Path>) -> Result<Self> {
-        let path = path.as_ref();
-        let before = self.workflows().len();
-        for file in if path.is_dir() {
-            workflow_files(path)?
-        } else {
-            vec![path.to_owned()]
-        } {
-            let text = text::read_file(&file, limits::WORKFLOW_FILE_BYTES)?;
-            let absolute = std::path::absolute(&file)
-                .map_err(Error::io(format!("cannot find {}", file.display())))?;
-            self = self.load_text(
-                &file.display().to_string(),
-                &text,
-                absolute.parent().unwrap_or(&absolute),
-            )?;
-        }
-        if self.workflows().len() == before {
-            return Err(Error::invalid_workflow(format!(
-                "{} holds no workflow",
-                path.display()
-            )));
-        }
-        Ok(self)
+    /// Adds the workflows of a YAML file, or of a folder's `.yaml` and `.yml` files in the order of
+    /// their names.
+    pub fn load(self, path: impl AsRef<Path>) -> Result<Self> {
+        load_path(self, path.as_ref(), &mut |_, _| Ok(()))
     }
 
-    /// Adds the workflows of YAML `text`. Errors name it `file_name`, and its commands run in `folder`.
-    pub fn load_text(
-        mut self,
-        file_name: &str,
-        text: &str,
-        folder: impl AsRef<Path>,
-    ) -> Result<Self> {
-        let in_file = |wrong: String| Error::invalid_workflow(format!("{file_name}: {wrong}"));
-        for workflow in super::parse(text, folder.as_ref()).map_err(in_file)? {
-            self = self.with(workflow);
-        }
-        self.check_pairs().map_err(in_file)?;
-        Ok(self)
+    /// Adds the workflows of YAML `text`. Errors name it `file_name`, and its commands run in
+    /// `folder`.
+    pub fn load_text(self, file_name: &str, text: &str, folder: impl AsRef<Path>) -> Result<Self> {
+        add_workflows(self, text, folder.as_ref(), &mut |_, _| Ok(())).map_err(in_file(file_name))
     }
+}
+
+pub(super) fn load_path(mut registry: Registry, path: &Path, inspect: Inspect) -> Result<Registry> {
+    let before = registry.workflows().len();
+    let files = if path.is_dir() {
+        workflow_files(path)?
+    } else {
+        vec![path.to_owned()]
+    };
+    for file in files {
+        let name = file.display().to_string();
+        let text = text::read_file(&file, parse::FILE_BYTES)?;
+        let absolute =
+            std::path::absolute(&file).map_err(Error::io(format!("cannot find {name}")))?;
+        let folder = absolute.parent().unwrap_or(&absolute);
+        registry = add_workflows(registry, &text, folder, inspect).map_err(in_file(&name))?;
+    }
+    if registry.workflows().len() == before {
+        return Err(Error::invalid_workflow(format!(
+            "{} holds no workflow",
+            path.display()
+        )));
+    }
+    Ok(registry)
+}
+
+fn add_workflows(
+    mut registry: Registry,
+    text: &str,
+    folder: &Path,
+    inspect: Inspect,
+) -> Result<Registry, String> {
+    for document in parse::documents(text)? {
+        let line = document.referenced.line();
+        let file = WorkflowFile::new(document.value.0, line, folder)?;
+        let workflow = build::workflow(&file);
+        workflow.check().map_err(|mistake| at_line(line, mistake))?;
+        inspect(&file, &workflow)?;
+        registry = registry.with(workflow);
+    }
+    registry.check_pairs()?;
+    Ok(registry)
+}
+
+fn in_file(name: &str) -> impl FnOnce(String) -> Error {
+    move |mistake| Error::invalid_workflow(format!("{name}: {mistake}"))
 }
 
 /// Hidden entries are left out: editors keep their copies there, and a mounted ConfigMap its own.

@@ -200,3 +200,57 @@ async fn a_schema_is_migrated_once() {
         json!([])
     );
 }
+
+#[tokio::test]
+async fn a_check_says_what_the_worker_would() {
+    let folder = tempfile::tempdir().unwrap();
+    let scripts = r"
+        printf '#!/bin/sh\n' | tee good.sh >plain.sh
+        printf '#!/bin/sh\r\n' >crlf.sh
+        printf 'echo 1\n' >bare.sh
+        chmod +x good.sh crlf.sh bare.sh";
+    command("sh", &["-c", scripts])
+        .current_dir(&folder)
+        .ok()
+        .await;
+    let check = |keys: &str| {
+        let text = format!("id: w\nstages:\n  - {{id: a, {keys}}}");
+        std::fs::write(folder.path().join("w.yaml"), text).unwrap();
+        command(
+            BINARY,
+            &["workflow", "check", folder.path().to_str().unwrap()],
+        )
+    };
+
+    for (keys, cause) in [
+        ("exec: ['python3 x.py']", "write `exec` as one string"),
+        ("exec: ./x.sh", "cannot run ./x.sh: No such file"),
+        ("poll: {exec: ./x.sh}", "cannot run ./x.sh: No such file"),
+        ("exec: good.sh", "write ./good.sh"),
+        ("exec: ./plain.sh", "chmod +x"),
+        ("exec: ./crlf.sh", "CRLF"),
+        ("exec: ./bare.sh", "`#!` line"),
+        ("exec: cat, cwd: jobs", "there is no folder"),
+    ] {
+        check(keys).refuses(1, &["w.yaml", "line 3", cause]).await;
+    }
+    let long = "exec: ./good.sh, timeout: 2h";
+    check(long)
+        .refuses(1, &["w.yaml", "jobAbsoluteTimeout"])
+        .await;
+    let allowed = check(long).arg("--job-absolute-timeout=3h").json().await;
+    assert_eq!(allowed[0].get("warnings"), None);
+
+    // A worker's image may have programs and variables that this machine lacks.
+    for (keys, cause) in [
+        ("exec: pyhton3 x.py", "cannot run pyhton3"),
+        ("http: '${SCORER}/score'", "SCORER is not set"),
+    ] {
+        let ended = check(keys).exits(0).await;
+        assert!(
+            ended.stdout.contains("would fail on this machine"),
+            "{ended:?}"
+        );
+        assert!(ended.stderr.contains(cause), "{ended:?}");
+    }
+}

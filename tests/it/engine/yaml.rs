@@ -69,7 +69,7 @@ fn a_broken_file_is_refused_with_its_name_line_and_cause() {
         (
             "  - {id: a, sleep: 1s}\n  - {id: a, sleep: 1s}",
             "two stages have the id a",
-            1,
+            4,
         ),
         (
             "  - {id: a, poll: {exec: [x], every: 0}}",
@@ -166,7 +166,7 @@ async fn a_commands_exit_status_and_output_decide_its_outcome() {
         ("kill -9 $$", "STAGE_FAILED: sh was killed by signal 9", 3),
         (
             "echo hello",
-            "INVALID_OUTPUT: its output: not valid JSON: expected value at line 1 column 1; it starts with \"hello\"",
+            "INVALID_OUTPUT: its output: not valid JSON: expected value at line 1 column 1; it starts with \"hello\"; print one JSON value on stdout, and log to stderr",
             1,
         ),
         (
@@ -233,27 +233,6 @@ async fn a_trace_or_a_listing_of_the_environment_is_no_report() {
         );
         let (_, run, _folder) = run(&stages, NewRun::new("w", ())).await;
         assert_eq!((run.error.as_ref(), run.total_tokens), (None, 12));
-    }
-}
-
-#[tokio::test]
-async fn a_commands_whole_process_group_ends_with_it() {
-    for ending in ["exit 0", "wait"] {
-        let stages = format!(
-            "  - {{id: a, exec: [sh, -c, 'sleep 600 & echo $! > pid; {ending}'], timeout: 2s, retry: {{maxAttempts: 1}}}}"
-        );
-        let (_, run, folder) = run(&stages, NewRun::new("w", ())).await;
-        assert_eq!(run.error.is_some(), ending == "wait");
-        let stat = format!(
-            "/proc/{}/stat",
-            std::fs::read_to_string(folder.path().join("pid"))
-                .unwrap()
-                .trim()
-        );
-        until("the child to end", async || {
-            std::fs::read_to_string(&stat).map_or(true, |stat| stat.contains(") Z "))
-        })
-        .await;
     }
 }
 

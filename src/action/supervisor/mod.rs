@@ -1,0 +1,137 @@
+//! Runs a command so that none of its processes outlives it, or the worker.
+//!
+//! A cgroup or a namespace would need privileges, and a supervising process would need a hook in
+//! `main`, which belongs to whoever embeds the host. So each command gets a [`tag`] that its
+//! processes inherit, by which [`descendants`] finds them, as does the [`watchdog`] once the
+//! worker is gone.
+
+#[cfg_attr(not(target_os = "linux"), path = "group.rs")]
+mod descendants;
+mod folder;
+mod pipe;
+mod spawn;
+mod tag;
+mod watchdog;
+
+use std::io;
+use std::process::{ExitStatus, Stdio};
+use std::sync::Arc;
+use std::time::Duration;
+
+use nix::sys::signal::Signal;
+use nix::unistd::Pid;
+use parking_lot::Mutex;
+use tokio::process::{Child, ChildStderr, ChildStdin, ChildStdout, Command};
+use tokio::time::{Instant, sleep};
+
+use self::descendants::Descendants;
+pub(super) use self::folder::Folder;
+pub(super) use self::pipe::Pipe;
+
+/// From SIGTERM to SIGKILL.
+const GRACE: Duration = Duration::from_secs(5);
+/// How long to wait for processes that even SIGKILL does not end, such as one stuck on a disk.
+const KILL_WAIT: Duration = Duration::from_secs(2);
+const CHECK_INTERVAL: Duration = Duration::from_millis(20);
+
+/// A command and all that it has started. If this is dropped before a stop, they are killed.
+pub(super) struct Supervised {
+    child: Child,
+    group: Pid,
+    descendants: Arc<Mutex<Descendants>>,
+    is_stopped: bool,
+}
+
+pub(super) struct Pipes {
+    pub stdin: ChildStdin,
+    pub stdout: ChildStdout,
+    pub stderr: ChildStderr,
+}
+
+impl Supervised {
+    pub async fn start(mut command: Command) -> io::Result<(Self, Pipes)> {
+        command
+            .process_group(0)
+            .stdin(Stdio::piped())
+            .stdout(Stdio::piped())
+            .stderr(Stdio::piped());
+        let (mut child, tag) = spawn::spawn(command).await?;
+        let group = Pid::from_raw(child.id().expect("not waited for yet") as i32);
+        if !tag.is_indelible {
+            watchdog::watch(group);
+        }
+        let pipes = Pipes {
+            stdin: child.stdin.take().expect("piped"),
+            stdout: child.stdout.take().expect("piped"),
+            stderr: child.stderr.take().expect("piped"),
+        };
+        let descendants = Descendants::of(group, tag, &pipes.stdin);
+        let supervised = Self {
+            child,
+            group,
+            descendants: Arc::new(Mutex::new(descendants)),
+            is_stopped: false,
+        };
+        Ok((supervised, pipes))
+    }
+
+    /// Waits for the command itself, not for what it has started.
+    pub async fn wait(&mut self) -> io::Result<ExitStatus> {
+        self.child.wait().await
+    }
+
+    /// Whether a process such as `tee` is still working through what the command gave it.
+    pub async fn has_unfinished_filter(&self) -> bool {
+        self.inspect(Descendants::has_unfinished_filter).await
+    }
+
+    /// Ends whatever is still running: SIGTERM first, and SIGKILL for what outlasts the grace.
+    pub async fn stop(mut self) {
+        if self.is_running().await {
+            // Only once: what a trap starts in order to clean up must be left to finish.
+            self.signal(Signal::SIGTERM);
+            // A suspended process could not act on it.
+            self.signal(Signal::SIGCONT);
+            let asked_at = Instant::now();
+            while self.is_running().await {
+                if asked_at.elapsed() > GRACE {
+                    self.signal(Signal::SIGKILL);
+                }
+                if asked_at.elapsed() > GRACE + KILL_WAIT {
+                    tracing::warn!(group = %self.group, "a command's process outlasts SIGKILL");
+                    break;
+                }
+                sleep(CHECK_INTERVAL).await;
+            }
+        }
+        self.is_stopped = true;
+    }
+
+    /// Whether the command, or anything that it has started, is still there.
+    pub async fn is_running(&mut self) -> bool {
+        // Until it is collected, a command that has ended keeps its group alive.
+        let _ = self.child.try_wait();
+        self.inspect(Descendants::any_alive).await
+    }
+
+    fn signal(&self, signal: Signal) {
+        self.descendants.lock().signal(signal);
+    }
+
+    /// Reading about other processes can block.
+    async fn inspect(&self, question: fn(&mut Descendants) -> bool) -> bool {
+        let descendants = self.descendants.clone();
+        let answer = tokio::task::spawn_blocking(move || question(&mut descendants.lock()));
+        // It fails only while the runtime shuts down, which then drops this.
+        answer.await.unwrap_or(true)
+    }
+}
+
+impl Drop for Supervised {
+    fn drop(&mut self) {
+        if !self.is_stopped && self.descendants.lock().any_alive() {
+            self.signal(Signal::SIGKILL);
+        }
+        watchdog::forget(self.group);
+    }
+}

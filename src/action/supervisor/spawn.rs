@@ -1,0 +1,94 @@
+//! The thread that starts commands. They inherit from it a tag's mark, and a lack of capabilities,
+//! which the program's other threads must keep.
+
+use std::io;
+use std::sync::mpsc;
+
+use parking_lot::Mutex;
+use tokio::process::{Child, Command};
+use tokio::runtime::Handle;
+use tokio::sync::oneshot;
+
+use super::tag::{self, Tag};
+use super::watchdog;
+
+struct Request {
+    command: Command,
+    runtime: Handle,
+    reply: oneshot::Sender<io::Result<(Child, Tag)>>,
+}
+
+/// Starts `command` so that it cannot read its host's variables or memory.
+pub(super) async fn spawn(command: Command) -> io::Result<(Child, Tag)> {
+    let (reply, spawned) = oneshot::channel();
+    let request = Request {
+        command,
+        runtime: Handle::current(),
+        reply,
+    };
+    // If the thread has gone, the reply says so.
+    let _ = spawner()?.send(request);
+    spawned.await.map_err(io::Error::other)?
+}
+
+fn spawner() -> io::Result<mpsc::Sender<Request>> {
+    static SPAWNER: Mutex<Option<mpsc::Sender<Request>>> = Mutex::new(None);
+    let mut spawner = SPAWNER.lock();
+    if let Some(sender) = &*spawner {
+        return Ok(sender.clone());
+    }
+    let (sender, requests) = mpsc::channel();
+    let thread = std::thread::Builder::new().name("hostpool-spawn".into());
+    thread.spawn(move || serve(requests))?;
+    Ok(spawner.insert(sender).clone())
+}
+
+fn serve(requests: mpsc::Receiver<Request>) {
+    let is_marked = tag::mark_this_thread();
+    let protected = cfg_select! {
+        target_os = "linux" => protect_credentials(),
+        _ => io::Result::Ok(()),
+    };
+    for request in requests {
+        let _runtime = request.runtime.enter();
+        watchdog::keep_running();
+        let spawned = match &protected {
+            Ok(()) => tag::spawn(request.command, is_marked),
+            Err(error) => Err(io::Error::other(error.to_string())),
+        };
+        // Nobody waits for it once the runtime is shutting down.
+        if let Err(Ok((mut child, _))) = request.reply.send(spawned) {
+            let _ = child.start_kill();
+        }
+    }
+}
+
+#[cfg(target_os = "linux")]
+fn protect_credentials() -> io::Result<()> {
+    use rustix::thread::{self, CapabilitySet};
+
+    // This closes the process's variables and memory to its own user.
+    nix::sys::prctl::set_dumpable(false)?;
+    if !nix::unistd::Uid::effective().is_root() {
+        return Ok(());
+    }
+    // Any of these would open them to root.
+    let mut sets = thread::capabilities(None)?;
+    for capability in [
+        CapabilitySet::SYS_PTRACE,
+        CapabilitySet::PERFMON,
+        CapabilitySet::SYS_ADMIN,
+    ] {
+        sets.inheritable.remove(capability);
+        // A kernel that does not know a capability does not grant it.
+        if thread::capability_is_in_bounding_set(capability).unwrap_or(false) {
+            thread::remove_capability_from_bounding_set(capability).map_err(|_| {
+                io::Error::other(
+                    "as root, it could read the worker's credentials: \
+                     grant CAP_SETPCAP, or use another user",
+                )
+            })?;
+        }
+    }
+    Ok(thread::set_capabilities(None, sets)?)
+}

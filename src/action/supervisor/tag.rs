@@ -1,0 +1,99 @@
+//! How the processes of one command are told from all others.
+//!
+//! They inherit a number in a variable. But `env -i` drops that and daemons overwrite it, so on
+//! Linux they also inherit it as their soft limit on file locks, which the kernel does not enforce
+//! and anybody can read.
+//!
+//! A limit belongs to a whole process, so a child that another thread of the program starts at the
+//! same moment gets it too. It therefore counts only together with a mark that belongs to the one
+//! thread that starts commands. That mark is an explicit policy for memory errors, the same that
+//! applies by default: it changes nothing, is inherited, and shows in `/proc/PID/stat`.
+
+use std::io;
+use std::sync::LazyLock;
+use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
+
+use tokio::process::{Child, Command};
+
+#[cfg(target_os = "linux")]
+use crate::program::processes::Stat;
+
+pub(super) const VARIABLE: &str = "HOSTPOOL_PROCESS_TAG";
+/// What `/proc/PID/limits` calls the limit.
+pub(super) const LIMIT_NAME: &str = "Max file locks";
+/// The mark among a process's flags: the kernel's `PF_MCE_PROCESS`.
+pub(super) const MARK: u32 = 0x80;
+const BILLION: u64 = 1_000_000_000;
+
+/// The nine digits that all tags of this worker start with.
+pub(super) static PREFIX: LazyLock<u64> =
+    LazyLock::new(|| rand::random_range(BILLION / 10..BILLION));
+
+#[derive(Clone, Copy)]
+pub(super) struct Tag {
+    number: u64,
+    /// Whether the processes have the limit and the mark, and not just the variable.
+    pub is_indelible: bool,
+}
+
+/// Marks the calling thread, and says whether that sets it apart from the program's others.
+pub(super) fn mark_this_thread() -> bool {
+    cfg_select! {
+        target_os = "linux" => {
+            use nix::sys::prctl::{PrctlMCEKillPolicy as Policy, get_mce_kill, set_mce_kill};
+
+            get_mce_kill() == Ok(Policy::PR_MCE_KILL_DEFAULT)
+                && set_mce_kill(Policy::PR_MCE_KILL_LATE).is_ok()
+        }
+        _ => false,
+    }
+}
+
+/// Starts `command` with a new tag. Only one thread may call this.
+pub(super) fn spawn(mut command: Command, is_thread_marked: bool) -> io::Result<(Child, Tag)> {
+    static COMMANDS: AtomicU64 = AtomicU64::new(0);
+    let number = *PREFIX * BILLION + COMMANDS.fetch_add(1, Relaxed) % BILLION;
+    command.env(VARIABLE, number.to_string());
+    // To set the child's limit afterwards would be too late: it often forks first.
+    let usual_limit = is_thread_marked.then(|| swap_limit(number)).flatten();
+    let child = command.spawn();
+    if let Some(usual_limit) = usual_limit {
+        swap_limit(usual_limit);
+    }
+    let tag = Tag {
+        number,
+        is_indelible: usual_limit.is_some(),
+    };
+    Ok((child?, tag))
+}
+
+/// Sets this process's limit, and returns what it was.
+fn swap_limit(new: u64) -> Option<u64> {
+    cfg_select! {
+        target_os = "linux" => {
+            use nix::sys::resource::{Resource::RLIMIT_LOCKS, getrlimit, setrlimit};
+
+            let (old, hard) = getrlimit(RLIMIT_LOCKS).ok()?;
+            setrlimit(RLIMIT_LOCKS, new, hard).ok().map(|()| old)
+        }
+        _ => {
+            let _ = new;
+            None
+        }
+    }
+}
+
+#[cfg(target_os = "linux")]
+impl Tag {
+    pub fn is_on(self, process: &Stat) -> bool {
+        let holds = |file, text: String| {
+            let content = std::fs::read(format!("/proc/{}/{file}", process.pid));
+            String::from_utf8_lossy(&content.unwrap_or_default()).contains(&text)
+        };
+        let has_variable = || holds("environ", format!("{VARIABLE}={}", self.number));
+        if !self.is_indelible {
+            return has_variable();
+        }
+        process.flags & MARK != 0 && (holds("limits", self.number.to_string()) || has_variable())
+    }
+}
