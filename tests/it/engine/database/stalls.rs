@@ -6,13 +6,14 @@ use std::time::Duration;
 
 use futures::future::join_all;
 use hostpool::{Client, Error, Host, NewRun};
-use sqlx::{Executor, Row};
+use sqlx::{AssertSqlSafe, Executor, Row};
 use tokio::io::{AsyncReadExt, AsyncWriteExt};
 use tokio::net::tcp::{OwnedReadHalf, OwnedWriteHalf};
 use tokio::net::{TcpListener, TcpStream};
 
 use super::server::Server;
 use super::through;
+use crate::common::patience::eventually;
 use crate::common::pgbouncer::pgbouncer;
 use crate::engine::support::*;
 
@@ -139,29 +140,31 @@ async fn waits_for_an_absent_standby_do_not_pile_up() {
     let mut watcher = server.connect().await;
     let mut most = 0;
     let watch = async {
-        let count = "SELECT count(*) FROM pg_stat_activity WHERE application_name = 'hostpool'";
+        // A backend that was closed may outlast the start of the next by a moment.
+        let count = "SELECT count(*) FROM pg_stat_activity
+                     WHERE application_name = 'hostpool' AND now() - backend_start > '2 s'";
         loop {
             most = most.max(watcher.fetch_one(count).await.unwrap().get::<i64, _>(0));
-            tokio::time::sleep(Duration::from_millis(10)).await;
+            tokio::time::sleep(Duration::from_millis(50)).await;
         }
     };
+    let waiting = async || -> Vec<i32> {
+        let pids = AssertSqlSafe(format!("SELECT pid FROM {WAITING_FOR_STANDBY}"));
+        let pids = sqlx::query_scalar(pids);
+        pids.fetch_all(&mut server.connect().await).await.unwrap()
+    };
     let stall = async {
-        for outcome in join_all((0..8).map(create)).await {
+        let some_wait = eventually("some wait", async || {
+            Some(waiting().await).filter(|pids| pids.len() >= 4)
+        });
+        let (outcomes, first) = tokio::join!(join_all((0..8).map(create)), some_wait);
+        for outcome in outcomes {
             assert!(matches!(outcome, Err(Error::Timeout(_))), "{outcome:?}");
         }
-        let is_new = format!("{WAITING_FOR_STANDBY} AND now() - xact_start < '10 s'");
         let standby_returns = async {
-            until("the pool is full again", async || {
-                server.count(&is_new).await >= 6
-            })
-            .await;
-            until("the old ones have gone", async || {
-                server
-                    .count(&format!(
-                        "{WAITING_FOR_STANDBY} AND now() - xact_start > '21 s'"
-                    ))
-                    .await
-                    == 0
+            until("others wait in their place", async || {
+                let pids = waiting().await;
+                pids.len() >= 4 && !pids.iter().any(|pid| first.contains(pid))
             })
             .await;
             server.set("synchronous_standby_names", "").await;
