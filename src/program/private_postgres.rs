@@ -23,7 +23,8 @@ exec 9<&1 1>&2
 bin=$1 dir=$2 port=$3 remove=$4
 shift 4
 [ -e "$dir/data/PG_VERSION" ] ||
-  "$bin/initdb" -D "$dir/data" -U postgres -A password --pwfile "$dir/password" -E UTF8 --locale C ${remove:+--no-sync} || exit
+  "$bin/initdb" -D "$dir/data" -U postgres -A password --pwfile "$dir/password" \
+    -E UTF8 --locale C ${remove:+--no-sync} || exit
 exec 8<&0
 "$bin/postgres" -D "$dir/data" -h 127.0.0.1 -p "$port" -k '' "$@" </dev/null 8<&- &
 server=$!
@@ -146,7 +147,7 @@ impl Postgres {
         }
     }
 
-    /// The server of a process that was killed a moment ago is still stopping, and holds the folder.
+    /// The server of a process that was just killed is still stopping, and holds the folder.
     async fn wait_for_last_server(folder: &Path) {
         let last = || {
             fs::read_to_string(folder.join("data/postmaster.pid"))

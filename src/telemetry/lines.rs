@@ -1,4 +1,5 @@
-//! Log lines on stderr, as text or JSON. Whatever an event holds, it is one line that a terminal takes as text.
+//! Log lines on stderr, as text or JSON. Whatever an event holds, it is one line that a terminal
+//! takes as text.
 
 use std::borrow::Cow;
 use std::{fmt, io};
@@ -21,7 +22,7 @@ pub(super) enum LogFormat {
 
 impl LogFormat {
     pub fn layer<S: Subscriber + for<'a> LookupSpan<'a>>(self) -> Box<dyn Layer<S> + Send + Sync> {
-        // The writer escapes whole lines, so a span's fields need not be gone through at each stage.
+        // The writer escapes whole lines, so a span's fields need no escaping at each stage.
         let layer = tracing_subscriber::fmt::layer()
             .with_ansi(false)
             .with_ansi_sanitization(false);
@@ -55,7 +56,8 @@ impl io::Write for Escaped {
     }
 }
 
-/// Puts the fields of an event and of its spans side by side, so that one query finds every line about a run.
+/// Puts the fields of an event and of its spans side by side, so that one query finds every line
+/// about a run.
 struct FlatJson;
 
 impl<S: Subscriber + for<'a> LookupSpan<'a>> FormatEvent<S, JsonFields> for FlatJson {

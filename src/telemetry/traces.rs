@@ -49,6 +49,7 @@ pub(super) fn fail(failure: &Failure) {
     Span::current().set_status(Status::error(failure.to_string()));
 }
 
+#[cfg(feature = "yaml")]
 pub(super) fn traceparent() -> Option<String> {
     let mut headers = HashMap::new();
     TraceContextPropagator::new().inject_context(&Span::current().context(), &mut headers);

@@ -21,10 +21,12 @@ use crate::worker::{WorkerArgs, stop_unless_signalled};
 use crate::{Client, Error, NewRun, Registry, Result, telemetry};
 
 const SAMPLE: &str = include_str!("../../../examples/workflows/analyse.yaml");
-const SAMPLE_TEXT: &str = "A workflow is a list of stages.\nEach outcome is recorded once,\nso a run survives any restart.";
+const SAMPLE_TEXT: &str = "A workflow is a list of stages.\n\
+                           Each outcome is recorded once,\n\
+                           so a run survives any restart.";
 
 #[derive(clap::Args)]
-#[command(mut_arg("listen", |arg| arg.help(format!("The address of the API, the console and the probes. Default: {DEFAULT_ADDRESS}"))))]
+#[command(mut_arg("listen", |arg| arg.help(listen_help())))]
 pub(super) struct Dev {
     #[command(flatten)]
     access: Access,
@@ -36,6 +38,10 @@ pub(super) struct Dev {
     worker: WorkerArgs,
     #[command(flatten)]
     log: telemetry::LogArgs,
+}
+
+fn listen_help() -> String {
+    format!("The address of the API, the console and the probes. Default: {DEFAULT_ADDRESS}")
 }
 
 impl Dev {
@@ -88,15 +94,18 @@ impl Dev {
                 "WORKFLOW --input JSON"
             };
             note(format_args!(
-                "\nConsole and API: {url}\nIn another terminal, in this folder: hostpool run create {try_this} --wait"
+                "\nConsole and API: {url}\n\
+                 In another terminal, in this folder: hostpool run create {try_this} --wait"
             ));
             note(
-                "Press Ctrl-C to stop. Workflow files are read once, so start it again after editing one.",
+                "Press Ctrl-C to stop. Workflow files are read once, \
+                 so start it again after editing one.",
             );
             std::future::pending().await
         };
+        let probes = probes::router(host.clone());
         let served = tokio::select! {
-            served = server.run(client.clone(), Some(probes::router(host.clone())), shutdown.wait()) => served,
+            served = server.run(client.clone(), Some(probes), shutdown.wait()) => served,
             never = greet => never,
         };
         stop_unless_signalled(&host, shutdown).await.and(served)

@@ -5,7 +5,8 @@ use std::time::Duration;
 use crate::Result;
 use crate::model::Backoff;
 
-/// Repeats a transaction that needs many locks, and so may lose out to running hosts. The loser is rolled back whole.
+/// Repeats a transaction that needs many locks, and so may lose out to running hosts. The loser
+/// is rolled back whole.
 pub(crate) async fn past_contention<T, F: Future<Output = Result<T>>>(
     transaction: impl Fn() -> F,
 ) -> Result<T> {

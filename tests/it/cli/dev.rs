@@ -61,8 +61,10 @@ async fn it_runs_the_sample_is_found_by_other_commands_and_keeps_its_data() {
         .refuses(2, &["hostpool dev"])
         .await;
 
-    // Dropping it is SIGKILL, which the next start gets over, without waiting for the lease of the stage that it was in.
-    let once = "{id: once, stages: [{id: a, exec: [sh, -c, 'mkdir began || exit 0; while kill -0 $PPID; do sleep 0.1; done']}]}";
+    // Dropping it is SIGKILL, which the next start gets over, without waiting for the lease of the
+    // stage that it was in.
+    let once = "{id: once, stages: [{id: a, exec: [sh, -c, \
+                'mkdir began || exit 0; while kill -0 $PPID; do sleep 0.1; done']}]}";
     std::fs::write(folder.path().join("once.yaml"), once).unwrap();
     let with_file = format!("{DEV} -w once.yaml");
     let killed = Daemon::start(&mut hostpool(&folder, &with_file)).await;

@@ -1,6 +1,7 @@
 //! The database as others run it: without privileges, behind PgBouncer, and over a link that
 //! breaks.
 
+mod buffers;
 mod failover;
 mod server;
 mod stalls;
@@ -198,7 +199,8 @@ async fn a_host_rides_out_the_loss_of_all_its_connections() {
     );
 }
 
-/// Relays to the database. Once, it lets through the first message that holds `marker` and then drops the answer.
+/// Relays to the database. Once, it lets through the first message that holds `marker` and then
+/// drops the answer.
 async fn lossy_link(world: &World, marker: &'static [u8]) -> (u16, Arc<AtomicBool>) {
     let (listener, has_cut) = (
         TcpListener::bind("127.0.0.1:0").await.unwrap(),
@@ -218,11 +220,19 @@ async fn lossy_link(world: &World, marker: &'static [u8]) -> (u16, Arc<AtomicBoo
                 loop {
                     tokio::select! {
                         Ok(size @ 1..) = near.read(&mut up) => {
+                            let mut parts = up[..size].windows(marker.len());
                             // Only a Bind carries parameters.
-                            is_doomed |= up[0] == b'B' && up[..size].windows(marker.len()).any(|part| part == marker) && !cut.swap(true, SeqCst);
+                            if up[0] == b'B' && parts.any(|part| part == marker) {
+                                is_doomed |= !cut.swap(true, SeqCst);
+                            }
                             far.write_all(&up[..size]).await?;
                         }
-                        Ok(size @ 1..) = far.read(&mut down) => if is_doomed { break } else { near.write_all(&down[..size]).await? },
+                        Ok(size @ 1..) = far.read(&mut down) => {
+                            if is_doomed {
+                                break;
+                            }
+                            near.write_all(&down[..size]).await?;
+                        }
                         else => break,
                     }
                 }
@@ -316,7 +326,12 @@ async fn runs_are_announced_together_and_never_from_a_callers_transaction() {
     };
 
     // The caller's temporary tables must not be taken for ours.
-    world.sql("CREATE TEMPORARY TABLE job (); SELECT create_run('w', n::text) FROM generate_series(1, 100) n").await;
+    world
+        .sql(
+            "CREATE TEMPORARY TABLE job ();
+               SELECT create_run('w', n::text) FROM generate_series(1, 100) n",
+        )
+        .await;
     world
         .client()
         .create_in(&mut world.connect().await, NewRun::new("w", 0))
