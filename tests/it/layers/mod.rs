@@ -22,7 +22,7 @@ const TOP_LEVEL: &Table = &[
     ("sink", "net"),
     ("client", "blob store"),
     ("workflow", "blob client memory store"),
-    ("action", "memory net telemetry workflow"),
+    ("action", "memory net program telemetry workflow"),
     ("yaml", "action workflow"),
     (
         "host",
