@@ -67,11 +67,15 @@ impl Json {
 
     /// An object of `members`, in their order.
     pub(crate) fn object<'a>(members: impl IntoIterator<Item = (&'a str, &'a Json)>) -> Self {
-        let members: Vec<_> = members
-            .into_iter()
-            .map(|(key, value)| format!("{}:{value}", serde_json::Value::from(key)))
-            .collect();
-        Self::trusted(format!("{{{}}}", members.join(",")))
+        let mut text = String::from("{");
+        for (key, value) in members {
+            if text.len() > 1 {
+                text.push(',');
+            }
+            text += &format!("{}:", serde_json::Value::from(key));
+            text += value.as_str();
+        }
+        Self::trusted(text + "}")
     }
 }
 
@@ -83,25 +87,73 @@ pub(crate) fn check_limits(text: &str) -> Result<()> {
             limits::PAYLOAD_BYTES,
         )));
     }
+    let bytes = text.as_bytes();
     let mut depth = 0usize;
-    let mut in_string = false;
-    let mut bytes = text.bytes();
-    while let Some(byte) = bytes.next() {
-        match (byte, in_string) {
-            (b'"', _) => in_string = !in_string,
-            (b'\\', true) => drop(bytes.next()),
-            (b'[' | b'{', false) if depth == limits::NESTING => {
+    let mut at = 0;
+    while at < bytes.len() {
+        match bytes[at] {
+            b'"' => at += quoted_length(&text[at..]) - 1,
+            b'[' | b'{' if depth == limits::NESTING => {
                 return Err(Error::invalid_input(format!(
                     "the value is nested deeper than the limit of {} levels",
                     limits::NESTING
                 )));
             }
-            (b'[' | b'{', false) => depth += 1,
-            (b']' | b'}', false) => depth = depth.saturating_sub(1),
+            b'[' | b'{' => depth += 1,
+            b']' | b'}' => depth = depth.saturating_sub(1),
             _ => {}
         }
+        at += 1;
     }
     Ok(())
+}
+
+/// The length, with its quotes, of the JSON string that `text` starts with.
+pub(super) fn quoted_length(text: &str) -> usize {
+    let bytes = text.as_bytes();
+    let mut at = 1;
+    while at < bytes.len() {
+        match bytes[at] {
+            b'"' => return at + 1,
+            b'\\' => at += 2,
+            _ => at += 1,
+        }
+    }
+    text.len()
+}
+
+/// The text of a JSON string. Half of a surrogate pair, which serde_json would refuse, becomes the
+/// replacement character.
+pub(super) fn unquote(quoted: &str) -> Cow<'_, str> {
+    let inner = &quoted[1..quoted.len() - 1];
+    if !inner.contains('\\') {
+        return inner.into();
+    }
+    let mut units: Vec<u16> = vec![];
+    let mut text = String::with_capacity(inner.len());
+    let mut rest = inner;
+    while let Some((plain, escape)) = rest.split_once('\\') {
+        text += plain;
+        let (letter, after) = escape.split_at(1);
+        rest = after;
+        match letter {
+            "b" => text.push('\u{8}'),
+            "f" => text.push('\u{c}'),
+            "n" => text.push('\n'),
+            "r" => text.push('\r'),
+            "t" => text.push('\t'),
+            "u" => {
+                units.extend(u16::from_str_radix(&after[..4], 16));
+                rest = &after[4..];
+                if !rest.starts_with("\\u") {
+                    text += &String::from_utf16_lossy(&units);
+                    units.clear();
+                }
+            }
+            itself => text += itself,
+        }
+    }
+    (text + rest).into()
 }
 
 impl fmt::Display for Json {
