@@ -2,11 +2,13 @@
 
 use std::net::SocketAddr;
 
+use nix::sys::resource::{Resource, getrlimit, setrlimit};
+
 use super::Invocation;
-use crate::Result;
 use crate::program::ShutdownSignal;
 use crate::server::{Access, DEFAULT_ADDRESS, Server};
 use crate::telemetry::{self, LogArgs};
+use crate::{Error, Result};
 
 #[derive(clap::Args)]
 pub(super) struct Serve {
@@ -22,6 +24,7 @@ pub(super) struct Serve {
 impl Serve {
     pub async fn run(self, invocation: &Invocation) -> Result<()> {
         let _telemetry = telemetry::init(&self.log)?;
+        allow_more_open_files()?;
         let mut shutdown = ShutdownSignal::new()?;
         // The database is not asked here: the server stays up through its outages, and answers 503.
         let client = invocation.client()?.clone();
@@ -29,4 +32,12 @@ impl Serve {
         tracing::info!(url = %server.url(), "serving the API and the console");
         server.run(client, None, shutdown.wait()).await
     }
+}
+
+/// The usual soft limit of 1,024 would leave room for under 500 connections.
+fn allow_more_open_files() -> Result<()> {
+    const WANTED: u64 = 10_000;
+    getrlimit(Resource::RLIMIT_NOFILE)
+        .and_then(|(soft, hard)| setrlimit(Resource::RLIMIT_NOFILE, WANTED.clamp(soft, hard), hard))
+        .map_err(|errno| Error::io("cannot raise the limit on open files")(errno.into()))
 }

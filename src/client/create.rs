@@ -2,179 +2,14 @@
 
 use std::sync::Arc;
 
-use chrono::Datelike;
 use serde::Serialize;
 use sqlx::PgConnection;
 
-use super::Client;
-use crate::model::{Definition, Json, RunId, Timestamp, limits};
+use super::new_run::RunsRequest;
+use super::{Client, ManyInputs, NewRun};
+use crate::model::{Definition, DefinitionId, Json, RunId};
 use crate::store::create::NewRuns;
 use crate::{Error, Result};
-
-/// A run to create, or many that differ only in their inputs.
-#[derive(Clone, Debug)]
-pub struct NewRun {
-    workflow: String,
-    /// An error waits here, so that the methods can be chained.
-    inputs: Result<Vec<Json>, String>,
-    config: Result<Option<Json>, String>,
-    is_batch: bool,
-    idempotency_key: Option<String>,
-    version: Option<String>,
-    priority: i16,
-    start_at: Option<Timestamp>,
-    traceparent: Option<String>,
-}
-
-impl NewRun {
-    /// A run of `workflow` on `input`.
-    pub fn new(workflow: impl Into<String>, input: impl Serialize) -> Self {
-        let input = Json::encode(&input)
-            .map(|input| vec![input])
-            .map_err(|error| format!("the input: {error}"));
-        Self {
-            inputs: input,
-            is_batch: false,
-            ..Self::batch(workflow, [])
-        }
-    }
-
-    /// A run for each of `inputs`, for [`Client::create_batch`].
-    pub fn batch(workflow: impl Into<String>, inputs: impl IntoIterator<Item = Json>) -> Self {
-        Self {
-            workflow: workflow.into(),
-            inputs: Ok(inputs.into_iter().collect()),
-            config: Ok(None),
-            is_batch: true,
-            idempotency_key: None,
-            version: None,
-            priority: 5,
-            start_at: None,
-            traceparent: None,
-        }
-    }
-
-    /// Makes a repeat of the call give the same run. In a batch, input `n` (from 1) has the key `<key>/<n>`.
-    pub fn idempotency_key(self, key: impl Into<String>) -> Self {
-        Self {
-            idempotency_key: Some(key.into()),
-            ..self
-        }
-    }
-
-    /// The stages' config, as an object keyed by stage id.
-    pub fn config(self, config: impl Serialize) -> Self {
-        Self {
-            config: Json::encode(&config)
-                .map(Some)
-                .map_err(|error| format!("the config: {error}")),
-            ..self
-        }
-    }
-
-    /// Pins it to this version instead of the routed one.
-    pub fn version(self, version: impl Into<String>) -> Self {
-        Self {
-            version: Some(version.into()),
-            ..self
-        }
-    }
-
-    /// Higher runs first. The default is 5.
-    pub fn priority(self, priority: i16) -> Self {
-        Self { priority, ..self }
-    }
-
-    /// Holds it back until then.
-    pub fn start_at(self, time: Timestamp) -> Self {
-        Self {
-            start_at: Some(time),
-            ..self
-        }
-    }
-
-    /// The W3C trace context that its stages continue. One that is not well formed is ignored, as that standard asks.
-    pub fn traceparent(self, traceparent: impl Into<String>) -> Self {
-        let well_formed = |text: &String| {
-            text.len() == 55
-                && text
-                    .bytes()
-                    .all(|byte| byte == b'-' || byte.is_ascii_hexdigit())
-        };
-        Self {
-            traceparent: Some(traceparent.into()).filter(well_formed),
-            ..self
-        }
-    }
-
-    /// Applies one of the methods above, if there is a value for it.
-    #[cfg(feature = "cli")]
-    pub(crate) fn with<T>(self, value: Option<T>, method: impl FnOnce(Self, T) -> Self) -> Self {
-        match value {
-            Some(value) => method(self, value),
-            None => self,
-        }
-    }
-
-    fn items(&self) -> Result<Vec<(Json, Option<String>)>, String> {
-        if self
-            .idempotency_key
-            .as_ref()
-            .is_some_and(|key| key.is_empty() || key.len() > limits::KEY_BYTES)
-        {
-            return Err(format!(
-                "an idempotency key is 1 to {} bytes long",
-                limits::KEY_BYTES
-            ));
-        }
-        if self
-            .config
-            .as_ref()?
-            .as_ref()
-            .is_some_and(|config| config.as_str().len() > limits::CONFIG_BYTES)
-        {
-            return Err(limits::too_large("the config", limits::CONFIG_BYTES));
-        }
-        if self
-            .start_at
-            .is_some_and(|at| !(1..=9999).contains(&at.0.year()))
-        {
-            return Err("a start time must be in the years 1 to 9999, in UTC".into());
-        }
-        let key = |n: usize| {
-            self.idempotency_key.as_ref().map(|key| {
-                if self.is_batch {
-                    format!("{key}/{n}")
-                } else {
-                    key.clone()
-                }
-            })
-        };
-        Ok(self
-            .inputs
-            .as_ref()?
-            .iter()
-            .zip(1..)
-            .map(|(input, n)| (input.clone(), key(n)))
-            .collect())
-    }
-
-    fn check(&self, definition: &Definition) -> Result<(), String> {
-        for (input, n) in self.inputs.iter().flatten().zip(1..) {
-            definition.check_input(input).map_err(|misfit| {
-                if self.is_batch {
-                    format!("input {n}: {misfit}")
-                } else {
-                    misfit
-                }
-            })?;
-        }
-        self.config
-            .iter()
-            .flatten()
-            .try_for_each(|config| definition.check_config(config))
-    }
-}
 
 /// A run that was asked for.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize)]
@@ -193,57 +28,51 @@ pub struct Created {
 /// One statement takes at most this many runs, or about this many bytes.
 const PAGE_RUNS: usize = 2000;
 const PAGE_BYTES: usize = 8 << 20;
+/// Checking more bytes than this would hold up the other tasks of a thread.
+const QUICK_CHECK_BYTES: usize = 256 << 10;
 
 impl Client {
     /// Creates a run, after checking its input and config against its version's schemas.
     pub async fn create(&self, run: NewRun) -> Result<Created> {
-        only(self.create_pages(&run, None, &mut |_| ()).await?)
+        self.create_one(run, None).await
     }
 
     /// Creates a run inside the caller's own transaction, so that it exists only if that commits.
     /// No notification is sent there: hosts find the run at their next poll.
     pub async fn create_in(&self, transaction: &mut PgConnection, run: NewRun) -> Result<Created> {
-        only(
-            self.create_pages(&run, Some(transaction), &mut |_| ())
-                .await?,
-        )
+        self.create_one(run, Some(transaction)).await
     }
 
     /// Creates a [batch](NewRun::batch) of runs, all or none. `progress` is told how many are written so far.
     pub async fn create_batch(
         &self,
-        runs: NewRun,
+        runs: NewRun<ManyInputs>,
         mut progress: impl FnMut(usize) + Send,
     ) -> Result<Vec<Created>> {
-        self.create_pages(&runs, None, &mut progress).await
+        self.create_pages(runs.request, None, &mut progress).await
+    }
+
+    async fn create_one(&self, run: NewRun, caller: Option<&mut PgConnection>) -> Result<Created> {
+        let mut created = self.create_pages(run.request, caller, &mut |_| ()).await?;
+        Ok(created.pop().expect("each input gives a run"))
     }
 
     async fn create_pages(
         &self,
-        run: &NewRun,
+        run: RunsRequest,
         mut caller: Option<&mut PgConnection>,
         progress: &mut (dyn FnMut(usize) + Send),
     ) -> Result<Vec<Created>> {
-        let items = run.items().map_err(Error::invalid_input)?;
+        run.check_limits()?;
+        let run = Arc::new(run);
+        let items = run.keyed_inputs();
         let pages = paginate(&items);
         let mut own = if pages.len() > 1 && caller.is_none() {
             Some(self.store.transaction().await?)
         } else {
             None
         };
-        // The route is known only to the statement, so the guess is the versions that it gave before.
-        let guessed = self
-            .shared
-            .routed
-            .lock()
-            .get(&run.workflow)
-            .cloned()
-            .unwrap_or_default();
-        let mut checked: Vec<_> = guessed
-            .iter()
-            .filter(|definition| run.check(definition).is_ok())
-            .map(|definition| definition.id)
-            .collect();
+        let mut checked = self.check_likely_versions(&run).await;
         let mut created = Vec::with_capacity(items.len());
         for items in pages {
             let rows = loop {
@@ -251,7 +80,7 @@ impl Client {
                     workflow: &run.workflow,
                     version: run.version.as_deref(),
                     items,
-                    config: run.config.iter().flatten().next(),
+                    config: run.config.as_ref(),
                     priority: run.priority,
                     start_at: run.start_at,
                     traceparent: run.traceparent.as_deref(),
@@ -274,20 +103,14 @@ impl Client {
                 };
                 let definition = self.store.definition(unchecked.definition_id).await?;
                 self.remember_route(definition.clone());
-                run.check(&definition).map_err(Error::invalid_input)?;
+                check_fit(&run, &definition).await?;
                 checked.push(definition.id);
             };
             for row in rows {
-                let version = self
-                    .store
-                    .definition(row.definition_id)
-                    .await?
-                    .pair
-                    .version
-                    .clone();
+                let definition = self.store.definition(row.definition_id).await?;
                 created.extend(row.run_id.map(|run_id| Created {
                     run_id,
-                    version,
+                    version: definition.pair.version.clone(),
                     is_new: row.created,
                 }));
             }
@@ -301,6 +124,19 @@ impl Client {
         Ok(created)
     }
 
+    /// The route is known only to the statement, so this tries the versions that it gave before,
+    /// and returns those that `run` fits.
+    async fn check_likely_versions(&self, run: &Arc<RunsRequest>) -> Vec<DefinitionId> {
+        let likely = self.shared.routed.lock().get(&run.workflow).cloned();
+        let mut fitting = vec![];
+        for definition in likely.unwrap_or_default() {
+            if check_fit(run, &definition).await.is_ok() {
+                fitting.push(definition.id);
+            }
+        }
+        fitting
+    }
+
     /// Keeps the last two, which is how many a ramp has.
     fn remember_route(&self, definition: Arc<Definition>) {
         let mut routed = self.shared.routed.lock();
@@ -311,22 +147,29 @@ impl Client {
     }
 }
 
-fn only(created: Vec<Created>) -> Result<Created> {
-    let [created] = created
-        .try_into()
-        .map_err(|_| Error::invalid_input("a batch of runs needs `create_batch`"))?;
-    Ok(created)
+async fn check_fit(run: &Arc<RunsRequest>, definition: &Arc<Definition>) -> Result<()> {
+    let bytes: usize = run.inputs.iter().map(|input| input.as_str().len()).sum();
+    if bytes <= QUICK_CHECK_BYTES {
+        return run.check_fit(definition);
+    }
+    let run = run.clone();
+    let definition = definition.clone();
+    let checked = tokio::task::spawn_blocking(move || run.check_fit(&definition)).await;
+    checked.expect("a check does not panic")
 }
 
 fn paginate(mut items: &[(Json, Option<String>)]) -> Vec<&[(Json, Option<String>)]> {
     let mut pages = vec![];
     while !items.is_empty() {
-        let (mut size, mut bytes) = (0, 0);
+        let mut size = 0;
+        let mut bytes = 0;
         while size < items.len().min(PAGE_RUNS) && bytes < PAGE_BYTES {
             bytes += items[size].0.as_str().len();
             size += 1;
         }
-        pages.extend(items.split_off(..size));
+        let (page, rest) = items.split_at(size);
+        pages.push(page);
+        items = rest;
     }
     pages
 }

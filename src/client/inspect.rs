@@ -1,12 +1,15 @@
 //! Looking at runs, workflows, hosts and events.
 
 use super::{Client, EventFilter};
+use crate::Result;
 use crate::model::{
-    DeadLetter, Entry, EventBacklog, HostInfo, JournalEntry, Json, Run, RunId, RunStatus,
-    RunSummary, StageState, Step, VersionInfo, WorkflowInfo,
+    DeadLetter, EventBacklog, HostInfo, JournalEntry, Json, Run, RunId, RunStatus, RunSummary,
+    StageState, Step, VersionInfo, WorkflowInfo,
 };
 use crate::store::runs::{Payloads, StoredRun};
-use crate::{Error, Result};
+
+/// The kinds of journal entries that make up a run's log.
+pub(crate) const LOG_KINDS: &[&str] = &["log", "progress"];
 
 /// Which runs to list.
 ///
@@ -16,6 +19,7 @@ use crate::{Error, Result};
 /// let failures = RunFilter::new().workflow("invoice").status(RunStatus::Failed).limit(10);
 /// ```
 #[derive(Clone, Debug)]
+#[non_exhaustive]
 pub struct RunFilter {
     /// Only those of this workflow.
     pub workflow: Option<String>,
@@ -145,8 +149,7 @@ impl Client {
 
     /// Up to `limit` of a run's log lines and progress reports, from the one after the id `after` (0 for the first).
     pub async fn logs(&self, run_id: RunId, after: i64, limit: usize) -> Result<Vec<JournalEntry>> {
-        self.journal(run_id, &["log", "progress"], after, limit)
-            .await
+        self.journal(run_id, LOG_KINDS, after, limit).await
     }
 
     /// A run's annotations, oldest first.
@@ -161,36 +164,7 @@ impl Client {
             .await
     }
 
-    /// A run's artifacts, oldest first.
-    pub async fn artifacts(&self, run_id: RunId) -> Result<Vec<JournalEntry>> {
-        self.journal(run_id, &["artifact"], 0, i64::MAX as usize)
-            .await
-    }
-
-    /// The content of a run's latest artifact of this name.
-    pub async fn artifact(&self, run_id: RunId, name: &str) -> Result<Vec<u8>> {
-        let key =
-            self.artifacts(run_id)
-                .await?
-                .into_iter()
-                .rev()
-                .find_map(|artifact| match artifact.entry {
-                    Entry::Artifact {
-                        name: found, key, ..
-                    } if found == name => Some(key),
-                    _ => None,
-                });
-        self.blobs
-            .get(&key.ok_or_else(|| {
-                Error::NotFound(crate::Missing::Artifact {
-                    run_id,
-                    name: name.into(),
-                })
-            })?)
-            .await
-    }
-
-    async fn journal(
+    pub(super) async fn journal(
         &self,
         run_id: RunId,
         kinds: &[&str],

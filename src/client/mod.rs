@@ -1,19 +1,27 @@
 //! The [`Client`], and what its calls take and return. The CLI, the HTTP API and the console all go through it.
 
+mod artifacts;
+#[cfg(feature = "cli")]
+mod bounded_list;
 mod control;
 mod create;
 mod inspect;
+mod new_run;
 #[cfg(feature = "cli")]
 pub(crate) mod views;
 mod wait;
+mod watcher;
 
 use std::collections::HashMap;
-use std::sync::{Arc, OnceLock};
+use std::sync::Arc;
 
 pub use control::{Misfit, MoveReport, Purge, RunSelection};
-pub use create::{Created, NewRun};
+pub use create::Created;
 pub use inspect::RunFilter;
+pub use new_run::{ManyInputs, NewRun, OneInput};
 use parking_lot::Mutex;
+#[cfg(feature = "cli")]
+pub(crate) use {artifacts::ArtifactChoice, bounded_list::BoundedList, inspect::LOG_KINDS};
 
 pub use crate::model::{
     DeadLetter, Entry, EventBacklog, HostInfo, JournalEntry, RedriveFrom, Step, StepKind,
@@ -23,7 +31,7 @@ pub use crate::store::outbox::EventFilter;
 
 use crate::blob::{BlobStore, Blobs};
 use crate::model::Definition;
-use crate::store::{Listener, Store};
+use crate::store::Store;
 use crate::{DatabaseConfig, Result};
 
 const MAX_CONNECTIONS: usize = 8;
@@ -33,15 +41,15 @@ const MAX_CONNECTIONS: usize = 8;
 pub struct Client {
     pub(crate) store: Store,
     pub(crate) blobs: Blobs,
-    shared: Arc<Shared>,
+    shared: Arc<ClientState>,
 }
 
+/// What the clones of a client share.
 #[derive(Default)]
-struct Shared {
+struct ClientState {
     /// The definitions that each workflow's runs lately got, which its next inputs are checked against first.
     routed: Mutex<HashMap<String, Vec<Arc<Definition>>>>,
-    /// Started by the first wait.
-    listener: OnceLock<Listener>,
+    waits: watcher::Waits,
 }
 
 impl Client {

@@ -5,7 +5,8 @@ use std::time::Duration;
 use serde::Serialize;
 
 use super::{Client, RunFilter};
-use crate::model::{Activity, JournalEntry, Pair, RunId, RunSummary, VersionInfo};
+use crate::model::{Activity, JournalEntry, Json, Pair, Run, RunId, RunSummary, VersionInfo};
+use crate::store::runs::Payloads;
 use crate::{Error, Result};
 
 /// What deploying a workflow would do.
@@ -33,6 +34,49 @@ impl Client {
             self.summaries(page).await?,
             page.last().copied().filter(|_| !rest.is_empty()),
         ))
+    }
+
+    /// Like [`get`](Self::get), but the output is neither read nor given.
+    pub(crate) async fn get_without_output(&self, run_id: RunId) -> Result<Run> {
+        let stored = self.store.run(run_id, Payloads::Always).await?;
+        let (input, _) = stored.payloads.expect("read with its payloads");
+        Ok(Run {
+            summary: stored.summary,
+            input,
+            output: None,
+            stages: stored.stages,
+        })
+    }
+
+    /// The bytes in a run's earlier attempts, steps and annotations.
+    pub(crate) async fn history_bytes(&self, run_id: RunId) -> Result<usize> {
+        let kinds = ["attempt", "annotation"];
+        let entries = self
+            .store
+            .journal_bytes(run_id, &kinds, 0, usize::MAX)
+            .await?;
+        Ok(entries + self.store.step_bytes(run_id).await?)
+    }
+
+    /// Whether a workflow asks for arrays, and `array` is one that it would take as its input.
+    pub(crate) async fn takes_array(
+        &self,
+        workflow: &str,
+        version: Option<&str>,
+        array: &Json,
+    ) -> Result<bool> {
+        let workflows = self.workflows().await?;
+        let route = workflows
+            .iter()
+            .find(|info| info.workflow == workflow)
+            .and_then(|info| info.route.as_deref());
+        let Some(version) = version.or(route) else {
+            return Ok(false);
+        };
+        let definition = self.store.find_definition(workflow, version).await?;
+        // A schema that says nothing of types takes an array too, but does not ask for one.
+        let takes_any_type = definition.check_input(&Json::trusted("true")).is_ok();
+        Ok(!takes_any_type && definition.check_input(array).is_ok())
     }
 
     /// Those of `run_ids` that exist, in that order.

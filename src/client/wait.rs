@@ -2,53 +2,27 @@
 
 use std::time::Duration;
 
-use tokio::time::{Instant, sleep, sleep_until, timeout};
+use tokio::time::{sleep, timeout};
 
 use super::Client;
+use super::watcher::POLL;
 use crate::Result;
-use crate::model::{Backoff, Run, RunId, RunSummary, StageState};
-use crate::store::{Channel, Notice, Subscription, runs::Payloads};
+use crate::model::{Run, RunId, RunSummary, StageState};
+use crate::store::runs::{Payloads, StoredRun};
 
-/// How often a wait looks without a notice: when only the end matters, and when stages are shown.
-const POLL: Duration = Duration::from_secs(1);
+/// How often a wait that shows stages looks at them.
 const WATCH_POLL: Duration = Duration::from_millis(100);
-
-const PAUSES: Backoff = Backoff::doubling(Duration::from_millis(1), WATCH_POLL);
-
-/// Says when to look again.
-struct Alarm {
-    notices: Subscription,
-    /// On a busy workflow some run ends all the time, so each look in vain makes the next wait a little longer.
-    looks: u32,
-}
-
-impl Alarm {
-    async fn wait(&mut self, workflow: &str, at_most: Duration) {
-        let not_before = Instant::now() + PAUSES.after(self.looks);
-        let relevant = async {
-            loop {
-                match self.notices.next().await {
-                    Notice::Finished(finished) if finished == workflow => break,
-                    Notice::Resync => break,
-                    _ => {}
-                }
-            }
-        };
-        if timeout(at_most, relevant).await.is_ok() && self.looks > 0 {
-            sleep_until(not_before).await;
-        }
-        self.notices.skip_waiting();
-        self.looks = self.looks.saturating_add(1);
-    }
-}
 
 impl Client {
     /// Waits until a run has ended, through database outages too. Drop the future to stop waiting.
+    ///
+    /// All the waits of a client and its clones share one query, so thousands can be under way.
     pub async fn wait(&self, run_id: RunId) -> Result<Run> {
-        self.follow(run_id, POLL, |_| ()).await
+        self.follow(run_id, Duration::MAX, |_| ()).await
     }
 
-    /// Like [`wait`](Self::wait), and calls `on_change` whenever a stage's status, attempts or progress has changed.
+    /// Like [`wait`](Self::wait), and calls `on_change` whenever a stage's status, attempts or
+    /// progress has changed.
     pub async fn watch(
         &self,
         run_id: RunId,
@@ -57,72 +31,112 @@ impl Client {
         self.follow(run_id, WATCH_POLL, on_change).await
     }
 
+    /// Like [`watch`](Self::watch), with a look at the stages every `poll`.
     pub(crate) async fn follow(
         &self,
         run_id: RunId,
         poll: Duration,
         mut on_change: impl FnMut(&[StageState]) + Send,
     ) -> Result<Run> {
-        let mut alarm = self.alarm();
         let mut seen = vec![];
-        loop {
-            let stored = match self.store.run(run_id, Payloads::IfFinished).await {
-                Err(error) if error.is_transient() && !seen.is_empty() => {
-                    sleep(POLL).await;
-                    continue;
-                }
-                stored => stored?,
-            };
-            let now: Vec<_> = stored
-                .stages
+        let report_change = |stages: &[StageState]| {
+            let now: Vec<_> = stages
                 .iter()
                 .map(|stage| (stage.status, stage.attempts, stage.progress))
                 .collect();
-            if std::mem::replace(&mut seen, now) != seen {
-                on_change(&stored.stages);
+            if now != seen {
+                seen = now;
+                on_change(stages);
             }
-            if stored.summary.status.is_finished() {
-                return self.assemble(stored).await;
+        };
+        let ended = self.read_until_ended(run_id, Payloads::IfFinished, poll, report_change);
+        self.assemble(ended.await?).await
+    }
+
+    /// Like [`wait`](Self::wait), but it reads no payload.
+    #[cfg(feature = "cli")]
+    pub(crate) async fn until_ended(&self, run_id: RunId) -> Result<()> {
+        self.read_until_ended(run_id, Payloads::Never, Duration::MAX, |_| ())
+            .await?;
+        Ok(())
+    }
+
+    async fn read_until_ended(
+        &self,
+        run_id: RunId,
+        payloads: Payloads,
+        poll: Duration,
+        mut on_read: impl FnMut(&[StageState]),
+    ) -> Result<StoredRun> {
+        let waiter = self.shared.waits.begin(&self.store, run_id);
+        let mut has_read = false;
+        loop {
+            match self.store.run(run_id, payloads).await {
+                Ok(stored) => {
+                    has_read = true;
+                    on_read(&stored.stages);
+                    if stored.summary.status.is_finished() {
+                        return Ok(stored);
+                    }
+                    waiter.set_workflow(&stored.summary.workflow);
+                }
+                Err(error) if error.is_transient() && has_read => {
+                    sleep(POLL).await;
+                    continue;
+                }
+                Err(error) => return Err(error),
             }
-            alarm.wait(&stored.summary.workflow, poll).await;
+            let _ = timeout(poll, waiter.woken()).await;
         }
     }
 
-    /// Waits until all of `run_ids` have ended, through database outages too. `progress` is told how many have.
+    /// Waits until all of `run_ids` have ended, through database outages too. `progress` is told
+    /// how many have.
     pub async fn wait_all(
         &self,
         run_ids: &[RunId],
         mut progress: impl FnMut(usize) + Send,
     ) -> Result<Vec<RunSummary>> {
-        let mut alarm = self.alarm();
         let mut ended = Vec::with_capacity(run_ids.len());
         // Runs end in roughly the order of their creation, so only one page is watched at a time.
         for page in run_ids.chunks(1000) {
-            loop {
-                let runs = match self.store.run_summaries(page).await {
-                    Err(error) if error.is_transient() => {
-                        sleep(POLL).await;
-                        continue;
-                    }
-                    runs => runs?,
-                };
-                progress(ended.len() + runs.iter().filter(|run| run.status.is_finished()).count());
-                match runs.iter().find(|run| !run.status.is_finished()) {
-                    Some(open) => alarm.wait(&open.workflow, POLL).await,
-                    None => break ended.extend(runs),
-                }
-            }
+            let before = ended.len();
+            ended.extend(
+                self.wait_for_page(page, |count| progress(before + count))
+                    .await?,
+            );
         }
         Ok(ended)
     }
 
-    fn alarm(&self) -> Alarm {
-        self.shared
-            .listener
-            .get_or_init(|| self.store.listen(Channel::Waiters));
-        Alarm {
-            notices: self.store.subscribe(),
-            looks: 0,
+    /// Waits for the last run that is open, again and again.
+    async fn wait_for_page(
+        &self,
+        page: &[RunId],
+        mut progress: impl FnMut(usize),
+    ) -> Result<Vec<RunSummary>> {
+        let mut awaited = page[page.len() - 1];
+        let mut waiter = self.shared.waits.begin(&self.store, awaited);
+        loop {
+            let runs = match self.store.run_summaries(page).await {
+                Err(error) if error.is_transient() => {
+                    sleep(POLL).await;
+                    continue;
+                }
+                runs => runs?,
+            };
+            progress(runs.iter().filter(|run| run.status.is_finished()).count());
+            let Some(last_open) = runs.iter().rfind(|run| !run.status.is_finished()) else {
+                return Ok(runs);
+            };
+            if last_open.run_id == awaited {
+                waiter.set_workflow(&last_open.workflow);
+                let _ = timeout(POLL, waiter.woken()).await;
+            } else {
+                // It may end before this wait begins, so the page is read again first.
+                awaited = last_open.run_id;
+                waiter = self.shared.waits.begin(&self.store, awaited);
+            }
         }
     }
 }

@@ -22,7 +22,6 @@ const LONGEST: Duration = Duration::from_secs(1000 * 365 * 24 * 3600);
     Ord,
     Hash,
     Serialize,
-    Deserialize,
     schemars::JsonSchema,
     sqlx::Type,
 )]
@@ -87,12 +86,42 @@ impl FromStr for Timestamp {
     type Err = Error;
 
     fn from_str(text: &str) -> Result<Self, Error> {
-        let wrong = |_| {
+        parse_time(text.trim()).map(Self).ok_or_else(|| {
             Error::invalid_input(format!(
                 "{text:?} is not a time with a zone, such as 2030-01-31T09:00:00Z"
             ))
-        };
-        text.trim().parse().map(Self).map_err(wrong)
+        })
+    }
+}
+
+/// Reads a time as programs print it. One without a zone could be any of many instants.
+fn parse_time(text: &str) -> Option<DateTime<Utc>> {
+    const LAYOUTS: [&str; 5] = [
+        // psql
+        "%Y-%m-%d %H:%M:%S%.f %#z",
+        "%Y-%m-%dT%H:%M:%S%.f %#z",
+        // Without seconds, and without separators
+        "%Y-%m-%d %H:%M %#z",
+        "%Y-%m-%dT%H:%M %#z",
+        "%Y%m%dT%H%M%S%#z",
+    ];
+    if let Ok(time) = text.parse() {
+        return Some(time);
+    }
+    let with_offset = text.strip_suffix("UTC").map(|rest| format!("{rest}Z"));
+    let text = with_offset.as_deref().unwrap_or(text);
+    let time = LAYOUTS
+        .iter()
+        .find_map(|layout| DateTime::parse_from_str(text, layout).ok());
+    let time = time.or_else(|| DateTime::parse_from_rfc2822(text).ok())?;
+    Some(time.to_utc())
+}
+
+impl<'de> Deserialize<'de> for Timestamp {
+    fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
+        String::deserialize(deserializer)?
+            .parse()
+            .map_err(de::Error::custom)
     }
 }
 
@@ -165,8 +194,8 @@ impl Serialize for Span {
 
 impl<'de> Deserialize<'de> for Span {
     fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
-        struct Text;
-        impl de::Visitor<'_> for Text {
+        struct SpanVisitor;
+        impl de::Visitor<'_> for SpanVisitor {
             type Value = Span;
 
             fn expecting(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
@@ -182,7 +211,7 @@ impl<'de> Deserialize<'de> for Span {
                 self.visit_str(&number.to_string())
             }
         }
-        deserializer.deserialize_any(Text)
+        deserializer.deserialize_any(SpanVisitor)
     }
 }
 
@@ -208,6 +237,36 @@ mod tests {
     fn a_span_is_written_as_it_is_read() {
         for text in ["0", "250ms", "10s", "1h30m", "45d", "1s500ms"] {
             assert_eq!(text.parse::<Span>().unwrap().to_string(), text);
+        }
+    }
+
+    #[test]
+    fn a_time_is_read_as_programs_print_it() {
+        let expected: Timestamp = "2030-01-31T09:00:00Z".parse().unwrap();
+        for text in [
+            "2030-01-31 09:00:00+00",
+            " 2030-01-31 01:00:00.000000-08\n",
+            "2030-01-31 14:30:00+05:30",
+            "2030-01-31T10:00:00+01",
+            "2030-01-31 10:00:00 +0100",
+            "2030-01-31 09:00:00 UTC",
+            "2030-01-31 09:00 UTC",
+            "2030-01-31 10:00+01",
+            "2030-01-31T09:00Z",
+            "20300131T090000Z",
+            "Thu, 31 Jan 2030 10:00:00 +0100",
+            "Thu, 31 Jan 2030 09:00:00 GMT",
+        ] {
+            assert_eq!(text.parse().ok(), Some(expected), "{text}");
+            assert_eq!(serde_json::from_value(text.into()).ok(), Some(expected));
+        }
+        for text in [
+            "2030-01-31",
+            "2030-01-31 09:00:00",
+            "2030-01-31 09:00 CST",
+            "01/02/2030 09:00+00",
+        ] {
+            assert!(text.parse::<Timestamp>().is_err(), "{text}");
         }
     }
 

@@ -4,4 +4,4 @@ mod listen;
 #[cfg(any(feature = "yaml", feature = "webhook"))]
 pub(crate) mod outbound;
 
-pub(crate) use listen::listen;
+pub(crate) use listen::{listen, serve};

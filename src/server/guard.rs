@@ -11,12 +11,9 @@ use axum::response::{IntoResponse, Response};
 use super::ServerState;
 use super::console;
 use super::problem::Problem;
-use super::request::{header_text, is_api_path};
+use super::request::{HEALTH_PATH, header_text, is_api_path, is_public};
 use super::token::{SESSION_COOKIE, Token};
 use crate::model::Timestamp;
-
-/// It tells nothing and needs nothing, so that the kubelet can ask.
-pub(super) const HEALTH_PATH: &str = "/healthz";
 
 const RESPONSE_HEADERS: [(&str, &str); 5] = [
     (
@@ -67,7 +64,7 @@ fn refusal(request: &Request, token: Option<&Token>) -> Option<Response> {
             "without a token, this server answers only as localhost or a loopback address",
         ));
     };
-    if console::is_public(path) || is_authorized(request.headers(), token) {
+    if is_public(path) || is_authorized(request.headers(), token) {
         None
     } else if is_api_path(path) {
         Some(unauthorized())

@@ -1,25 +1,29 @@
 //! The server of the API and the console. Worker pods never run it.
 //!
-//! A request passes the `guard`, and then goes to the `api` or the `console`.
+//! A request passes the `guard`, is received whole by `buffer`, and then goes to the `api` or the
+//! `console`. There it waits for its `turn` to use memory.
 
 mod api;
+mod buffer;
 mod console;
 mod guard;
 mod problem;
 mod request;
 mod state;
 mod token;
+mod turn;
 
 use std::net::{IpAddr, Ipv4Addr, SocketAddr};
 
 use axum::routing::get;
-use axum::serve::ListenerExt;
 use axum::{Router, middleware};
 use tokio::net::TcpListener;
 use tokio_util::sync::CancellationToken;
 
+use self::buffer::Buffers;
 use self::state::ServerState;
 use self::token::Token;
+use self::turn::Turns;
 use crate::{Client, Error, Result};
 
 pub(crate) const DEFAULT_ADDRESS: SocketAddr =
@@ -81,27 +85,29 @@ impl Server {
             client,
             token: self.token,
             stopping: stopping.clone(),
+            turns: Turns::new(),
         };
         let router = Router::new()
             .merge(api::router())
             .merge(console::router())
             .fallback(console::not_found)
             .with_state(server.clone())
-            .merge(probes.unwrap_or_else(|| Router::new().route(guard::HEALTH_PATH, get("ok\n"))))
+            .merge(probes.unwrap_or_else(|| Router::new().route(request::HEALTH_PATH, get("ok\n"))))
+            .layer(middleware::from_fn_with_state(
+                Buffers::new(server.turns.clone()),
+                buffer::buffer,
+            ))
             .layer(middleware::from_fn_with_state(server, guard::guard));
-        let listener = self
-            .listener
-            .tap_io(|connection| drop(connection.set_nodelay(true)));
-        let serving = axum::serve(listener, router)
-            .with_graceful_shutdown(stopping.clone().cancelled_owned());
+        let serving = crate::net::serve(self.listener, router, stopping.clone());
         let drained = async {
             stop.await;
             stopping.cancel();
             tokio::time::sleep(DRAIN).await;
         };
         tokio::select! {
-            ended = serving.into_future() => ended.map_err(Error::io("the server stopped")),
-            () = drained => Ok(()),
+            () = serving => {}
+            () = drained => {}
         }
+        Ok(())
     }
 }

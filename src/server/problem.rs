@@ -47,6 +47,11 @@ impl Problem {
     pub fn malformed(detail: impl Into<String>) -> Self {
         Self::new(StatusCode::BAD_REQUEST, "MALFORMED_REQUEST", detail)
     }
+
+    /// There is no room for the request now.
+    pub fn busy(detail: &str) -> Self {
+        Self::new(StatusCode::SERVICE_UNAVAILABLE, "BUSY", detail)
+    }
 }
 
 impl From<Error> for Problem {

@@ -2,10 +2,10 @@
 
 use std::path::{Path, PathBuf};
 
+use super::batch_file::BatchFile;
 use super::{view, wait};
-use crate::cli::input::{self, Batch};
 use crate::cli::output::{note, table};
-use crate::cli::{Invocation, progress};
+use crate::cli::{Invocation, input, progress};
 use crate::model::{RunStatus, Timestamp};
 use crate::readable::count;
 use crate::{Error, NewRun, Result};
@@ -22,8 +22,9 @@ pub(in crate::cli) struct Create {
         allow_negative_numbers = true
     )]
     input: String,
-    /// Create a run for each line of this file (- for stdin), all or none.
-    #[arg(long, value_name = "FILE.jsonl", conflicts_with = "input")]
+    /// Create a run for each input in this file (- for stdin), all or none. It has one JSON value
+    /// on each line, or is one JSON array.
+    #[arg(long, value_name = "FILE", conflicts_with = "input")]
     batch: Option<PathBuf>,
     /// The stages' config, as an object keyed by stage id: JSON, @FILE, or - for stdin.
     #[arg(long, value_name = "JSON")]
@@ -37,7 +38,7 @@ pub(in crate::cli) struct Create {
     /// Higher runs first. Default: 5.
     #[arg(long, value_name = "N", allow_negative_numbers = true)]
     priority: Option<i16>,
-    /// Hold it back until then, such as 2030-01-31T09:00:00Z.
+    /// Hold it back until then, such as 2030-01-31T09:00:00Z or '2030-01-31 10:00+01'.
     #[arg(long, value_name = "TIME")]
     start_at: Option<Timestamp>,
     /// The W3C trace context that its stages continue.
@@ -72,8 +73,20 @@ impl Create {
     }
 
     async fn run_batch(&self, invocation: &Invocation, path: &Path) -> Result<()> {
-        let mut batch = Batch::read(path)?;
-        let (client, total) = (invocation.client()?, batch.inputs.len());
+        let mut batch = BatchFile::read(path)?;
+        let client = invocation.client()?;
+        if let Some(array) = batch.whole_array.take()
+            && client
+                .takes_array(&self.workflow, self.version.as_deref(), &array)
+                .await?
+        {
+            return Err(Error::invalid_input(format!(
+                "{} is one array, and {} takes an array as its input. For one run, give it with \
+         --input; for a run for each item, put each on a line, as `jq -c '.[]'` does",
+                batch.name, self.workflow
+            )));
+        }
+        let total = batch.inputs.len();
         let runs = self.complete(NewRun::batch(
             &self.workflow,
             std::mem::take(&mut batch.inputs),
@@ -113,15 +126,15 @@ impl Create {
             .count()
         {
             0 => Ok(()),
-            unlucky => Err(Error::unsuccessful(format!(
-                "{unlucky} of {} did not complete",
+            others => Err(Error::unsuccessful(format!(
+                "{others} of {} did not complete",
                 count(total, "run")
             ))),
         }
     }
 
     /// Gives `run` what the other flags say.
-    fn complete(&self, run: NewRun) -> Result<NewRun> {
+    fn complete<I>(&self, run: NewRun<I>) -> Result<NewRun<I>> {
         let config = self
             .config
             .as_ref()

@@ -1,6 +1,7 @@
 //! `hostpool run`.
 
 mod artifacts;
+mod batch_file;
 mod cancel;
 mod create;
 mod list;
@@ -19,7 +20,7 @@ use crate::model::RunId;
 
 #[derive(clap::Subcommand)]
 pub(super) enum RunCommand {
-    /// Create a run, or one for each line of a file.
+    /// Create a run, or one for each input in a file.
     #[command(after_help = "Examples:
   hostpool run create invoice --input '{\"customer\": 7}' --wait
   hostpool run create invoice --input @order.json --idempotency-key order-1041

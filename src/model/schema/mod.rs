@@ -24,7 +24,7 @@ impl Schema {
         if accepts_anything(schema) {
             return Ok(Self(None));
         }
-        references::check_chains(schema)?;
+        references::check_limits(schema)?;
         let validator = jsonschema::options_for::<InPlace>()
             // Older drafts would check it. But `format` is no part of a version, so two schemas of
             // one version would then accept different inputs.

@@ -1,17 +1,20 @@
-//! The limit on chains of references, which the validator follows on the stack.
+//! The limits on a schema's references.
 
-use std::collections::HashMap;
+use std::collections::{HashMap, HashSet};
 
 use serde_json::Value;
 
 /// Schemas that may lead from one to the next without going further into the value. The validator
-/// may follow such a chain again at each of a value's 100 levels.
+/// follows such a chain on the stack, perhaps again at each of a value's 100 levels.
 pub(super) const LONGEST_CHAIN: usize = 32;
+
+/// Schemas that one may refer to. The time to compile it grows faster than their number.
+const MOST_TARGETS: usize = 10_000;
 
 /// Keywords whose schemas apply to the same value as the schema that holds them.
 const SAME_VALUE: [&str; 7] = ["allOf", "anyOf", "oneOf", "not", "if", "then", "else"];
 
-pub(super) fn check_chains(root: &Value) -> Result<(), String> {
+pub(super) fn check_limits(root: &Value) -> Result<(), String> {
     let mut chains = Chains {
         root,
         named: HashMap::new(),
@@ -34,6 +37,12 @@ pub(super) fn check_chains(root: &Value) -> Result<(), String> {
         if let Some(reference) = value["$ref"].as_str() {
             starts.push((reference, value));
         }
+    }
+    let targets: HashSet<_> = starts.iter().map(|(reference, _)| reference).collect();
+    if targets.len() > MOST_TARGETS {
+        return Err(format!(
+            "it refers to more than the limit of {MOST_TARGETS} schemas"
+        ));
     }
     for (reference, schema) in starts {
         if chains.length(schema, 0) > LONGEST_CHAIN {

@@ -86,9 +86,12 @@ fn a_long_chain_of_references_is_refused() {
         |n| json!({"$anchor": format!("a{n}"), "$ref": format!("#a{}", n + 1)}),
     ];
     for link in links {
-        let refusal = Schema::compile(&with_definitions(20_000, link)).unwrap_err();
+        let refusal = Schema::compile(&with_definitions(5000, link)).unwrap_err();
         assert!(refusal.contains("a chain of more than 32"), "{refusal}");
     }
+    let nested = with_definitions(20_000, |n| json!({"items": refer_to(n + 1)}));
+    let refusal = Schema::compile(&nested).unwrap_err();
+    assert!(refusal.contains("limit of 10000 schemas"), "{refusal}");
 }
 
 #[test]

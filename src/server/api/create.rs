@@ -8,7 +8,7 @@ use utoipa::{IntoParams, ToSchema};
 
 use super::extract::ObjectBody;
 use crate::NewRun;
-use crate::client::Created;
+use crate::client::{BoundedList, Created};
 use crate::model::{Json, Timestamp};
 use crate::server::ServerState;
 use crate::server::problem::Problem;
@@ -41,15 +41,14 @@ macro_rules! request {
         }
 
         impl $name {
-            fn complete(&self, runs: NewRun, headers: &HeaderMap) -> Result<NewRun, Problem> {
-                let Headers { idempotency_key, traceparent } = Headers::read(headers)?;
-                Ok(runs
+            fn complete<I>(&self, runs: NewRun<I>, headers: CreateHeaders<'_>) -> NewRun<I> {
+                runs
                     .with(self.config.as_ref(), NewRun::config)
                     .with(self.version.as_ref(), NewRun::version)
                     .with(self.priority, NewRun::priority)
                     .with(self.start_at, NewRun::start_at)
-                    .with(idempotency_key, NewRun::idempotency_key)
-                    .with(traceparent, NewRun::traceparent))
+                    .with(headers.idempotency_key, NewRun::idempotency_key)
+                    .with(headers.traceparent, NewRun::traceparent)
             }
         }
     };
@@ -69,9 +68,14 @@ request! {
     /// Runs to create, all or none.
     BatchRequest {
         /// An input for each run.
+        #[serde(deserialize_with = "one_batch")]
         #[schema(value_type = Vec<Value>, min_items = 1, max_items = 10000)]
         inputs: Vec<Json>,
     }
+}
+
+fn one_batch<'de, D: Deserializer<'de>>(deserializer: D) -> Result<Vec<Json>, D::Error> {
+    deserializer.deserialize_seq(BoundedList::new(BATCH_RUNS))
 }
 
 /// Tells `null` from an input that is left out.
@@ -90,7 +94,7 @@ fn whole<'de, D: Deserializer<'de>>(deserializer: D) -> Result<Option<i16>, D::E
 
 #[derive(IntoParams)]
 #[into_params(parameter_in = Header)]
-struct Headers<'a> {
+struct CreateHeaders<'a> {
     /// Makes a repeat of the request give the same run. In a batch, input `n` (from 1) has the key `<key>/<n>`.
     #[param(
         rename = "Idempotency-Key",
@@ -104,7 +108,7 @@ struct Headers<'a> {
     traceparent: Option<&'a str>,
 }
 
-impl<'a> Headers<'a> {
+impl<'a> CreateHeaders<'a> {
     fn read(headers: &'a HeaderMap) -> Result<Self, Problem> {
         let key = headers
             .get("idempotency-key")
@@ -119,20 +123,19 @@ impl<'a> Headers<'a> {
 }
 
 /// Create a run
-#[utoipa::path(post, path = "/v1/runs", tag = "runs", params(Headers), request_body = RunRequest, responses(
+#[utoipa::path(post, path = "/v1/runs", tag = "runs", params(CreateHeaders), request_body = RunRequest, responses(
     (status = 201, description = "The run was created.", body = Created, headers(("Location" = String, description = "The run's path."))),
     (status = 200, description = "The idempotency key already had this run.", body = Created),
 ))]
 pub(super) async fn create_run(
     State(server): State<ServerState>,
     headers: HeaderMap,
-    ObjectBody(request): ObjectBody<RunRequest>,
+    ObjectBody(mut request): ObjectBody<RunRequest>,
 ) -> Result<impl IntoResponse, Problem> {
-    let input = request.input.clone().unwrap_or_else(|| Json::trusted("{}"));
-    let created = server
-        .client
-        .create(request.complete(NewRun::new(&request.workflow, input), &headers)?)
-        .await?;
+    let input = request.input.take().unwrap_or_else(|| Json::trusted("{}"));
+    let run = NewRun::new(&request.workflow, input);
+    let run = request.complete(run, CreateHeaders::read(&headers)?);
+    let created = server.client.create(run).await?;
     Ok((
         status(created.is_new),
         [(header::LOCATION, format!("/v1/runs/{}", created.run_id))],
@@ -141,7 +144,7 @@ pub(super) async fn create_run(
 }
 
 /// Create many runs, all or none
-#[utoipa::path(post, path = "/v1/batches", tag = "runs", params(Headers), request_body = BatchRequest, responses(
+#[utoipa::path(post, path = "/v1/batches", tag = "runs", params(CreateHeaders), request_body = BatchRequest, responses(
     (status = 201, description = "A run for each input, in order.", body = Vec<Created>),
     (status = 200, description = "The idempotency key already had all these runs.", body = Vec<Created>),
 ))]
@@ -150,15 +153,13 @@ pub(super) async fn create_batch(
     headers: HeaderMap,
     ObjectBody(request): ObjectBody<BatchRequest>,
 ) -> Result<impl IntoResponse, Problem> {
-    if !(1..=BATCH_RUNS).contains(&request.inputs.len()) {
+    if request.inputs.is_empty() {
         return Err(Problem::malformed(format!(
             "a batch has 1 to {BATCH_RUNS} inputs"
         )));
     }
-    let runs = request.complete(
-        NewRun::batch(&request.workflow, request.inputs.iter().cloned()),
-        &headers,
-    )?;
+    let runs = NewRun::batch(&request.workflow, request.inputs.iter().cloned());
+    let runs = request.complete(runs, CreateHeaders::read(&headers)?);
     let created = server.client.create_batch(runs, |_| ()).await?;
     Ok((
         status(created.iter().any(|run| run.is_new)),

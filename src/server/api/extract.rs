@@ -3,17 +3,13 @@
 use std::fmt::Display;
 
 use axum::extract::{self, FromRequest, FromRequestParts, Request};
-use axum::http::StatusCode;
 use axum::http::request::Parts;
-use futures::TryStreamExt;
 use serde::de::{DeserializeOwned, Error as _};
 use serde::{Deserialize, Deserializer};
 
-use crate::model::{Json, limits};
+use crate::model::Json;
+use crate::server::buffer::API_BODY_BYTES;
 use crate::server::problem::Problem;
-
-/// The largest payload, and room for what goes with it.
-const BODY_BYTES: usize = limits::PAYLOAD_BYTES + (1 << 20);
 
 macro_rules! refusing_with_a_problem {
     ($($name:ident),*) => {$(
@@ -77,28 +73,9 @@ impl<T: DeserializeOwned, S: Send + Sync> FromRequest<S> for ObjectBody<T> {
 }
 
 async fn read_body(request: Request) -> Result<String, Problem> {
-    let too_large = || {
-        Problem::new(
-            StatusCode::PAYLOAD_TOO_LARGE,
-            "TOO_LARGE",
-            limits::too_large("the body", BODY_BYTES),
-        )
-    };
-    if axum::body::HttpBody::size_hint(request.body()).lower() > BODY_BYTES as u64 {
-        return Err(too_large());
-    }
-    let (mut chunks, mut bytes) = (request.into_body().into_data_stream(), vec![]);
-    while let Some(chunk) = chunks
-        .try_next()
-        .await
-        .map_err(|error| Problem::malformed(format!("cannot read the body: {error}")))?
-    {
-        if bytes.len() + chunk.len() > BODY_BYTES {
-            return Err(too_large());
-        }
-        bytes.extend_from_slice(&chunk);
-    }
-    crate::text::read(&bytes[..], "the body", BODY_BYTES)
+    let bytes = axum::body::to_bytes(request.into_body(), API_BODY_BYTES).await;
+    let bytes = bytes.expect("the body was received before the handler was called");
+    crate::text::read(&bytes[..], "the body", API_BODY_BYTES)
         .map_err(|error| Problem::malformed(error.to_string()))
 }
 
@@ -108,11 +85,11 @@ pub(super) struct Within<const MIN: u32, const MAX: u32>(pub u32);
 
 impl<'de, const MIN: u32, const MAX: u32> Deserialize<'de> for Within<MIN, MAX> {
     fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
-        let number =
-            Some(u32::deserialize(deserializer)?).filter(|number| (MIN..=MAX).contains(number));
-        number
-            .map(Self)
-            .ok_or_else(|| D::Error::custom(format!("must be from {MIN} to {MAX}")))
+        let number = u32::deserialize(deserializer)?;
+        if !(MIN..=MAX).contains(&number) {
+            return Err(D::Error::custom(format!("must be from {MIN} to {MAX}")));
+        }
+        Ok(Self(number))
     }
 }
 

@@ -1,5 +1,6 @@
 //! The HTTP API, and the OpenAPI document that is made from its routes.
 
+mod artifacts;
 mod create;
 mod document;
 mod events;
@@ -8,6 +9,7 @@ mod fleet;
 mod records;
 mod runs;
 mod steer;
+mod whole_run;
 
 use axum::Router;
 use axum::http::{Method, StatusCode, header};
@@ -18,13 +20,16 @@ use utoipa_axum::routes;
 
 use super::ServerState;
 use super::problem::Problem;
+use super::turn::Turn;
 
 type JsonResult<T> = Result<axum::Json<T>, Problem>;
+/// An answer that may be large, with the turn in which it was read.
+type LargeResult<T> = Result<(Turn, axum::Json<T>), Problem>;
 /// The former name, until `events` has switched.
 type Answer<T> = JsonResult<T>;
 
 pub(super) fn router() -> Router<ServerState> {
-    let (router, mut document) = OpenApiRouter::with_openapi(document::Document::openapi())
+    let (router, document) = OpenApiRouter::with_openapi(document::Document::openapi())
         .routes(routes!(create::create_run, runs::list_runs))
         .routes(routes!(create::create_batch))
         .routes(routes!(runs::get_run))
@@ -35,8 +40,8 @@ pub(super) fn router() -> Router<ServerState> {
         .routes(routes!(records::list_logs))
         .routes(routes!(records::get_history))
         .routes(routes!(records::get_stage_output))
-        .routes(routes!(records::list_artifacts))
-        .routes(routes!(records::get_artifact))
+        .routes(routes!(artifacts::list_artifacts))
+        .routes(routes!(artifacts::get_artifact))
         .routes(routes!(fleet::list_workflows))
         .routes(routes!(fleet::list_versions))
         .routes(routes!(fleet::list_hosts))
@@ -45,10 +50,7 @@ pub(super) fn router() -> Router<ServerState> {
         .routes(routes!(events::replay_dead_letters))
         .routes(routes!(events::discard_dead_letters))
         .split_for_parts();
-    document::complete(&mut document);
-    let document = document
-        .to_pretty_json()
-        .expect("the document has string keys only");
+    let document = axum::body::Bytes::from(document::complete(document));
     let wrong_method = async |method: Method| {
         Problem::new(
             StatusCode::METHOD_NOT_ALLOWED,

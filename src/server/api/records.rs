@@ -1,19 +1,17 @@
-//! What a run has recorded: logs, history, stage outputs and artifacts.
+//! What a run has recorded: logs, history and stage outputs.
 
 use axum::Json;
 use axum::extract::State;
-use axum::http::header;
-use axum::response::IntoResponse;
 use serde::{Deserialize, Serialize};
 use utoipa::{IntoParams, ToSchema};
 
-use super::JsonResult;
+use super::LargeResult;
 use super::extract::{PageSize, Path, Query, page_size};
 use super::runs::RunPath;
-use crate::Error;
+use crate::client::LOG_KINDS;
 use crate::model::{self, JournalEntry, RunId, Step};
 use crate::server::ServerState;
-use crate::server::problem::Problem;
+use crate::{Error, Missing};
 
 #[derive(Deserialize, IntoParams)]
 #[into_params(parameter_in = Query)]
@@ -43,16 +41,21 @@ pub(super) async fn list_logs(
     State(server): State<ServerState>,
     Path(run): Path<RunPath>,
     Query(query): Query<LogQuery>,
-) -> JsonResult<LogPage> {
+) -> LargeResult<LogPage> {
     let after = query.cursor.unwrap_or_default();
-    let entries = server
-        .client
-        .logs(run.id, after, page_size(query.limit, 1000))
-        .await?;
-    Ok(Json(LogPage {
-        next_cursor: entries.last().map_or(after, |entry| entry.id),
-        entries,
-    }))
+    let limit = page_size(query.limit, 1000);
+    let client = &server.client;
+    let bytes = client.store.journal_bytes(run.id, LOG_KINDS, after, limit);
+    let turn = server.turns.take(bytes.await?).await?;
+    let entries = client.logs(run.id, after, limit).await?;
+    let next_cursor = entries.last().map_or(after, |entry| entry.id);
+    Ok((
+        turn,
+        Json(LogPage {
+            entries,
+            next_cursor,
+        }),
+    ))
 }
 
 /// How a run came to be where it is. Each list is oldest first.
@@ -69,63 +72,51 @@ pub(super) struct History {
     (status = 200, description = "The history.", body = History),
 ))]
 pub(super) async fn get_history(
-    State(ServerState { client, .. }): State<ServerState>,
+    State(server): State<ServerState>,
     Path(RunPath { id }): Path<RunPath>,
-) -> JsonResult<History> {
+) -> LargeResult<History> {
+    let client = &server.client;
+    let turn = server.turns.take(client.history_bytes(id).await?).await?;
     let (attempts, steps, annotations) = tokio::try_join!(
         client.attempts(id),
         client.steps(id),
         client.annotations(id)
     )?;
-    Ok(Json(History {
+    let history = History {
         attempts,
         steps,
         annotations,
-    }))
+    };
+    Ok((turn, Json(history)))
+}
+
+#[derive(Deserialize, IntoParams)]
+#[into_params(parameter_in = Path)]
+pub(super) struct StagePath {
+    /// The run.
+    #[param(inline)]
+    id: RunId,
+    /// The stage's id.
+    stage: String,
 }
 
 /// Get a stage's output
-#[utoipa::path(get, path = "/v1/runs/{id}/stages/{stage}/output", tag = "runs",
-    params(RunPath, ("stage" = String, Path, description = "The stage's id.")),
-    responses((status = 200, description = "The output.", body = serde_json::Value, content_type = "application/json")),
+#[utoipa::path(
+    get, path = "/v1/runs/{id}/stages/{stage}/output", tag = "runs", params(StagePath),
+    responses((status = 200, description = "The output.", body = serde_json::Value)),
 )]
 pub(super) async fn get_stage_output(
     State(server): State<ServerState>,
-    Path((id, stage)): Path<(RunId, String)>,
-) -> JsonResult<model::Json> {
-    let output = server.client.stage_output(id, &stage).await?;
-    Ok(Json(output.ok_or_else(|| {
-        Error::NotFound(crate::Missing::Output {
+    Path(StagePath { id, stage }): Path<StagePath>,
+) -> LargeResult<model::Json> {
+    let sizes = server.client.store.run_sizes(id).await?;
+    let turn = server.turns.take(sizes.largest_output).await?;
+    match server.client.stage_output(id, &stage).await? {
+        Some(output) => Ok((turn, Json(output))),
+        None => Err(Error::from(Missing::Output {
             run_id: id,
             stage_id: stage,
         })
-    })?))
-}
-
-/// List a run's artifacts
-#[utoipa::path(get, path = "/v1/runs/{id}/artifacts", tag = "runs", params(RunPath), responses(
-    (status = 200, description = "The artifacts, oldest first.", body = Vec<JournalEntry>),
-))]
-pub(super) async fn list_artifacts(
-    State(server): State<ServerState>,
-    Path(run): Path<RunPath>,
-) -> JsonResult<Vec<JournalEntry>> {
-    Ok(Json(server.client.artifacts(run.id).await?))
-}
-
-/// Download an artifact
-#[utoipa::path(get, path = "/v1/runs/{id}/artifacts/{name}", tag = "runs",
-    params(RunPath, ("name" = String, Path, description = "The artifact's name.")),
-    responses((status = 200, description = "The latest artifact of this name.", content_type = "application/octet-stream")),
-)]
-pub(super) async fn get_artifact(
-    State(server): State<ServerState>,
-    Path((id, name)): Path<(RunId, String)>,
-) -> Result<impl IntoResponse, Problem> {
-    // Always a download, so that no artifact is ever rendered as a page of this origin. Browsers name it by its path.
-    let headers = [
-        (header::CONTENT_TYPE, "application/octet-stream"),
-        (header::CONTENT_DISPOSITION, "attachment"),
-    ];
-    Ok((headers, server.client.artifact(id, &name).await?))
+        .into()),
+    }
 }

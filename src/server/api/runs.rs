@@ -4,14 +4,17 @@ use std::time::Duration;
 
 use axum::Json;
 use axum::extract::State;
+use axum::response::Response;
 use serde::{Deserialize, Serialize};
 use utoipa::{IntoParams, ToSchema};
 
-use super::JsonResult;
+use super::LargeResult;
 use super::extract::{PageSize, Path, Query, Within, page_size};
+use super::whole_run::read_run;
 use crate::client::RunFilter;
 use crate::model::{Run, RunId, RunStatus, RunSummary};
 use crate::server::ServerState;
+use crate::server::problem::Problem;
 
 #[derive(Deserialize, IntoParams)]
 #[into_params(parameter_in = Path)]
@@ -52,7 +55,7 @@ pub(super) struct RunPage {
 pub(super) async fn list_runs(
     State(server): State<ServerState>,
     Query(query): Query<ListQuery>,
-) -> JsonResult<RunPage> {
+) -> LargeResult<RunPage> {
     let ListQuery {
         workflow,
         version,
@@ -61,6 +64,7 @@ pub(super) async fn list_runs(
         limit,
     } = query;
     let limit = page_size(limit, RunFilter::default().limit);
+    let turn = server.turns.take_for_rows(limit).await?;
     let (runs, next_cursor) = server
         .client
         .page(RunFilter {
@@ -71,7 +75,7 @@ pub(super) async fn list_runs(
             limit,
         })
         .await?;
-    Ok(Json(RunPage { runs, next_cursor }))
+    Ok((turn, Json(RunPage { runs, next_cursor })))
 }
 
 /// Get a run
@@ -79,8 +83,8 @@ pub(super) async fn list_runs(
 pub(super) async fn get_run(
     State(server): State<ServerState>,
     Path(run): Path<RunPath>,
-) -> JsonResult<Run> {
-    Ok(Json(server.client.get(run.id).await?))
+) -> Result<Response, Problem> {
+    read_run(&server, run.id).await
 }
 
 #[derive(Deserialize, IntoParams)]
@@ -102,13 +106,11 @@ pub(super) async fn wait_for_run(
     State(server): State<ServerState>,
     Path(run): Path<RunPath>,
     Query(query): Query<WaitQuery>,
-) -> JsonResult<Run> {
+) -> Result<Response, Problem> {
     let patience = Duration::from_secs(query.timeout.map_or(30, |seconds| seconds.0).into());
-    let ended = server
-        .stopping
-        .run_until_cancelled(tokio::time::timeout(patience, server.client.wait(run.id)));
-    match ended.await {
-        Some(Ok(ended)) => Ok(Json(ended?)),
-        _ => Ok(Json(server.client.get(run.id).await?)),
+    let ended = tokio::time::timeout(patience, server.client.until_ended(run.id));
+    if let Some(Ok(Err(error))) = server.stopping.run_until_cancelled(ended).await {
+        return Err(error.into());
     }
+    read_run(&server, run.id).await
 }

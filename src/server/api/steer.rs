@@ -3,7 +3,7 @@
 use axum::Json;
 use axum::extract::State;
 use serde::{Deserialize, Serialize};
-use utoipa::ToSchema;
+use utoipa::{IntoParams, ToSchema};
 
 use super::JsonResult;
 use super::extract::{JsonBody, ObjectBody, Path};
@@ -42,17 +42,27 @@ pub(super) async fn cancel_run(
     }))
 }
 
+#[derive(Deserialize, IntoParams)]
+#[into_params(parameter_in = Path)]
+pub(super) struct SignalPath {
+    /// The run.
+    #[param(inline)]
+    id: RunId,
+    /// The signal. For a `signal` stage it is the stage's id.
+    name: String,
+}
+
 /// Send a run a signal
 ///
 /// The body is its payload. It is kept until a stage awaits it.
 #[utoipa::path(post, path = "/v1/runs/{id}/signals/{name}", tag = "runs",
-    params(RunPath, ("name" = String, Path, description = "The signal. For a `signal` stage it is the stage's id.")),
+    params(SignalPath),
     request_body = Option<serde_json::Value>,
     responses((status = 200, description = "`accepted` is false if the run already had a signal of this name.", body = Accepted)),
 )]
 pub(super) async fn signal_run(
     State(server): State<ServerState>,
-    Path((id, name)): Path<(RunId, String)>,
+    Path(SignalPath { id, name }): Path<SignalPath>,
     JsonBody(payload): JsonBody,
 ) -> JsonResult<Accepted> {
     Ok(Json(Accepted {

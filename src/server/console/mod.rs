@@ -12,7 +12,6 @@ mod session;
 mod timeline;
 
 use axum::Router;
-use axum::extract::DefaultBodyLimit;
 use axum::http::{StatusCode, Uri, header};
 use axum::response::{IntoResponse, Response};
 use axum::routing::{get, post};
@@ -38,11 +37,7 @@ pub(super) fn router() -> Router<ServerState> {
         .route("/events", get(events::show))
         .route("/events/replay", post(events::replay))
         .route("/events/discard", post(events::discard))
-        // Anybody may post here, so it reads little.
-        .route(
-            "/sign-in",
-            post(session::sign_in).layer(DefaultBodyLimit::max(8192)),
-        )
+        .route("/sign-in", post(session::sign_in))
         .route("/sign-out", post(session::sign_out))
         .route(
             "/assets/console.css",
@@ -56,11 +51,6 @@ pub(super) fn router() -> Router<ServerState> {
             "/assets/icon.svg",
             asset("image/svg+xml", include_str!("assets/icon.svg")),
         )
-}
-
-/// Whether a path needs no token, because signing in needs it.
-pub(super) fn is_public(path: &str) -> bool {
-    path == "/sign-in" || path.starts_with("/assets/")
 }
 
 pub(super) async fn not_found(uri: Uri) -> Response {

@@ -4,14 +4,18 @@ use askama::Template;
 use axum::Form;
 use axum::extract::rejection::QueryRejection;
 use axum::extract::{Path, Query, State};
-use axum::response::Redirect;
+use axum::response::{Html, Redirect};
 use serde::Deserialize;
 
-use super::page::{ErrorPage, Frame, Page, render, unless_blank};
+use super::page::{ErrorPage, Frame, render, unless_blank};
 use super::timeline::Timeline;
 use crate::Error;
-use crate::model::{Entry, JournalEntry, Json, RedriveFrom, Run, RunId, RunStatus, StageStatus};
+use crate::client::LOG_KINDS;
+use crate::model::{
+    Entry, JournalEntry, Json, RedriveFrom, Run, RunId, RunStatus, StageStatus, limits,
+};
 use crate::server::ServerState;
+use crate::server::turn::Turn;
 
 /// The page shows the start of a payload and the end of the log, and links to the rest.
 const PAYLOAD_CHARS: usize = 20_000;
@@ -42,12 +46,33 @@ pub(super) async fn show(
     State(server): State<ServerState>,
     Path(id): Path<String>,
     query: Result<Query<RunQuery>, QueryRejection>,
-) -> Page {
+) -> Result<(Turn, Html<String>), ErrorPage> {
     let id: RunId = id.parse()?;
     let client = &server.client;
     let output_of = query?.0.stage;
-    let (run, attempts, steps, logs, annotations, artifacts) = tokio::try_join!(
-        client.get(id),
+    let (sizes, history_bytes) =
+        tokio::try_join!(client.store.run_sizes(id), client.history_bytes(id))?;
+    // A last parallel group's outputs may be too much together. Each stage then shows its own.
+    let shows_run_output = output_of.is_none() && sizes.output <= limits::PAYLOAD_BYTES;
+    let output_bytes = if shows_run_output {
+        sizes.output
+    } else {
+        sizes.largest_output
+    };
+    // The first lines stand in for the last.
+    let log_bytes = client
+        .store
+        .journal_bytes(id, LOG_KINDS, 0, LOG_LINES)
+        .await?;
+    let bytes = sizes.without_output + output_bytes + history_bytes + log_bytes;
+    let turn = server.turns.take(bytes).await?;
+
+    let run = if shows_run_output {
+        client.get(id).await?
+    } else {
+        client.get_without_output(id).await?
+    };
+    let (attempts, steps, logs, annotations, artifacts) = tokio::try_join!(
         client.attempts(id),
         client.steps(id),
         client.last_logs(id, LOG_LINES),
@@ -58,7 +83,7 @@ pub(super) async fn show(
         Some(stage) => client.stage_output(id, stage).await?,
         None => run.output.clone(),
     };
-    Ok(render(&RunDetailPage {
+    let page = RunDetailPage {
         frame: Frame::new(&server, "/runs"),
         timeline: Timeline::new(&run, &attempts, &steps, client.store.now()),
         input: run.input.reformat(true, PAYLOAD_CHARS),
@@ -73,7 +98,8 @@ pub(super) async fn show(
         logs,
         annotations,
         artifacts,
-    }))
+    };
+    Ok((turn, render(&page)))
 }
 
 type FormResult = Result<Redirect, ErrorPage>;

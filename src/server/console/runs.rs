@@ -62,6 +62,7 @@ pub(super) async fn show(
         before,
         ..Default::default()
     };
+    let turn = server.turns.take_for_rows(filter.limit).await?;
     let ((runs, next), workflows) =
         tokio::try_join!(server.client.page(filter), server.client.workflows())?;
     let page = RunListPage {
@@ -78,5 +79,5 @@ pub(super) async fn show(
         is_first_page: before.is_none(),
         next,
     };
-    Ok(render(&page).into_response())
+    Ok((turn, render(&page)).into_response())
 }

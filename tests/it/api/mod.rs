@@ -1,7 +1,9 @@
 //! The HTTP API and the SQL function, called as a service in another language calls them.
 
 mod access;
+mod artifacts;
 mod contract;
+mod crowds;
 mod memory;
 pub mod memory_cap;
 mod runs;
@@ -10,6 +12,8 @@ mod sql;
 use reqwest::header::HeaderMap;
 use reqwest::{Method, RequestBuilder};
 use serde_json::Value;
+use tokio::io::AsyncWriteExt;
+use tokio::net::TcpStream;
 
 use crate::local::*;
 
@@ -29,6 +33,14 @@ impl Api {
 
     fn request(&self, method: Method, path: &str) -> RequestBuilder {
         http().request(method, format!("{}{path}", self.0.url))
+    }
+
+    /// Opens a connection, and sends `text` on it.
+    async fn connect(&self, text: &str) -> TcpStream {
+        let address = self.0.url.trim_start_matches("http://");
+        let mut stream = TcpStream::connect(address).await.unwrap();
+        stream.write_all(text.as_bytes()).await.unwrap();
+        stream
     }
 
     async fn get(&self, path: &str) -> Answer {

@@ -110,3 +110,86 @@ async fn input_past_a_limit_is_refused_before_its_end() {
         .refuses(1, &["nested deeper"])
         .await;
 }
+
+#[tokio::test]
+async fn an_array_gives_a_run_for_each_item() {
+    let (local, _worker) = Local::with_worker().await;
+    let layouts = [
+        ("[{\"n\": 1.50}, [2]]\n", ["{\"n\": 1.50}", "[2]"]),
+        ("[\n  {\"n\": 1.50},\n  [2]\n]\n", ["{\"n\": 1.50}", "[2]"]),
+        ("[1, 2]\n[3]\n", ["[1, 2]", "[3]"]),
+    ];
+    for (text, expected) in layouts {
+        for bytes in as_saved(text) {
+            local.write("batch.json", &bytes);
+            let mut inputs = vec![];
+            for id in local
+                .hostpool("run create echo --batch batch.json")
+                .ok()
+                .await
+                .lines()
+            {
+                let run = local.client.get(id.parse().unwrap()).await.unwrap();
+                inputs.push(run.input.to_string());
+            }
+            assert_eq!(inputs, expected);
+        }
+    }
+}
+
+#[tokio::test]
+async fn an_array_that_is_wrong_or_could_be_one_input_creates_no_run() {
+    let local = Local::new().await;
+    let sum =
+        "{id: sum, input: {type: array, items: {type: number}}, stages: [{id: a, exec: [cat]}]}";
+    local.write("sum.yaml", sum);
+    let _worker = local.worker(&["-w", "sum.yaml"]).await;
+    let cases: [(&str, &str, &[&str]); 4] = [
+        (
+            "sum",
+            "[1, 2]",
+            &["takes an array", "--input", "a run for each item"],
+        ),
+        (
+            "approval",
+            "[\n{\"amount\": 1},\n\n{}\n]",
+            &["b.json, line 4, item 2", "amount"],
+        ),
+        (
+            "approval",
+            "[\n{\"amount\": 1},\n]",
+            &["b.json", "line 3", "comma"],
+        ),
+        ("approval", "[]", &["b.json holds no input"]),
+    ];
+    for (workflow, text, causes) in cases {
+        local.write("b.json", text);
+        local
+            .hostpool(&format!("run create {workflow} --batch b.json"))
+            .refuses(1, causes)
+            .await;
+    }
+    assert_eq!(local.hostpool("run list").json().await, json!([]));
+
+    local.write("b.json", "[[1, 2], [3]]");
+    let created = local.hostpool("run create sum --batch b.json").json().await;
+    assert_eq!(created.as_array().unwrap().len(), 2);
+}
+
+#[tokio::test]
+async fn a_start_time_is_taken_as_psql_prints_it() {
+    let (local, _worker) = Local::with_worker().await;
+    for zone in ["UTC", "America/Los_Angeles", "Asia/Kolkata"] {
+        let select = "SELECT timestamptz '2130-01-31 09:00:00.25Z'";
+        let printed = local
+            .psql(&[&format!("SET timezone = '{zone}'"), select])
+            .ok()
+            .await;
+        let run = local
+            .hostpool("run create echo --start-at")
+            .arg(printed)
+            .json()
+            .await;
+        assert_eq!(run["stages"][0]["wakeAt"], "2130-01-31T09:00:00.250Z");
+    }
+}

@@ -242,19 +242,24 @@ async fn a_refused_create_names_its_cause_and_writes_nothing() {
             "INVALID_INPUT",
             "1 to 255 bytes",
         ),
-        (
-            NewRun::batch("invoice", batch),
-            "INVALID_INPUT",
-            "input 4100",
-        ),
     ];
     for (run, code, part) in cases {
-        let error = world.client().create_batch(run, |_| ()).await.unwrap_err();
+        let error = world.client().create(run).await.unwrap_err();
         assert!(
             error.code() == code && error.to_string().contains(part),
             "{error:?}"
         );
     }
+    let batch = NewRun::batch("invoice", batch);
+    let error = world
+        .client()
+        .create_batch(batch, |_| ())
+        .await
+        .unwrap_err();
+    assert!(
+        error.code() == "INVALID_INPUT" && error.to_string().contains("input 4100"),
+        "{error:?}"
+    );
     assert_eq!(world.count("run").await + world.count("job").await, 0);
 }
 
@@ -522,16 +527,10 @@ async fn lists_filter_and_page_from_the_newest() {
     gate.entered.reach(3).await;
     world.wait(ids[2]).await;
     let list = async |status, before, limit| {
-        let runs = world
-            .client()
-            .list(&RunFilter {
-                workflow: Some("w".into()),
-                status,
-                before,
-                limit,
-                ..RunFilter::default()
-            })
-            .await;
+        let mut filter = RunFilter::new().workflow("w").limit(limit);
+        filter.status = status;
+        filter.before = before;
+        let runs = world.client().list(&filter).await;
         runs.unwrap()
             .iter()
             .map(|run| ids.iter().position(|id| *id == run.run_id).unwrap())

@@ -157,20 +157,26 @@ impl Local {
     /// Starts a worker, and makes a run of `invoice.yaml` that has reached its wait.
     pub async fn with_invoice() -> (Self, Daemon, RunId) {
         let local = Self::new().await;
-        local.write("invoice.yaml", include_str!("invoice.yaml"));
-        let worker = local
+        let (worker, id) = local.start_invoice().await;
+        (local, worker, id)
+    }
+
+    /// The same, on this database.
+    pub async fn start_invoice(&self) -> (Daemon, RunId) {
+        self.write("invoice.yaml", include_str!("invoice.yaml"));
+        let worker = self
             .worker(&["-w", "invoice.yaml", "--worker-id", "billing-0"])
             .await;
         let run = NewRun::new("invoice", json!({"order": 1041, "currency": "EUR"}))
             .idempotency_key("order-1041");
-        let id = local.client.create(run).await.unwrap().run_id;
+        let id = self.client.create(run).await.unwrap().run_id;
         until("the run awaits its signal", async || {
-            !local.client.get(id).await.unwrap().stages[4]
+            !self.client.get(id).await.unwrap().stages[4]
                 .awaits
                 .is_empty()
         })
         .await;
-        (local, worker, id)
+        (worker, id)
     }
 
     /// Starts a worker whose webhook refuses everything, and makes `count` runs that each have a dead letter.
