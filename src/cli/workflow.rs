@@ -17,9 +17,9 @@ use crate::{HostOptions, Result, Span, yaml};
 pub(super) enum WorkflowCommand {
     /// Check workflow files. With a database, also say which versions are new and how many open
     /// runs stay behind.
-    #[command(
-        after_help = "Examples:\n  hostpool workflow check workflows/\n  hostpool workflow check invoice.yaml -o json"
-    )]
+    #[command(after_help = "Examples:
+  hostpool workflow check workflows/
+  hostpool workflow check invoice.yaml -o json")]
     Check {
         /// Files, or folders of them.
         #[arg(required = true, value_name = "PATH")]
@@ -36,9 +36,9 @@ pub(super) enum WorkflowCommand {
         workflow: Option<String>,
     },
     /// Give an unowned workflow's new runs this version, until a new one is introduced.
-    #[command(
-        after_help = "Examples:\n  hostpool workflow route invoice 2\n  hostpool workflow route invoice --auto"
-    )]
+    #[command(after_help = "Examples:
+  hostpool workflow route invoice 2
+  hostpool workflow route invoice --auto")]
     Route {
         /// The workflow.
         workflow: String,

@@ -85,7 +85,8 @@ async fn a_run_that_no_worker_serves_says_so_and_how_to_move_it() {
     let id = local.waiting_run().await;
     old.stop().await;
     local.write("next.yaml", NEXT);
-    let advice = "No live worker serves approval@1, which has 1 open run. Start one, or: hostpool run move --workflow approval --version 1";
+    let advice = "No live worker serves approval@1, which has 1 open run. Start one, or: \
+                  hostpool run move --workflow approval --version 1";
 
     let mut dev = Daemon::spawn(&mut local.hostpool("dev --listen 127.0.0.1:0 -w next.yaml"));
     dev.prints(advice).await;

@@ -140,7 +140,9 @@ async fn the_log_has_a_line_for_each_change_of_the_sink_and_each_dead_lettering(
     .await;
     world.advance(25 * HOUR).await;
     until("recovery", async || {
-        world.count("host WHERE stats::text LIKE '%healthy%' AND stats::text LIKE '%\"deadLettered\":1%'").await == 1
+        let recovered = r#"host WHERE stats::text LIKE '%healthy%'
+                           AND stats::text LIKE '%"deadLettered":1%'"#;
+        world.count(recovered).await == 1
     })
     .await;
     let log = worker.stop().await;
@@ -161,7 +163,8 @@ async fn the_log_has_a_line_for_each_change_of_the_sink_and_each_dead_lettering(
 async fn a_command_finds_no_credential_in_its_environment_or_its_hosts_proc_entry() {
     let world = World::new().await;
     let file = workflow_file(
-        "{ env; cat /proc/$PPID/environ /proc/$PPID/cmdline /proc/$PPID/maps; } 2>&1 | tr '\\0' '\\n' >&2",
+        "{ env; cat /proc/$PPID/environ /proc/$PPID/cmdline /proc/$PPID/maps; } 2>&1 \
+         | tr '\\0' '\\n' >&2",
     );
     let sink = format!("--event-sink=http://hunter2@127.0.0.1:{}", free_port());
     let _worker = worker(

@@ -148,13 +148,14 @@ async fn a_stage_chooses_its_method_and_its_headers_replace_the_hosts() {
         json!([method.as_str(), keys, body]).to_string()
     };
     let url = serve(Router::new().route("/", any(describe))).await;
+    let from_env = json!({"idempotency-key": "CARGO_PKG_NAME"});
     for (request, seen) in [
         (
             json!({"url": url, "method": "put", "headers": {"Idempotency-Key": "own"}}),
             json!(["PUT", ["own"], "7"]),
         ),
         (
-            json!({"url": url, "method": "GET", "headersFromEnv": {"idempotency-key": "CARGO_PKG_NAME"}}),
+            json!({"url": url, "method": "GET", "headersFromEnv": from_env}),
             json!(["GET", ["hostpool"], ""]),
         ),
     ] {

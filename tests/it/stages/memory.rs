@@ -2,7 +2,7 @@
 
 use serde_json::json;
 
-use super::{bash, end_of, workflow_file};
+use super::{bash, end_of, registered, workflow_file};
 use crate::api::memory_cap::MemoryCap;
 use crate::local::{BINARY, Daemon, Finish, Local, command, until};
 
@@ -14,10 +14,7 @@ async fn commands_that_flood_stderr_take_little_memory_and_let_other_runs_pass()
     let cap = MemoryCap::new(128);
     let worker = local.hostpool("worker -w workflows.yaml --shutdown-timeout 100ms");
     let worker = Daemon::spawn(&mut cap.wrap(&worker));
-    until("the worker is there", async || {
-        !local.client.workflows().await.unwrap().is_empty()
-    })
-    .await;
+    registered(&local).await;
     let mut floods = vec![];
     for _ in 0..15 {
         floods.push(local.create("w", json!(1)).await);
@@ -33,6 +30,22 @@ async fn commands_that_flood_stderr_take_little_memory_and_let_other_runs_pass()
     assert_eq!(end_of(&local.client.wait(quiet).await.unwrap()), "null");
     println!("peak: {} MiB", cap.assert_kept());
     worker.stop().await;
+}
+
+#[tokio::test]
+async fn only_a_large_output_needs_a_temporary_folder() {
+    let local = Local::new().await;
+    local.write("workflows.yaml", workflow_file(bash("cat")));
+    let mut worker = local.hostpool("worker -w workflows.yaml");
+    let _worker = Daemon::spawn(worker.env("TMPDIR", local.path("missing")));
+    registered(&local).await;
+    for (length, end) in [
+        (100_000, "xxx"),
+        (1_000_000, "set TMPDIR to a writable folder"),
+    ] {
+        let id = local.create("w", json!("x".repeat(length))).await;
+        assert!(end_of(&local.client.wait(id).await.unwrap()).contains(end));
+    }
 }
 
 #[tokio::test]

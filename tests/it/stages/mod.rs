@@ -13,6 +13,7 @@ use serde_json::{Value, json};
 use tempfile::TempDir;
 
 use crate::engine::support::within;
+use crate::local::{Local, until};
 
 /// The workflow `w` with one stage, `a`, which has these keys. JSON is YAML too.
 fn workflow_file(mut stage: Value) -> String {
@@ -53,6 +54,14 @@ impl Embedded {
     async fn log(&self, id: RunId) -> Vec<String> {
         log_of(self.kit.client(), id).await
     }
+}
+
+/// Waits until a worker has registered its workflows.
+async fn registered(local: &Local) {
+    until("the worker is there", async || {
+        !local.client.workflows().await.unwrap().is_empty()
+    })
+    .await;
 }
 
 async fn log_of(client: &Client, id: RunId) -> Vec<String> {

@@ -7,7 +7,7 @@ use nix::sys::signal::{Signal, kill};
 use nix::unistd::Pid;
 use serde_json::{Value, json};
 
-use super::{Embedded, bash, end_of, log_of, workflow_file};
+use super::{Embedded, bash, end_of, log_of, registered, workflow_file};
 use crate::local::{BINARY, Daemon, Local, eventually, until};
 
 /// Starts a process of each kind that can get away from its parent, and notes their ids in `pids`.
@@ -241,13 +241,6 @@ async fn a_killed_worker_that_is_itself_a_command_leaves_nothing_either() {
     appears(local.path("trapped")).await;
     let folder = local.path("");
     until("all have ended", async || survivors(&folder).is_empty()).await;
-}
-
-async fn registered(local: &Local) {
-    until("the worker is there", async || {
-        !local.client.workflows().await.unwrap().is_empty()
-    })
-    .await;
 }
 
 #[tokio::test]
