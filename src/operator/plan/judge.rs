@@ -248,6 +248,10 @@ impl Judge<'_> {
     }
 
     fn failure_rate(&self, rollout: &Rollout) -> Option<Explanation> {
+        // Going back is how people escape a bad revision, whose runs may well fail on this one.
+        if self.revision.state.promotion.is_some() {
+            return None;
+        }
         let now = self.results?.outcomes;
         let before = rollout.baseline;
         let failed = now.failed.saturating_sub(before.failed);

@@ -229,6 +229,18 @@ fn each_kind_of_failure_rolls_back_and_a_restart_tries_again() {
 }
 
 #[test]
+fn going_back_to_a_revision_that_was_current_is_not_undone_by_failing_runs() {
+    let mut world = World::new(json!({"replicas": 8}));
+    world.deploy("b:1", 60);
+    for _ in 0..60 {
+        world.candidate_results.outcomes.failed += 50;
+        world.deploy("a:1", 1);
+    }
+    assert_eq!(world.fleet(), "a:1 Current 8, b:1 Drained 0");
+    assert!(world.status.is(Ready));
+}
+
+#[test]
 fn a_small_sample_or_a_share_at_the_limit_fails_nothing() {
     for outcomes in [
         EndedRuns {

@@ -66,6 +66,21 @@ impl Database {
         self.pod_url_with(&password)
     }
 
+    /// Makes a role that may read and write the owner's tables, present and future, but not change
+    /// them. Returns its URL for pods.
+    pub async fn role_without_ownership(&self) -> String {
+        let owner = &self.name;
+        let role = format!("{owner}_guest");
+        self.execute(&format!(
+            "CREATE ROLE {role} LOGIN PASSWORD 'password-of-{role}';
+             ALTER DEFAULT PRIVILEGES FOR ROLE {owner} GRANT USAGE ON SCHEMAS TO {role};
+             ALTER DEFAULT PRIVILEGES FOR ROLE {owner}
+               GRANT SELECT, INSERT, UPDATE, DELETE ON TABLES TO {role}"
+        ))
+        .await;
+        format!("postgres://{role}:password-of-{role}@postgres.default.svc:5432/{owner}")
+    }
+
     /// Locks pods and the operator out, or lets them in again. This process keeps its access.
     pub async fn set_reachable(&self, reachable: bool) {
         let name = &self.name;
