@@ -19,7 +19,7 @@ struct PoolGauge {
     measure: fn(&PoolStatus, &Gauges) -> f64,
 }
 
-const POOL_GAUGES: [PoolGauge; 12] = [
+const POOL_GAUGES: [PoolGauge; 13] = [
     PoolGauge {
         name: "ready",
         help: "Whether the wanted revision is current and available",
@@ -50,6 +50,11 @@ const POOL_GAUGES: [PoolGauge; 12] = [
                 .map(|r| f64::from(r.ready_replicas))
                 .sum()
         },
+    },
+    PoolGauge {
+        name: "disconnected_pods",
+        help: "Ready pods whose worker does not reach the database",
+        measure: |_, gauges| gauges.disconnected_pods.into(),
     },
     PoolGauge {
         name: "open_runs",

@@ -52,6 +52,14 @@ groups:
           summary: The operator cannot read the database of {{ $labels.pool }}.
           description: Nothing is scaled, promoted or retired meanwhile. `hostpool pool why` has the cause.
 
+      - alert: HostpoolWorkersDisconnected
+        expr: max by (pool) (hostpool_pool_disconnected_pods) > 0
+        for: 5m
+        labels: {severity: critical}
+        annotations:
+          summary: Workers of {{ $labels.pool }} do not reach the database.
+          description: '{{ $value }} pods are ready but execute nothing. Their logs have the cause.'
+
       # Only the leader reports on pools, so without one every alert above is silent.
       - alert: HostpoolNoOperator
         expr: absent(hostpool_operator_leader == 1)

@@ -252,6 +252,7 @@ pub(crate) enum ConditionReason {
     Replacing,
     Restarting,
     PodsUnavailable,
+    WorkersDisconnected,
     // A rollout that failed.
     ProgressDeadlineExceeded,
     CrashLooping,

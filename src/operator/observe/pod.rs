@@ -27,11 +27,12 @@ pub(super) fn summary(pod: &Pod) -> PodSummary {
         .flatten()
         .find(|container| container.name == WORKER);
     let is_final = matches!(status.phase.as_deref(), Some("Succeeded" | "Failed"));
-    let ready = status
+    let readiness = status
         .conditions
         .iter()
         .flatten()
-        .any(|condition| condition.type_ == "Ready" && condition.status == "True");
+        .find(|condition| condition.type_ == "Ready");
+    let ready = readiness.is_some_and(|condition| condition.status == "True");
     let uid = pod.uid().unwrap_or_default();
     let image = pod
         .spec
@@ -58,6 +59,10 @@ pub(super) fn summary(pod: &Pod) -> PodSummary {
                 .map(time)
                 .unwrap_or_default(),
             ready,
+            readiness_changed_at: readiness
+                .and_then(|condition| condition.last_transition_time.as_ref())
+                .map(time)
+                .unwrap_or_default(),
             leaving: is_final || pod.metadata.deletion_timestamp.is_some(),
             restarts: worker.map_or(0, |worker| worker.restart_count.unsigned_abs()),
             deletion_cost: pod

@@ -13,6 +13,9 @@ use crate::operator::crd::{
     RolloutStage, Time,
 };
 
+/// A pod may be seen ready before a snapshot shows its worker.
+const FIRST_REPORT_SHOWS_WITHIN: Duration = Duration::from_secs(10);
+
 /// One pool, as seen at one moment.
 pub(crate) struct Observation<'a> {
     pub now: Time,
@@ -44,6 +47,19 @@ impl Observation<'_> {
         (self.now - since)
             .to_std()
             .is_ok_and(|elapsed| elapsed >= span.into())
+    }
+
+    /// How many of a revision's ready pods do not report to the database. A worker stays ready
+    /// without it, so Kubernetes cannot tell.
+    pub fn disconnected_pods(&self, snapshot: &Snapshot, revision: &Revision) -> u32 {
+        let row = snapshot.revision(self.pool, &revision.name);
+        let is_disconnected = |pod: &&Pod| {
+            let host = row.and_then(|row| row.host_in(&pod.uid));
+            pod.ready
+                && self.has_passed(FIRST_REPORT_SHOWS_WITHIN, pod.readiness_changed_at)
+                && !host.is_some_and(|host| host.live)
+        };
+        revision.live_pods().filter(is_disconnected).count() as u32
     }
 }
 
@@ -186,6 +202,8 @@ pub(crate) struct Pod {
     pub uid: String,
     pub created_at: Time,
     pub ready: bool,
+    /// When it last became ready, or stopped being so.
+    pub readiness_changed_at: Time,
     /// Terminating, or ended for good.
     pub leaving: bool,
     pub restarts: u32,

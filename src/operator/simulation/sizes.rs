@@ -211,7 +211,7 @@ fn dead_letters_degrade_the_sink_but_leave_the_pool_ready() {
     let pod_uid = Some(world.revision("a:1").pods[0].uid.clone());
     world.row("a:1").hosts.push(HostRow {
         pod_uid,
-        live: true,
+        live: false,
         ..Default::default()
     });
     world.run(1);
@@ -235,4 +235,25 @@ fn dead_letters_degrade_the_sink_but_leave_the_pool_ready() {
         ),
         (Health::Degraded, true)
     );
+}
+
+#[test]
+fn a_pool_is_ready_only_while_some_worker_reaches_the_database() {
+    let mut world = World::new(json!({"replicas": 2}));
+    let pod_uid = Some(world.revision("a:1").pods[0].uid.clone());
+    world.row("a:1").hosts.push(HostRow {
+        pod_uid,
+        live: false,
+        ..Default::default()
+    });
+    world.run(20);
+    assert!(world.status.is(Ready));
+
+    world.workers_locked_out = true;
+    world.run(1);
+    assert!(!world.status.is(Ready));
+    assert_eq!(world.reason(Ready), ConditionReason::WorkersDisconnected);
+    world.workers_locked_out = false;
+    world.run(1);
+    assert!(world.status.is(Ready));
 }

@@ -47,6 +47,8 @@ pub struct World {
     pub revisions: Vec<Revision>,
     pub tables: Snapshot,
     pub link: Link,
+    /// Workers stay ready, but no longer report.
+    pub workers_locked_out: bool,
     pub migration: Option<PendingMigration>,
     pub candidate_results: CandidateResults,
     pub retention_due: bool,
@@ -74,6 +76,7 @@ impl World {
             revisions: Vec::new(),
             tables: Snapshot::default(),
             link: Link::Up,
+            workers_locked_out: false,
             migration: None,
             candidate_results: CandidateResults {
                 gate: Some(GateState::Completed),
@@ -122,6 +125,7 @@ impl World {
     }
 
     pub fn pass_from(&mut self, tables: &Snapshot, revisions: &[Revision]) -> Pass {
+        let tables = &self.with_reports(tables, revisions);
         let other = Snapshot {
             installation: Uuid::max(),
             ..Default::default()
@@ -165,6 +169,24 @@ impl World {
             plan: plan(&findings),
             status: status::describe(&findings),
         }
+    }
+
+    /// `tables`, with a host for each ready pod that the test has not given one.
+    fn with_reports(&self, tables: &Snapshot, revisions: &[Revision]) -> Snapshot {
+        let mut tables = tables.clone();
+        for row in tables.revisions.entry(POOL.into()).or_default() {
+            let revision = revisions.iter().find(|revision| revision.name == row.name);
+            for pod in revision.iter().flat_map(|revision| &revision.pods) {
+                if pod.ready && row.host_in(&pod.uid).is_none() {
+                    row.hosts.push(HostRow {
+                        pod_uid: Some(pod.uid.clone()),
+                        live: !self.workers_locked_out,
+                        ..Default::default()
+                    });
+                }
+            }
+        }
+        tables
     }
 
     /// Applies the first `parts` of a plan, in the operator's order.
@@ -278,6 +300,7 @@ impl World {
                         uid: name.clone(),
                         name,
                         created_at: self.now,
+                        readiness_changed_at: self.now,
                         resolved_image: Some("billing@sha256:1".into()),
                         ..Default::default()
                     }

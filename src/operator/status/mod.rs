@@ -23,6 +23,7 @@ use crate::model::fleet::Snapshot;
 #[derive(Clone, Debug, Default)]
 pub(crate) struct Gauges {
     pub open_runs: u64,
+    pub disconnected_pods: u32,
     pub backlog: u64,
     pub backlog_age_seconds: f64,
     pub undelivered_age_seconds: f64,
@@ -233,6 +234,11 @@ pub(crate) fn gauges(found: &Findings) -> Gauges {
         .min();
     Gauges {
         open_runs: loads().map(|load| load.open_runs).sum(),
+        disconnected_pods: found
+            .revisions
+            .iter()
+            .map(|revision| found.seen.disconnected_pods(snapshot, revision))
+            .sum(),
         backlog: loads().map(|load| load.due).sum(),
         backlog_age_seconds: loads()
             .filter_map(|load| load.backlog_age)

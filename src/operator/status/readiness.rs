@@ -71,6 +71,9 @@ fn availability(found: &Findings, current: usize) -> Readiness {
         .as_ref()
         .is_some_and(|it| it.restarting || it.lagging && was_restarting)
         || revision.state.launch != found.seen.revisions[current].state.launch;
+    let disconnected = found.database.snapshot().map_or(0, |snapshot| {
+        found.seen.disconnected_pods(snapshot, revision)
+    });
     if revision.ready() < required {
         Readiness::Underway(say(
             ConditionReason::PodsUnavailable,
@@ -81,6 +84,10 @@ fn availability(found: &Findings, current: usize) -> Readiness {
             ConditionReason::Idle,
             "current, and scaled to zero".into(),
         ))
+    } else if disconnected > 0 && disconnected == revision.ready() {
+        let message = "its pods run, but no worker has reached the database for 30 s: \
+                       see their logs, and check the URL in their Secret";
+        Readiness::Underway(say(ConditionReason::WorkersDisconnected, message.into()))
     } else if is_restarting {
         Readiness::Restarting(say(
             ConditionReason::Restarting,

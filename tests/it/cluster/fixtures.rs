@@ -38,6 +38,16 @@ pub fn stream(test: &Test) -> Stream {
 }
 
 impl Test {
+    /// A pool's `database`, with a role of its own for the operator.
+    pub async fn database_with_operator_role(&self) -> Value {
+        let guest = self.database.role_without_ownership().await;
+        self.secret("guest", &[("uri", &guest)]).await;
+        json!({
+            "secretKeyRef": {"name": "database", "key": "uri"},
+            "operatorSecretKeyRef": {"name": "guest", "key": "uri"},
+        })
+    }
+
     pub async fn run_of(&self, workflow: &str) -> Uuid {
         self.database.create_run(workflow, &json!({})).await
     }

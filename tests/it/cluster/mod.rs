@@ -3,6 +3,7 @@
 mod bad_specs;
 mod chaos;
 mod chart;
+mod credentials;
 mod fixtures;
 mod harness;
 mod healing;

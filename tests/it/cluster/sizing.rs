@@ -110,12 +110,7 @@ async fn a_parked_revision_is_woken_by_a_signal_and_by_its_timer_with_the_image_
     pool.pods.settled(1).await;
 
     // An hour passes, for the database, but for the last 20 s.
-    let advance = async |seconds: u32| {
-        let now = format!("statement_timestamp() + interval '{seconds} s'");
-        test.database
-            .execute(&format!("CREATE OR REPLACE FUNCTION clock() RETURNS timestamptz LANGUAGE sql STABLE RETURN {now}"))
-            .await;
-    };
+    let advance = async |seconds: u32| test.database.set_clock_ahead(seconds).await;
     let left = "SELECT extract(epoch FROM wake_at - clock())::int FROM job WHERE run_id = $1";
     let left: i32 = sqlx::query_scalar(left)
         .bind(sleeping)
@@ -175,8 +170,7 @@ async fn an_idle_pool_wakes_for_an_undelivered_event_and_for_retention() {
     .await;
     falls_asleep().await;
 
-    let skip = "CREATE OR REPLACE FUNCTION clock() RETURNS timestamptz LANGUAGE sql STABLE RETURN statement_timestamp() + interval '2 h'";
-    test.database.execute(skip).await;
+    test.database.set_clock_ahead(2 * 3600).await;
     until("the run is purged", async || {
         test.database.count("run").await == 0
     })

@@ -107,3 +107,18 @@ tests:
             exp_annotations:
               summary: No hostpool operator is leading, or none is scraped.
               description: Workers go on, but pools are not scaled or rolled out, and their alerts cannot fire.
+
+  - interval: 1m
+    input_series:
+      - {series: 'hostpool_pool_disconnected_pods{pool="a/ill"}', values: 2x6}
+      - {series: 'hostpool_pool_disconnected_pods{pool="a/brief"}', values: 2 2 0x4}
+      - {series: 'hostpool_pool_disconnected_pods{pool="a/well"}', values: 0x6}
+    alert_rule_test:
+      - {alertname: HostpoolWorkersDisconnected, eval_time: 1m}
+      - alertname: HostpoolWorkersDisconnected
+        eval_time: 6m
+        exp_alerts:
+          - exp_labels: {pool: a/ill, severity: critical}
+            exp_annotations:
+              summary: Workers of a/ill do not reach the database.
+              description: 2 pods are ready but execute nothing. Their logs have the cause.

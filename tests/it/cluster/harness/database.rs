@@ -97,6 +97,15 @@ impl Database {
         }
     }
 
+    /// Sets the database's clock so many seconds ahead of the real one.
+    pub async fn set_clock_ahead(&self, seconds: u32) {
+        self.execute(&format!(
+            "CREATE OR REPLACE FUNCTION clock() RETURNS timestamptz LANGUAGE sql STABLE
+             RETURN statement_timestamp() + interval '{seconds} s'"
+        ))
+        .await;
+    }
+
     pub async fn execute(&self, sql: &str) {
         sqlx::raw_sql(AssertSqlSafe(sql))
             .execute(&self.sql)
