@@ -223,13 +223,17 @@ impl RevisionRow {
 pub(crate) struct FleetChanges {
     pub claims: Vec<ClaimChange>,
     pub promotion: Option<Promotion>,
+    pub takeovers: Vec<Takeover>,
     /// By workflow. One that the pool does not own is left as it is.
     pub routes: BTreeMap<String, Routing>,
 }
 
 impl FleetChanges {
     pub fn is_empty(&self) -> bool {
-        self.claims.is_empty() && self.promotion.is_none() && self.routes.is_empty()
+        self.claims.is_empty()
+            && self.promotion.is_none()
+            && self.takeovers.is_empty()
+            && self.routes.is_empty()
     }
 }
 
@@ -245,6 +249,13 @@ pub(crate) struct ClaimChange {
 pub(crate) struct Promotion {
     pub revision_id: i32,
     pub workflows: Vec<String>,
+}
+
+/// Makes the pool the owner of a workflow, if that is still `from`.
+#[derive(Debug)]
+pub(crate) struct Takeover {
+    pub workflow: String,
+    pub from: String,
 }
 
 /// A run that only one revision may claim.

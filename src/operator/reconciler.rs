@@ -12,8 +12,9 @@ use super::apply::{AppliedChildren, Applier};
 use super::cluster::ReconcileError;
 use super::crd::{ConditionReason, Explanation, PoolSpec, PoolStatus, RolloutRequest};
 use super::database::{Connection, Reading};
+use super::observe::neighbours::Neighbours;
 use super::observe::references::{self, Resolved};
-use super::plan::{self, DatabaseState, Observation, Plan, Revision, ScalingHistory};
+use super::plan::{self, DatabaseState, Observation, Plan, PoolPresence, Revision, ScalingHistory};
 use super::report::{self, Reporter};
 use super::resources::Owner;
 use super::status::{self, Gauges};
@@ -37,6 +38,7 @@ pub(crate) struct Reconciler {
     inbox: Arc<Inbox>,
     references: Option<References>,
     connection: Option<Connection>,
+    neighbours: Neighbours,
     scaling_history: ScalingHistory,
     written: AppliedChildren,
     reporter: Reporter,
@@ -63,6 +65,7 @@ impl Reconciler {
             inbox,
             references: None,
             connection: None,
+            neighbours: Neighbours::default(),
             scaling_history: ScalingHistory::default(),
             written: AppliedChildren::default(),
             reporter: Reporter::default(),
@@ -140,6 +143,12 @@ impl Reconciler {
             }
             None => None,
         };
+        if let Some(snapshot) = reading.as_ref().and_then(|it| it.database().snapshot()) {
+            let is_watched = |pool: &str| self.term.pools.contains(pool);
+            self.neighbours
+                .refresh(&self.term.cluster, &self.owner, snapshot, is_watched)
+                .await?;
+        }
         let revisions = self.revisions(&resolved);
         let Planned {
             plan,
@@ -273,7 +282,13 @@ impl Reconciler {
             rollout_results: reading.and_then(|reading| reading.rollout_results.clone()),
             retention_due: reading.is_some_and(|reading| reading.retention_due),
             exits: &self.term.children.exits(&self.owner),
-            pool_exists: &|key| self.term.pools.contains(key),
+            presence_of: &|pool| {
+                if self.term.pools.contains(pool) {
+                    PoolPresence::Exists
+                } else {
+                    self.neighbours.presence_of(pool)
+                }
+            },
         };
         let findings = plan::assess(&seen, &mut self.scaling_history);
         let status = status::describe(&findings);

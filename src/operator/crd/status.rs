@@ -264,6 +264,7 @@ pub(crate) enum ConditionReason {
     SecretMissing,
     ConfigMapMissing,
     ReconcileFailed,
+    OwnedByAnotherPool,
     // The database.
     DatabaseUnreachable,
     DatabaseChanged,

@@ -3,6 +3,7 @@
 pub(crate) mod children;
 
 pub(crate) mod index;
+pub(crate) mod neighbours;
 pub(crate) mod pod;
 mod reader;
 pub(crate) mod references;

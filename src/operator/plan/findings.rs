@@ -5,6 +5,7 @@ use std::time::Duration;
 use super::history::{self, Forget};
 use super::judge::{self, Progress};
 use super::observation::{DatabaseState, Observation, PendingMigration, Revision};
+use super::ownership::{self, AbandonedWorkflow};
 use super::roles::Roles;
 use super::size::Size;
 use super::sizing::{self, ScalingHistory};
@@ -34,6 +35,7 @@ pub(crate) struct Findings<'a> {
     pub progress: Option<Progress>,
     pub start_gate: Option<GateRun>,
     pub forget: Option<Forget>,
+    pub abandoned_workflows: Vec<AbandonedWorkflow<'a>>,
 }
 
 pub(crate) fn assess<'a>(
@@ -83,6 +85,13 @@ pub(crate) fn assess<'a>(
     }
     let forget =
         snapshot.and_then(|snapshot| history::age(seen, snapshot, &mut revisions, &roles, &sizes));
+    let mut abandoned_workflows = Vec::new();
+    if let Some(snapshot) = snapshot
+        && let Some(current) = roles.current
+        && let Some(row) = snapshot.revision(seen.pool, &revisions[current].name)
+    {
+        abandoned_workflows = ownership::abandoned_workflows(seen, snapshot, row);
+    }
     Findings {
         seen,
         database,
@@ -95,6 +104,7 @@ pub(crate) fn assess<'a>(
         progress: advance.progress,
         start_gate: advance.start_gate,
         forget,
+        abandoned_workflows,
     }
 }
 

@@ -9,6 +9,7 @@ mod history;
 mod judge;
 mod launch;
 mod observation;
+mod ownership;
 mod roles;
 mod rollout;
 mod routing;

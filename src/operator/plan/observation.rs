@@ -37,8 +37,8 @@ pub(crate) struct Observation<'a> {
     pub retention_due: bool,
     /// Worker containers that Kubernetes reported as ended, those of deleted pods too.
     pub exits: &'a [ContainerExit],
-    /// Whether a pool of this name exists, and so would start pods for its revisions.
-    pub pool_exists: &'a dyn Fn(&str) -> bool,
+    /// What is known of another pool, by its `namespace/name`.
+    pub presence_of: &'a dyn Fn(&str) -> PoolPresence,
 }
 
 impl Observation<'_> {
@@ -61,6 +61,16 @@ impl Observation<'_> {
         };
         revision.live_pods().filter(is_disconnected).count() as u32
     }
+}
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub(crate) enum PoolPresence {
+    /// It would start pods for its revisions.
+    Exists,
+    /// The API server has no such pool.
+    Deleted,
+    /// It may be in a namespace or a cluster that this operator does not see.
+    Unknown,
 }
 
 /// How the operator's attempt to bring a schema up to date fares.

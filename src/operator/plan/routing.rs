@@ -3,7 +3,7 @@
 use super::findings::Findings;
 use super::rollout;
 use crate::model::DefinitionId;
-use crate::model::fleet::{ClaimChange, FleetChanges, Promotion, Routing, Snapshot};
+use crate::model::fleet::{ClaimChange, FleetChanges, Promotion, Routing, Snapshot, Takeover};
 
 /// The changes that bring the database in line with the records.
 pub(super) fn changes(found: &Findings, snapshot: &Snapshot) -> FleetChanges {
@@ -35,11 +35,21 @@ pub(super) fn changes(found: &Findings, snapshot: &Snapshot) -> FleetChanges {
             workflows,
         });
     }
+    for workflow in found.abandoned_workflows.iter().filter(|it| it.is_free) {
+        fleet_changes.takeovers.push(Takeover {
+            workflow: workflow.name.to_owned(),
+            from: workflow.owner.to_owned(),
+        });
+    }
     let candidate = found.roles.candidate.and_then(row_of);
     let percent = share_of_runs(found);
 
     for (name, workflow) in &snapshot.workflows {
-        let is_owned = workflow.owner.as_deref() == Some(pool);
+        let is_taken_over = fleet_changes
+            .takeovers
+            .iter()
+            .any(|it| it.workflow == *name);
+        let is_owned = is_taken_over || workflow.owner.as_deref() == Some(pool);
         if !is_owned && (current.is_current || workflow.owner.is_some()) {
             continue;
         }
@@ -50,7 +60,7 @@ pub(super) fn changes(found: &Findings, snapshot: &Snapshot) -> FleetChanges {
         };
         match snapshot.offer(current, name) {
             Some(offer) => {
-                if !(workflow.pinned && current.is_current) {
+                if is_taken_over || !(workflow.pinned && current.is_current) {
                     routing.route = Some(offer);
                 }
                 routing.closed = false;

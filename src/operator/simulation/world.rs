@@ -15,8 +15,8 @@ use crate::model::fleet::*;
 use crate::model::{DefinitionId, Pair};
 use crate::operator::crd::*;
 use crate::operator::plan::{
-    ContainerExit, DatabaseState, Deployment, Observation, PendingMigration, Plan, Pod, Revision,
-    RolloutResults, ScalingHistory, assess, plan,
+    ContainerExit, DatabaseState, Deployment, Observation, PendingMigration, Plan, Pod,
+    PoolPresence, Revision, RolloutResults, ScalingHistory, assess, plan,
 };
 use crate::operator::status;
 
@@ -47,6 +47,7 @@ pub struct World {
     pub revisions: Vec<Revision>,
     pub tables: Snapshot,
     pub link: Link,
+    pub other_pools: PoolPresence,
     /// Workers stay ready, but no longer report.
     pub workers_locked_out: bool,
     pub migration: Option<PendingMigration>,
@@ -76,6 +77,7 @@ impl World {
             revisions: Vec::new(),
             tables: Snapshot::default(),
             link: Link::Up,
+            other_pools: PoolPresence::Exists,
             workers_locked_out: false,
             migration: None,
             candidate_results: CandidateResults {
@@ -162,7 +164,7 @@ impl World {
                 }),
             retention_due: self.retention_due,
             exits: &self.exits,
-            pool_exists: &|_| true,
+            presence_of: &|_| self.other_pools,
         };
         let findings = assess(&seen, &mut self.scaling_history);
         Pass {
@@ -246,6 +248,10 @@ impl World {
             {
                 self.workflow().pinned = false;
             }
+        }
+        if !fleet_changes.takeovers.is_empty() {
+            self.workflow().owner = Some(POOL.into());
+            self.workflow().pinned = false;
         }
         for routing in fleet_changes.routes.values() {
             self.workflow().routing = routing.clone();

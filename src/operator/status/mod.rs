@@ -15,7 +15,7 @@ pub(crate) use events::transitions;
 use super::crd::{
     OpenRuns, POOL_LABEL, Phase, PoolStatus, REVISION_LABEL, RevisionStatus, StepStatus,
 };
-use super::plan::{Findings, step_of};
+use super::plan::{Findings, PoolPresence, step_of};
 use crate::model::DefinitionId;
 use crate::model::fleet::Snapshot;
 
@@ -202,7 +202,8 @@ fn unserved(found: &Findings, snapshot: &Snapshot, workflows: &BTreeSet<&str>) -
             .filter(|(pool, _)| *pool != found.seen.pool);
         snapshot.definitions[&id].has_live_host
             || others.any(|(pool, rows)| {
-                rows.iter().any(|row| row.serves.contains(&id)) && (found.seen.pool_exists)(pool)
+                rows.iter().any(|row| row.serves.contains(&id))
+                    && (found.seen.presence_of)(pool) == PoolPresence::Exists
             })
     };
     (workflows

@@ -51,8 +51,22 @@ pub(super) fn readiness(found: &Findings) -> Readiness {
         (None, _, Some(Progress::Underway(problem))) => {
             Readiness::Underway(about(revision, problem))
         }
-        (None, _, None) => availability(found, index),
+        (None, _, None) => routes(found).unwrap_or_else(|| availability(found, index)),
     }
+}
+
+/// Says so if new runs of a workflow go to a pool that seems to be gone.
+fn routes(found: &Findings) -> Option<Readiness> {
+    let mut abandoned = found.abandoned_workflows.iter();
+    let workflow = abandoned.find(|it| it.is_misrouted && !it.is_free)?;
+    let message = format!(
+        "new runs of {0} are routed by the pool {1}, which has no worker and is not known to \
+         exist: if it is gone, run `hostpool workflow take-over {0} --pool {2}`",
+        workflow.name, workflow.owner, found.seen.pool
+    );
+    Some(Readiness::Stalled(
+        ConditionReason::OwnedByAnotherPool.because(message),
+    ))
 }
 
 fn availability(found: &Findings, current: usize) -> Readiness {

@@ -89,6 +89,15 @@ impl Store {
                 )
                 .await?;
         }
+        for takeover in &fleet_changes.takeovers {
+            let take =
+                "UPDATE workflow SET owner = $1, pinned = false WHERE name = $2 AND owner = $3";
+            let statement = query(take)
+                .bind(pool)
+                .bind(&takeover.workflow)
+                .bind(&takeover.from);
+            transaction.execute(statement).await?;
+        }
         for (workflow, routing) in &fleet_changes.routes {
             let statement = query(include_str!("workflow_route_if_owned.sql"))
                 .bind(pool)

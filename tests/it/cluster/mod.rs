@@ -4,6 +4,7 @@ mod bad_specs;
 mod chaos;
 mod chart;
 mod credentials;
+mod deleted_pools;
 mod fixtures;
 mod harness;
 mod healing;
