@@ -1,5 +1,6 @@
 //! One pool's task: observe, plan, apply, report, and wait for something to change.
 
+use std::collections::BTreeMap;
 use std::panic::AssertUnwindSafe;
 use std::sync::Arc;
 use std::sync::atomic::Ordering;
@@ -10,7 +11,7 @@ use futures::FutureExt;
 
 use super::apply::{AppliedChildren, Applier};
 use super::cluster::ReconcileError;
-use super::crd::{ConditionReason, Explanation, PoolSpec, PoolStatus, RolloutRequest};
+use super::crd::{ConditionReason, Explanation, PoolSpec, PoolStatus, Reference, RolloutRequest};
 use super::database::{Connection, Reading};
 use super::observe::neighbours::Neighbours;
 use super::observe::references::{self, Resolved};
@@ -47,6 +48,8 @@ pub(crate) struct Reconciler {
 struct References {
     resolved: Arc<Resolved>,
     generation: Option<i64>,
+    /// What each revision referred to.
+    of_revisions: BTreeMap<String, Vec<Reference>>,
     read_at: Instant,
 }
 
@@ -187,6 +190,7 @@ impl Reconciler {
         self.references = Some(References {
             resolved: resolved.clone(),
             generation: pool.metadata.generation,
+            of_revisions: references_of(&revisions),
             read_at: Instant::now(),
         });
         Ok(resolved)
@@ -202,9 +206,9 @@ impl Reconciler {
         if lacks_reference || self.connection.as_ref().is_some_and(Connection::is_failing) {
             interval = interval.min(RETRY_REFERENCES);
         }
-        let names = revisions.iter().map(|revision| &revision.name);
+
         last.generation == pool.metadata.generation
-            && last.resolved.secrets.keys().eq(names)
+            && last.of_revisions == references_of(revisions)
             && last.read_at.elapsed() < interval
     }
 
@@ -353,6 +357,13 @@ impl Reconciler {
             .report(&self.term, &pool.metadata, &pool.status, status)
             .await
     }
+}
+
+fn references_of(revisions: &[Revision]) -> BTreeMap<String, Vec<Reference>> {
+    revisions
+        .iter()
+        .map(|revision| (revision.name.clone(), revision.references()))
+        .collect()
 }
 
 impl Drop for Reconciler {

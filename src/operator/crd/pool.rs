@@ -128,6 +128,20 @@ pub(crate) struct DatabaseSpec {
     pub schema: Option<String>,
 }
 
+impl DatabaseSpec {
+    /// The variables by which a worker reaches the database, and the Secret key of each.
+    pub fn worker_secrets(&self) -> [(&'static str, Option<&SecretKeyRef>); 3] {
+        [
+            ("DATABASE_URL", Some(&self.secret_key_ref)),
+            (
+                "HOSTPOOL_DATABASE_DIRECT_URL",
+                self.direct_secret_key_ref.as_ref(),
+            ),
+            ("HOSTPOOL_DATABASE_CA", self.ca_secret_key_ref.as_ref()),
+        ]
+    }
+}
+
 #[derive(JsonSchema, Serialize, Deserialize, Clone, Debug, PartialEq)]
 pub(crate) struct SecretKeyRef {
     /// The name of a Secret in the pool's namespace.

@@ -118,6 +118,9 @@ pub(crate) struct Launch {
     pub secrets: Option<String>,
     pub restart_token: Option<String>,
     pub pinned_image: Option<String>,
+    /// The pool's present Secrets for the database, in place of those that the template names.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub database: Option<DatabaseSpec>,
 }
 
 #[derive(Serialize, Deserialize, Clone, Debug, PartialEq)]

@@ -54,7 +54,7 @@ pub(crate) async fn resolve(
     for revision in revisions {
         secrets.insert(
             revision.name.clone(),
-            split_problem(reader.digest(&revision.profile.references).await)?,
+            split_problem(reader.digest(&revision.references()).await)?,
         );
     }
     let mut database = split_problem(reader.address(&spec.database).await)?;

@@ -80,6 +80,9 @@ pub(crate) fn assess<'a>(
     {
         sizing::wake_all_that_may_be_needed(seen, &revisions, &mut sizes);
     }
+    if let Some(snapshot) = snapshot {
+        launch::follow_current_database(seen, snapshot, &mut revisions, &roles);
+    }
     for (revision, size) in revisions.iter_mut().zip(&sizes) {
         launch::refresh(revision, size, is_own_database);
     }

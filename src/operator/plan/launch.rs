@@ -1,7 +1,9 @@
 //! When a revision's pods are restarted in place, and when their image is pinned.
 
-use super::observation::Revision;
+use super::observation::{Observation, Revision};
+use super::roles::Roles;
 use super::size::Size;
+use crate::model::fleet::Snapshot;
 
 /// Has the pods restarted if a Secret has changed, and pins the image whenever that restarts no pod
 /// of its own.
@@ -29,5 +31,31 @@ pub(super) fn refresh(revision: &mut Revision, size: &Size, reaches_own_database
     }
     if restarts || size.pods == 0 {
         state.launch.pinned_image = state.resolved_image.clone();
+    }
+}
+
+/// Gives old revisions the Secrets with which the current one has reached the same database,
+/// because their own may have been replaced. Pods that work are not restarted for that.
+pub(super) fn follow_current_database(
+    seen: &Observation,
+    snapshot: &Snapshot,
+    revisions: &mut [Revision],
+    roles: &Roles,
+) {
+    let Some(current) = roles.current else {
+        return;
+    };
+    let present = revisions[current].profile.database.clone();
+    for (index, revision) in revisions.iter_mut().enumerate() {
+        let works = revision.secrets.is_ok()
+            && revision.ready() > 0
+            && revision.ready() == revision.live()
+            && seen.disconnected_pods(snapshot, revision) == 0;
+        let has_registered = revision.state.database_id == Some(snapshot.installation);
+        if !roles.is_old(index) || !has_registered || works {
+            continue;
+        }
+        let differs = revision.profile.database.worker_secrets() != present.worker_secrets();
+        revision.state.launch.database = differs.then(|| present.clone());
     }
 }

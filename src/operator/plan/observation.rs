@@ -9,8 +9,8 @@ use uuid::Uuid;
 use crate::model::DefinitionId;
 use crate::model::fleet::{CandidateResults, Snapshot};
 use crate::operator::crd::{
-    ConditionReason, Explanation, PoolSpec, PoolStatus, Profile, RevisionState, RolloutRequest,
-    RolloutStage, Time,
+    ConditionReason, DatabaseSpec, Explanation, PoolSpec, PoolStatus, Profile, Reference,
+    ReferenceKind, RevisionState, RolloutRequest, RolloutStage, Time,
 };
 
 /// A pod may be seen ready before a snapshot shows its worker.
@@ -177,6 +177,17 @@ impl Revision {
             .collect()
     }
 
+    /// The objects without which its pods cannot start.
+    pub fn references(&self) -> Vec<Reference> {
+        let mut references = self.profile.references.clone();
+        if let Some(present) = &self.state.launch.database {
+            let replaced = secret_references(&self.profile.database);
+            references.retain(|reference| !replaced.contains(reference));
+            references.extend(secret_references(present));
+        }
+        references
+    }
+
     /// Why a pod is missing or not ready, as the end of a sentence.
     pub fn trouble(&self) -> String {
         let reference = self.secrets.as_ref().err().map(|problem| &problem.message);
@@ -193,6 +204,19 @@ impl Revision {
             .or(deployment)
             .map_or_else(String::new, |trouble| format!(": {trouble}"))
     }
+}
+
+fn secret_references(database: &DatabaseSpec) -> Vec<Reference> {
+    let keys = database
+        .worker_secrets()
+        .into_iter()
+        .filter_map(|(_, key)| key);
+    keys.map(|key| Reference {
+        kind: ReferenceKind::Secret,
+        name: key.name.clone(),
+        key: Some(key.key.clone()),
+    })
+    .collect()
 }
 
 #[derive(Clone, Debug, Default, PartialEq)]

@@ -39,6 +39,8 @@ fn begin(revisions: &mut [Revision], index: usize, now: Time) {
     let state = &mut revisions[index].state;
     state.sequence = sequence;
     state.failure = None;
+    // The spec names its Secrets again.
+    state.launch.database = None;
     state.rollout = (!is_current).then_some(Rollout {
         started_at: now,
         stage: RolloutStage::Starting,

@@ -4,7 +4,7 @@ use k8s_openapi::api::apps::v1::Deployment;
 use k8s_openapi::apimachinery::pkg::util::intstr::IntOrString;
 use serde_json::{Value, json};
 
-use super::{Owner, WORKER};
+use super::{Owner, WORKER, pod_template};
 use crate::operator::crd::{Launch, RolloutPolicy};
 
 /// The annotation with which `kubectl rollout restart` replaces the pods.
@@ -54,11 +54,13 @@ pub(crate) fn build(owner: &Owner, revision: &str, template: &Value, settings: &
         .as_array_mut()
         .into_iter()
         .flatten();
-    if let (Some(image), Some(worker)) = (
-        &settings.launch.pinned_image,
-        containers.find(|container| container["name"] == WORKER),
-    ) {
-        worker["image"] = json!(image);
+    if let Some(worker) = containers.find(|container| container["name"] == WORKER) {
+        if let Some(image) = &settings.launch.pinned_image {
+            worker["image"] = json!(image);
+        }
+        if let Some(database) = &settings.launch.database {
+            pod_template::replace_database(worker, database);
+        }
     }
     let spec = json!({
         "replicas": settings.replicas,

@@ -13,7 +13,7 @@ use super::json::{merge, remove_nulls};
 use super::{Owner, WORKER};
 use crate::model::HostOptions;
 use crate::operator::crd::{
-    ConditionReason, Explanation, PoolSpec, Reference, ReferenceKind, SecretKeyRef,
+    ConditionReason, DatabaseSpec, Explanation, PoolSpec, Reference, ReferenceKind, SecretKeyRef,
 };
 
 const PORT: u16 = 8080;
@@ -173,13 +173,7 @@ fn environment(owner: &Owner, revision: &str, spec: &PoolSpec, host: &HostOption
             sink.and_then(|sink| sink.url.clone()),
         ),
     ];
-    let secrets: [(&str, Option<&SecretKeyRef>); 5] = [
-        ("DATABASE_URL", Some(&database.secret_key_ref)),
-        (
-            "HOSTPOOL_DATABASE_DIRECT_URL",
-            database.direct_secret_key_ref.as_ref(),
-        ),
-        ("HOSTPOOL_DATABASE_CA", database.ca_secret_key_ref.as_ref()),
+    let sink_secrets = [
         (
             "HOSTPOOL_EVENT_SINK",
             sink.and_then(|sink| sink.url_secret_key_ref.as_ref()),
@@ -200,12 +194,32 @@ fn environment(owner: &Owner, revision: &str, spec: &PoolSpec, host: &HostOption
         .chain(host.env());
     // The kubelet would expand `$(NAME)`.
     let texts = texts.map(|(name, text)| json!({"name": name, "value": text.replace('$', "$$")}));
-    let secrets = secrets
+    let secrets = database
+        .worker_secrets()
         .into_iter()
-        .filter_map(|(name, key)| Some(json!({"name": name, "valueFrom": {"secretKeyRef": key?}})));
+        .chain(sink_secrets)
+        .filter_map(|(name, key)| Some(secret_variable(name, key?)));
     let fields = fields
         .map(|(name, path)| json!({"name": name, "valueFrom": {"fieldRef": {"fieldPath": path}}}));
     texts.chain(secrets).chain(fields).collect()
+}
+
+fn secret_variable(name: &str, key: &SecretKeyRef) -> Value {
+    json!({"name": name, "valueFrom": {"secretKeyRef": key}})
+}
+
+/// Has a rendered worker reach the database through other Secrets.
+pub(super) fn replace_database(worker: &mut Value, database: &DatabaseSpec) {
+    let Some(variables) = worker["env"].as_array_mut() else {
+        return;
+    };
+    for (name, key) in database.worker_secrets() {
+        variables.retain(|variable| variable["name"] != name);
+        if let Some(key) = key {
+            // First, because `$(NAME)` finds only earlier variables.
+            variables.insert(0, secret_variable(name, key));
+        }
+    }
 }
 
 /// The Secrets and ConfigMaps that a pod of this template cannot start without, but for its own

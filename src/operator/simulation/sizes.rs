@@ -257,3 +257,24 @@ fn a_pool_is_ready_only_while_some_worker_reaches_the_database() {
     world.run(1);
     assert!(world.status.is(Ready));
 }
+
+#[test]
+fn an_old_revision_follows_the_pools_new_secret_unless_its_pods_work() {
+    let mut world = World::new(json!({}));
+    let secret_of_old = |world: &mut World| {
+        let database = world.revision("a:1").state.launch.database.clone();
+        database.map(|database| database.secret_key_ref.name)
+    };
+    world.backlog(1, 1);
+    world.spec.database.secret_key_ref.name = "rotated".into();
+    world.deploy("b:2", 60);
+    assert_eq!(world.fleet(), "b:2 Current 1, a:1 Draining 1");
+    assert_eq!(secret_of_old(&mut world), None);
+
+    world.workers_locked_out = true;
+    world.run(1);
+    assert_eq!(secret_of_old(&mut world).as_deref(), Some("rotated"));
+
+    world.deploy("a:1", 1);
+    assert_eq!(secret_of_old(&mut world), None, "the spec names its own");
+}

@@ -26,3 +26,28 @@ async fn a_pool_is_not_ready_while_only_the_operator_reaches_the_database() {
     test.database.set_reachable(true).await;
     pool.ready().await;
 }
+
+#[tokio::test]
+async fn a_parked_revision_follows_the_pool_to_a_secret_with_a_new_name_and_password() {
+    let test = Test::start().await;
+    test.workflows(&[&approval("1")]).await;
+    let pool = test
+        .pool("p", json!({"oldRevisions": {"scaleDownDelay": "1s"}}))
+        .await;
+    let first = pool.ready().await;
+    let waiting = test.run_in_state("approval", "waiting").await;
+    test.workflows(&[&approval("2")]).await;
+    let parked = in_phase(&pool, first.current(), "Parked").await;
+
+    let url = test.database.rotate_password().await;
+    test.secret("rotated", &[("uri", &url)]).await;
+    pool.edit(json!({"database": {"secretKeyRef": {"name": "rotated"}}}))
+        .await;
+    test.kubectl(&["delete", "secret", "database"]).ok().await;
+    pool.replaces(&parked).await;
+
+    test.signal(waiting).await;
+    let ran = test.unharmed(&[waiting]).await;
+    assert!(ran[0].pod.contains(first.current()), "{ran:?}");
+    assert!(pool.status().await.is("VersionsServed"));
+}
