@@ -15,6 +15,7 @@ use super::crd::{ConditionReason, Explanation, PoolSpec, PoolStatus, Reference, 
 use super::database::{Connection, Reading};
 use super::observe::neighbours::Neighbours;
 use super::observe::references::{self, Resolved};
+use super::observe::secrets::KnownSecrets;
 use super::plan::{self, DatabaseState, Observation, Plan, PoolPresence, Revision, ScalingHistory};
 use super::report::{self, Reporter};
 use super::resources::Owner;
@@ -40,6 +41,7 @@ pub(crate) struct Reconciler {
     references: Option<References>,
     connection: Option<Connection>,
     neighbours: Neighbours,
+    known_secrets: KnownSecrets,
     scaling_history: ScalingHistory,
     written: AppliedChildren,
     reporter: Reporter,
@@ -69,6 +71,7 @@ impl Reconciler {
             references: None,
             connection: None,
             neighbours: Neighbours::default(),
+            known_secrets: KnownSecrets::default(),
             scaling_history: ScalingHistory::default(),
             written: AppliedChildren::default(),
             reporter: Reporter::default(),
@@ -181,7 +184,13 @@ impl Reconciler {
         {
             return Ok(last.resolved.clone());
         }
-        let resolve = references::resolve(&self.term.cluster, &self.owner, spec, &revisions);
+        let resolve = references::resolve(
+            &self.term.cluster,
+            &self.owner,
+            spec,
+            &revisions,
+            &mut self.known_secrets,
+        );
         let resolved = Arc::new(Box::pin(resolve).await?);
         let address = self.address(&resolved);
         if self.connection.as_ref().map(Connection::address) != address {

@@ -106,8 +106,20 @@ pub(crate) struct RevisionState {
     /// Since when no run, route or event has needed it.
     pub unneeded_since: Option<Time>,
     pub launch: Launch,
+    /// A later digest of the very values that `launch.secrets` stands for.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub equivalent_secrets: Option<String>,
     /// The image that its first ready pod ran, by digest.
     pub resolved_image: Option<String>,
+}
+
+impl RevisionState {
+    /// The latest digest of the Secret values with which its pods start.
+    pub fn secrets_of_pods(&self) -> Option<&str> {
+        self.equivalent_secrets
+            .as_deref()
+            .or(self.launch.secrets.as_deref())
+    }
 }
 
 /// What is laid over the template. A change replaces the pods within their Deployment.

@@ -18,8 +18,8 @@ use super::index::Index;
 use super::pod::{self, PodSummary};
 use crate::operator::crd::{POOL_LABEL, Profile, RevisionState, WorkflowHostRevision};
 use crate::operator::plan::{self, ContainerExit};
-use crate::operator::resources::Owner;
 use crate::operator::resources::deployment::KUBECTL_RESTART;
+use crate::operator::resources::{Owner, pod_template};
 
 /// How long the exit of a deleted pod is kept, in case its database cannot be read just then.
 const REMEMBER_EXITS: Duration = Duration::from_secs(300);
@@ -46,6 +46,7 @@ struct DeletedPod {
 #[derive(Clone, Debug)]
 pub(crate) struct RecordSummary {
     pub profile: Arc<Profile>,
+    pub env_secrets: Vec<String>,
     pub state: RevisionState,
 }
 
@@ -81,6 +82,7 @@ impl Cached for DeserializeGuard<WorkflowHostRevision> {
         let spec = &self.0.as_ref().ok()?.spec;
         Some(RecordSummary {
             profile: Arc::new(spec.profile.clone()),
+            env_secrets: pod_template::env_secrets(&spec.template),
             state: spec.state.clone(),
         })
     }
@@ -176,7 +178,12 @@ impl Children {
             if !record.belongs_to(owner) {
                 continue;
             }
-            let Some(RecordSummary { profile, state }) = record.summary else {
+            let Some(RecordSummary {
+                profile,
+                env_secrets,
+                state,
+            }) = record.summary
+            else {
                 continue;
             };
             let name = record.revision;
@@ -185,7 +192,8 @@ impl Children {
                 .find(|child| child.revision == name && child.belongs_to(owner));
             revisions.push(plan::Revision {
                 profile,
-                secrets: Ok(state.launch.secrets.clone().unwrap_or_default()),
+                env_secrets,
+                secrets: Ok(state.secrets_of_pods().unwrap_or_default().into()),
                 state,
                 deployment: deployment.map(|child| child.summary.deployment.clone()),
                 pods: pods

@@ -7,4 +7,5 @@ pub(crate) mod neighbours;
 pub(crate) mod pod;
 mod reader;
 pub(crate) mod references;
+pub(crate) mod secrets;
 pub(crate) mod watch;

@@ -7,9 +7,10 @@ use std::collections::BTreeMap;
 
 use k8s_openapi::ByteString;
 use k8s_openapi::api::core::v1::{ConfigMap, Secret};
-use sha2::{Digest, Sha256};
+
 use url::Url;
 
+use super::secrets::SecretValue;
 use crate::DatabaseConfig;
 use crate::operator::cluster::{Cluster, ReconcileError};
 use crate::operator::crd::{
@@ -179,22 +180,51 @@ impl<'a> Reader<'a> {
         }
     }
 
-    /// Checks that all `references` exist, and hashes the Secret keys among them, which a pod reads
-    /// only as it starts.
-    pub async fn digest(&mut self, references: &[Reference]) -> Result<String, LookupError> {
-        let mut hash = Sha256::new();
+    /// Checks that all `references` exist. Returns the values of the Secret keys among them.
+    pub async fn secret_values(
+        &mut self,
+        references: &[Reference],
+    ) -> Result<Vec<SecretValue>, LookupError> {
+        let mut values = Vec::new();
         for Reference { kind, name, key } in references {
-            // Salted with what only a reader of the Secret knows, so that a password cannot be
-            // guessed from it.
-            let salt = self.object(*kind, name).await?.uid.clone();
+            let uid = self.object(*kind, name).await?.uid.clone();
             if let Some(key) = key {
-                let value = self.value(*kind, name, key).await?;
+                let text = self.value(*kind, name, key).await?;
                 if *kind == ReferenceKind::Secret {
-                    hash.update(format!("{salt}\0{value}\0"));
+                    values.push(SecretValue { uid, text });
                 }
             }
         }
-        Ok(hex::encode(&hash.finalize()[..8]))
+        Ok(values)
+    }
+
+    /// Each entry of these Secrets, as `KEY=VALUE`. One that is missing may be optional, and has
+    /// none.
+    pub async fn whole_secrets(
+        &mut self,
+        names: &[String],
+    ) -> Result<Vec<SecretValue>, LookupError> {
+        let mut values = Vec::new();
+        for name in names {
+            // So that a Secret without entries is told from one that is not followed.
+            values.push(SecretValue {
+                uid: String::new(),
+                text: name.clone(),
+            });
+            let Ok(secret) = split_problem(self.object(ReferenceKind::Secret, name).await)? else {
+                continue;
+            };
+            let uid = secret.uid.clone();
+            let keys: Vec<_> = secret.entries.keys().cloned().collect();
+            for key in keys {
+                let value = self.value(ReferenceKind::Secret, name, &key).await?;
+                values.push(SecretValue {
+                    uid: uid.clone(),
+                    text: format!("{key}={value}"),
+                });
+            }
+        }
+        Ok(values)
     }
 
     pub async fn address(

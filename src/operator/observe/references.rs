@@ -7,10 +7,11 @@ use k8s_openapi::api::apps::v1::Deployment;
 use kube::api::{Patch, PatchParams};
 
 use super::reader::{LookupError, Reader, split_problem};
+use super::secrets::{KnownSecrets, digest_of_keys};
 use crate::DatabaseConfig;
 use crate::operator::cluster::{Cluster, ReconcileError};
 use crate::operator::crd::{ConditionReason, Explanation, Launch, PoolSpec, RevisionSpec};
-use crate::operator::plan::{self, Revision};
+use crate::operator::plan::{self, Revision, SecretsDigest};
 use crate::operator::resources::deployment::Settings;
 use crate::operator::resources::revision::Files;
 use crate::operator::resources::{MANAGER, Owner, deployment, revision};
@@ -22,7 +23,7 @@ pub(crate) struct Resolved {
     /// Its record, if it has none yet.
     pub new_record: Option<Box<RevisionSpec>>,
     /// For each revision, the digest of its Secret values, or what is missing.
-    pub secrets: BTreeMap<String, Result<String, Explanation>>,
+    pub secrets: BTreeMap<String, Result<SecretsDigest, Explanation>>,
     pub database: Result<DatabaseConfig, Explanation>,
     /// The current revision's way to the database.
     pub fallback: Option<DatabaseConfig>,
@@ -45,16 +46,18 @@ pub(crate) async fn resolve(
     owner: &Owner,
     spec: &PoolSpec,
     revisions: &[Revision],
+    known_secrets: &mut KnownSecrets,
 ) -> Result<Resolved, ReconcileError> {
     let mut reader = Reader::new(cluster, &owner.namespace);
     if let Some(url) = spec.event_sink.as_ref().and_then(|sink| sink.url.as_ref()) {
         reader.note_credential(url);
     }
+    known_secrets.keep_only(revisions);
     let mut secrets = BTreeMap::new();
     for revision in revisions {
         secrets.insert(
             revision.name.clone(),
-            split_problem(reader.digest(&revision.references()).await)?,
+            split_problem(secrets_digest(&mut reader, revision, known_secrets).await)?,
         );
     }
     let mut database = split_problem(reader.address(&spec.database).await)?;
@@ -88,6 +91,19 @@ pub(crate) async fn resolve(
     })
 }
 
+async fn secrets_digest(
+    reader: &mut Reader<'_>,
+    revision: &Revision,
+    known: &mut KnownSecrets,
+) -> Result<SecretsDigest, LookupError> {
+    let keys = reader.secret_values(&revision.references()).await?;
+    let whole = reader.whole_secrets(&revision.env_secrets).await?;
+    let mut digest = known.digest(&revision.name, &keys, &whole);
+    // Release 0.1 may have started the pods, and an upgrade restarts none.
+    digest.equivalents.push(digest_of_keys(&keys));
+    Ok(digest)
+}
+
 struct WantedRevision {
     name: String,
     new_record: Option<Box<RevisionSpec>>,
@@ -104,7 +120,7 @@ async fn wanted(
         None => Files::new(),
     };
     let (name, record) = revision::describe(owner, spec, files)?;
-    reader.digest(&record.profile.references).await?;
+    reader.secret_values(&record.profile.references).await?;
     let new_record = match revisions.iter().find(|revision| revision.name == name) {
         Some(known) if known.profile.digest == record.profile.digest => None,
         Some(_) => {

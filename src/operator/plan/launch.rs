@@ -21,13 +21,19 @@ pub(super) fn refresh(revision: &mut Revision, size: &Size, reaches_own_database
     // database.
     let may_rotate = reaches_own_database || state.database_id.is_none();
     let mut restarts = false;
-    if may_rotate && let Ok(digest) = &revision.secrets {
-        restarts = state
-            .launch
-            .secrets
-            .as_ref()
-            .is_some_and(|was| was != digest);
-        state.launch.secrets = Some(digest.clone());
+    if may_rotate && let Ok(now) = &revision.secrets {
+        let of_pods = state.secrets_of_pods();
+        match of_pods {
+            Some(was) if was == now.digest => {}
+            Some(was) if now.equivalents.iter().any(|other| other == was) => {
+                state.equivalent_secrets = Some(now.digest.clone())
+            }
+            _ => {
+                restarts = of_pods.is_some();
+                state.launch.secrets = Some(now.digest.clone());
+                state.equivalent_secrets = None;
+            }
+        }
     }
     if restarts || size.pods == 0 {
         state.launch.pinned_image = state.resolved_image.clone();

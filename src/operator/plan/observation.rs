@@ -133,10 +133,29 @@ pub(crate) struct Revision {
     pub name: String,
     pub profile: Arc<Profile>,
     pub state: RevisionState,
-    /// The digest of its Secret values as they are now, or the reference that is missing.
-    pub secrets: Result<String, Explanation>,
+    /// The Secrets that its containers read whole, through `envFrom`.
+    pub env_secrets: Vec<String>,
+    /// Its Secret values as they are now, or the reference that is missing.
+    pub secrets: Result<SecretsDigest, Explanation>,
     pub deployment: Option<Deployment>,
     pub pods: Vec<Pod>,
+}
+
+/// Stands for the Secret values that a revision's pods read as they start.
+#[derive(Clone, Debug, Default)]
+pub(crate) struct SecretsDigest {
+    pub digest: String,
+    /// Other digests that are no reason to restart a pod.
+    pub equivalents: Vec<String>,
+}
+
+impl From<&str> for SecretsDigest {
+    fn from(digest: &str) -> Self {
+        Self {
+            digest: digest.to_owned(),
+            equivalents: Vec::new(),
+        }
+    }
 }
 
 impl Revision {

@@ -5,7 +5,7 @@ pub(crate) mod config_map;
 pub(crate) mod deployment;
 pub(crate) mod disruption_budget;
 mod json;
-mod pod_template;
+pub(crate) mod pod_template;
 pub(crate) mod revision;
 
 use kube::Resource;

@@ -259,6 +259,19 @@ pub(super) fn references(template: &Value, snapshot: &str) -> Vec<Reference> {
         .collect()
 }
 
+/// The Secrets that a template's containers read whole, as variables.
+pub(crate) fn env_secrets(template: &Value) -> Vec<String> {
+    let mut names = BTreeSet::new();
+    for list in ["initContainers", "containers"] {
+        for container in template["spec"][list].as_array().into_iter().flatten() {
+            for source in container["envFrom"].as_array().into_iter().flatten() {
+                names.extend(source["secretRef"]["name"].as_str().map(str::to_owned));
+            }
+        }
+    }
+    names.into_iter().collect()
+}
+
 #[cfg(test)]
 mod tests {
     use super::*;

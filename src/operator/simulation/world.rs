@@ -275,6 +275,7 @@ impl World {
             name,
             profile: Arc::new(profile),
             state,
+            env_secrets: Vec::new(),
             secrets: Ok("s".into()),
             deployment: None,
             pods: Vec::new(),

@@ -51,3 +51,37 @@ async fn a_parked_revision_follows_the_pool_to_a_secret_with_a_new_name_and_pass
     assert!(ran[0].pod.contains(first.current()), "{ran:?}");
     assert!(pool.status().await.is("VersionsServed"));
 }
+
+#[tokio::test]
+async fn a_secret_in_env_from_restarts_the_pods_when_it_changes_but_not_when_it_is_made_anew() {
+    let test = Test::without_operator().await;
+    test.operator().install(&["secretPollInterval=1s"]).await;
+    test.workflows(&[&work("work", "1", "$REGION", 0.0)]).await;
+    test.secret("settings", &[("REGION", "north")]).await;
+    let worker = json!({"name": "worker", "envFrom": [{"secretRef": {"name": "settings"}}]});
+    let pool = test
+        .pool("p", json!({"template": {"spec": {"containers": [worker]}}}))
+        .await;
+    let name = format!("deployment/p-{}", pool.ready().await.current());
+    let template = async || {
+        test.kubectl(&["get", &name, "-o", "jsonpath={.spec.template}"])
+            .ok()
+            .await
+    };
+    let before = template().await;
+
+    test.kubectl(&["delete", "secret", "settings"]).ok().await;
+    pool.until("the Secret is missed", |status| {
+        has_reason(status, "Stalled", "SecretMissing")
+    })
+    .await;
+    test.secret("settings", &[("REGION", "north")]).await;
+    pool.ready().await;
+    assert_eq!(template().await, before);
+
+    test.secret("settings", &[("REGION", "south")]).await;
+    until("a pod has the new value", async || {
+        test.unharmed(&[test.run_of("work").await]).await[0].code == "south"
+    })
+    .await;
+}
