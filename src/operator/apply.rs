@@ -22,6 +22,7 @@ use super::observe::pod::DELETION_COST;
 use super::plan::{Plan, Revision, RevisionPlan};
 use super::resources::deployment::Settings;
 use super::resources::{MANAGER, Owner, config_map, deployment, disruption_budget, revision};
+use super::status;
 use super::term::Term;
 use crate::model::RunId;
 
@@ -128,11 +129,15 @@ impl Applier<'_> {
         }
         for host in &plan.release_hosts {
             let leases = connection
-                .write(|store| async move { store.release_host(*host).await })
+                .write(|store| async move { store.release_host(host.id).await })
                 .await?;
             if leases > 0 {
                 self.term.metrics.released_hosts.inc();
-                tracing::info!(%host, leases, "released the leases of a worker that has ended");
+            }
+            if leases > 0 || host.exit.eviction.is_some() {
+                self.term
+                    .publish(self.owner, &status::host_released(&host.exit, leases))
+                    .await;
             }
         }
         if let Some(forget) = &plan.forget

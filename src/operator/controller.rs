@@ -103,7 +103,7 @@ async fn watch_pools(term: &Arc<Term>, namespace: Option<&str>, selector: &str) 
             Event::InitApply(object) | Event::Apply(object)
                 if object.meta().deletion_timestamp.is_none() =>
             {
-                let owner = owner_of(object.meta());
+                let owner = Owner::of(object.meta());
                 term.pools.update(&owner, object.parse(), |inbox| {
                     let span = tracing::info_span!("pool", pool = owner.key());
                     let reconciler = Reconciler::new(term.clone(), owner.clone(), inbox);
@@ -112,16 +112,8 @@ async fn watch_pools(term: &Arc<Term>, namespace: Option<&str>, selector: &str) 
             }
             // Kubernetes deletes its children, which drains its pods. Its runs stay.
             Event::InitApply(object) | Event::Apply(object) | Event::Delete(object) => {
-                term.pools.stop(&owner_of(object.meta()));
+                term.pools.stop(&Owner::of(object.meta()));
             }
         }
-    }
-}
-
-fn owner_of(metadata: &ObjectMeta) -> Owner {
-    Owner {
-        namespace: metadata.namespace.clone().unwrap_or_default(),
-        name: metadata.name.clone().unwrap_or_default(),
-        uid: metadata.uid.clone().unwrap_or_default(),
     }
 }

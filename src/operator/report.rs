@@ -2,13 +2,12 @@
 
 use std::time::{Duration, Instant};
 
-use k8s_openapi::api::core::v1::ObjectReference;
-use kube::Resource;
 use kube::api::{ObjectMeta, PartialObjectMeta};
 use serde_json::json;
 
 use super::cluster::{ReconcileError, json_patch, params};
 use super::crd::{PoolStatus, REQUEST_ANNOTATIONS, WorkflowHostPool};
+use super::resources::Owner;
 use super::status;
 use super::term::Term;
 
@@ -60,7 +59,7 @@ impl Reporter {
         ]);
         let cluster = &term.cluster;
         let api = api(term, pool);
-        let written = cluster
+        cluster
             .write(api.patch_status(pool.name.as_deref().unwrap_or_default(), &params(), &patch))
             .await?;
 
@@ -73,19 +72,8 @@ impl Reporter {
             status,
             over_version: pool.resource_version.clone(),
         });
-        let subject = ObjectReference {
-            resource_version: None,
-            ..written.object_ref(&())
-        };
-        for event in events {
-            tracing::info!(
-                reason = event.reason,
-                "{}",
-                event.note.as_deref().unwrap_or_default()
-            );
-            if let Err(error) = cluster.write(term.recorder.publish(&event, &subject)).await {
-                tracing::warn!("cannot publish an Event: {error}");
-            }
+        for event in &events {
+            term.publish(&Owner::of(pool), event).await;
         }
         Ok(())
     }

@@ -3,18 +3,18 @@
 use std::sync::Arc;
 use std::time::Duration;
 
-use kube::runtime::events::Recorder;
+use kube::runtime::events::{Event, Recorder};
 
 use super::cluster::Cluster;
 use super::database::Databases;
 use super::metrics::OperatorMetrics;
 use super::observe::children::Children;
-use super::resources::MANAGER;
+use super::resources::{MANAGER, Owner};
 use super::tasks::PoolTasks;
 
 pub(super) struct Term {
     pub cluster: Cluster,
-    pub recorder: Recorder,
+    recorder: Recorder,
     pub metrics: Arc<OperatorMetrics>,
     pub secret_poll_interval: Duration,
     pub pools: PoolTasks,
@@ -37,6 +37,20 @@ impl Term {
             pools: PoolTasks::default(),
             children: Children::default(),
             databases: Databases::default(),
+        }
+    }
+
+    /// Logs an Event about a pool, and publishes it if it can.
+    pub async fn publish(&self, pool: &Owner, event: &Event) {
+        let note = event.note.as_deref().unwrap_or_default();
+        tracing::info!(reason = event.reason, "{note}");
+        let subject = pool.object_reference();
+        if let Err(error) = self
+            .cluster
+            .write(self.recorder.publish(event, &subject))
+            .await
+        {
+            tracing::warn!("cannot publish an Event: {error}");
         }
     }
 }

@@ -40,15 +40,20 @@ pub(super) fn summary(pod: &Pod) -> PodSummary {
         .flat_map(|spec| &spec.containers)
         .find(|c| c.name == WORKER)
         .and_then(|c| c.image.as_deref());
+    // The kubelet says this only once it has stopped the containers, whose status it may then lose.
+    let is_evicted = is_final && status.reason.as_deref() == Some("Evicted");
+    let ended_at = worker
+        .and_then(last_end)
+        .and_then(|end| end.finished_at.as_ref());
+    let exit = (is_evicted || ended_at.is_some()).then(|| ContainerExit {
+        pod_name: pod.name_any(),
+        pod_uid: uid.clone(),
+        at: if is_evicted { None } else { ended_at.map(time) },
+        is_final,
+        eviction: status.message.clone().filter(|_| is_evicted),
+    });
     PodSummary {
-        exit: (worker
-            .and_then(last_end)
-            .and_then(|end| end.finished_at.as_ref()))
-        .map(|at| ContainerExit {
-            pod_uid: uid.clone(),
-            at: time(at),
-            is_final,
-        }),
+        exit,
         pod: plan::Pod {
             name: pod.name_any(),
             uid,
@@ -185,6 +190,21 @@ mod tests {
                 "{image}"
             );
         }
+    }
+
+    #[test]
+    fn an_evicted_pod_has_ended_although_its_containers_status_is_lost() {
+        let lost = json!({"terminated": {"reason": "ContainerStatusUnknown", "exitCode": 137}});
+        let status = json!({
+            "phase": "Failed",
+            "reason": "Evicted",
+            "message": "The node was low on memory.",
+            "containerStatuses": [{"name": "worker", "state": lost}],
+        });
+        let pod = serde_json::from_value(json!({"status": status})).unwrap();
+        let exit = summary(&pod).exit.unwrap();
+        assert_eq!(exit.at, None);
+        assert_eq!(exit.eviction.unwrap(), "The node was low on memory.");
     }
 
     #[test]

@@ -9,17 +9,28 @@ use super::rollout::gate_key;
 use crate::model::fleet::{HostRow, RevisionRow, Snapshot};
 use crate::operator::crd::RolloutStage;
 
+#[derive(Debug)]
+pub(crate) struct EndedHost {
+    pub id: Uuid,
+    pub exit: ContainerExit,
+}
+
 /// The hosts that hold leases although their container has ended.
 ///
 /// Only a kubelet's word counts. A pod that is unreachable or force-deleted may still be running
 /// its stages.
-pub(super) fn ended_hosts(seen: &Observation, snapshot: &Snapshot) -> Vec<Uuid> {
+pub(super) fn ended_hosts(seen: &Observation, snapshot: &Snapshot) -> Vec<EndedHost> {
     let mut ended = Vec::new();
     for row in snapshot.revisions_of(seen.pool) {
         for host in &row.hosts {
             let may_hold_leases = host.live || host.running > 0;
-            if may_hold_leases && seen.exits.iter().any(|exit| is_exit_of(exit, host, row)) {
-                ended.push(host.id);
+            if may_hold_leases
+                && let Some(exit) = seen.exits.iter().find(|exit| is_exit_of(exit, host, row))
+            {
+                ended.push(EndedHost {
+                    id: host.id,
+                    exit: exit.clone(),
+                });
             }
         }
     }
@@ -30,14 +41,17 @@ fn is_exit_of(exit: &ContainerExit, host: &HostRow, row: &RevisionRow) -> bool {
     if host.pod_uid.as_ref() != Some(&exit.pod_uid) {
         return false;
     }
+    let Some(at) = exit.at else {
+        return true;
+    };
     // A process that started within the second of the exit could be the next container's.
     let has_successor = row
         .host_in(&exit.pod_uid)
         .is_some_and(|latest| latest.id != host.id);
     if exit.is_final || has_successor {
-        host.started_at < exit.at + TimeDelta::seconds(1)
+        host.started_at < at + TimeDelta::seconds(1)
     } else {
-        host.started_at < exit.at
+        host.started_at < at
     }
 }
 

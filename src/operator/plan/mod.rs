@@ -21,6 +21,7 @@ use std::collections::BTreeMap;
 
 use uuid::Uuid;
 
+pub(crate) use cleanup::EndedHost;
 pub(crate) use findings::{Findings, assess};
 pub(crate) use history::Forget;
 pub(crate) use judge::Progress;
@@ -46,7 +47,7 @@ pub(crate) struct Plan {
     /// Gate runs that no rollout waits for.
     pub cancel_runs: Vec<Uuid>,
     /// Hosts whose process has ended, so that their leases need not run out.
-    pub release_hosts: Vec<Uuid>,
+    pub release_hosts: Vec<EndedHost>,
     pub forget: Option<Forget>,
     /// Whether children that belong to no record may go.
     pub remove_strays: bool,

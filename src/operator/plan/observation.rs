@@ -267,11 +267,15 @@ pub(crate) struct Pod {
     pub trouble: Option<String>,
 }
 
-#[derive(Clone, Debug, PartialEq)]
+#[derive(Clone, Debug, Default, PartialEq)]
 pub(crate) struct ContainerExit {
+    pub pod_name: String,
     pub pod_uid: String,
-    /// By the node's clock, cut to the second.
-    pub at: Time,
+    /// By the node's clock, cut to the second. `None` if the kubelet has evicted the pod, which
+    /// ends all its processes.
+    pub at: Option<Time>,
     /// The pod will start no other container.
     pub is_final: bool,
+    /// The kubelet's reason for evicting the pod.
+    pub eviction: Option<String>,
 }

@@ -8,7 +8,9 @@ mod json;
 pub(crate) mod pod_template;
 pub(crate) mod revision;
 
+use k8s_openapi::api::core::v1::ObjectReference;
 use kube::Resource;
+use kube::api::ObjectMeta;
 use serde_json::{Value, json};
 
 use super::crd::{POOL_LABEL, REVISION_LABEL, WorkflowHostPool};
@@ -27,6 +29,14 @@ pub(crate) struct Owner {
 }
 
 impl Owner {
+    pub fn of(pool: &ObjectMeta) -> Self {
+        Self {
+            namespace: pool.namespace.clone().unwrap_or_default(),
+            name: pool.name.clone().unwrap_or_default(),
+            uid: pool.uid.clone().unwrap_or_default(),
+        }
+    }
+
     /// The pool's name in the database and in metrics.
     pub fn key(&self) -> String {
         format!("{}/{}", self.namespace, self.name)
@@ -35,6 +45,17 @@ impl Owner {
     /// The name that all children of a revision share.
     pub fn child_name(&self, revision: &str) -> String {
         format!("{}-{revision}", self.name)
+    }
+
+    pub fn object_reference(&self) -> ObjectReference {
+        ObjectReference {
+            api_version: Some(WorkflowHostPool::api_version(&()).into()),
+            kind: Some(WorkflowHostPool::kind(&()).into()),
+            namespace: Some(self.namespace.clone()),
+            name: Some(self.name.clone()),
+            uid: Some(self.uid.clone()),
+            ..Default::default()
+        }
     }
 
     pub fn references(&self) -> Value {

@@ -183,21 +183,23 @@ fn leases_are_released_only_for_a_process_that_surely_ended() {
         }
         world.exits = vec![ContainerExit {
             pod_uid: "other".into(),
-            at,
+            at: Some(at),
             is_final: true,
+            ..Default::default()
         }];
         assert!(world.plan().release_hosts.is_empty());
         world.exits.push(ContainerExit {
             pod_uid: "p".into(),
-            at,
+            at: Some(at),
             is_final,
+            ..Default::default()
         });
         assert_eq!(
             world
                 .plan()
                 .release_hosts
                 .iter()
-                .map(Uuid::as_u128)
+                .map(|host| host.id.as_u128())
                 .collect::<Vec<_>>(),
             released,
             "{starts:?}"

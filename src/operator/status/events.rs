@@ -3,6 +3,7 @@
 use kube::runtime::events::{Event, EventType};
 
 use crate::operator::crd::{Condition, ConditionReason, ConditionType, Phase, PoolStatus};
+use crate::operator::plan::ContainerExit;
 
 /// The API server refuses a longer note.
 const MAX_NOTE_BYTES: usize = 1024;
@@ -13,6 +14,23 @@ pub(crate) fn transitions(before: &PoolStatus, after: &PoolStatus) -> Vec<Event>
         events.extend(condition_event(before, after, condition));
     }
     events
+}
+
+/// Tells that a worker has ended without handing its jobs back.
+pub(crate) fn host_released(exit: &ContainerExit, leases: usize) -> Event {
+    let pod = &exit.pod_name;
+    let released = format!("Jobs that it held, and that other workers may now take: {leases}");
+    let (reason, note) = match &exit.eviction {
+        Some(why) => (
+            "WorkerEvicted",
+            format!("pod {pod} was evicted: {} {released}", why.trim()),
+        ),
+        None => (
+            "WorkerEnded",
+            format!("the worker of pod {pod} has ended. {released}"),
+        ),
+    };
+    event(EventType::Warning, reason, pod, &note)
 }
 
 /// The recorder folds Events with the same reason and subject into one, and keeps the first note.

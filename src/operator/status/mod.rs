@@ -10,7 +10,7 @@ use std::cmp::Reverse;
 use std::collections::BTreeSet;
 
 pub(crate) use conditions::stalled;
-pub(crate) use events::transitions;
+pub(crate) use events::{host_released, transitions};
 
 use super::crd::{
     OpenRuns, POOL_LABEL, Phase, PoolStatus, REVISION_LABEL, RevisionStatus, StepStatus,

@@ -72,6 +72,46 @@ async fn the_run_of_an_oom_killed_worker_finishes_long_before_its_lease_would_ru
 }
 
 #[tokio::test]
+async fn the_job_of_a_pod_that_the_kubelet_evicts_is_released_at_once_with_an_event() {
+    let test = Test::start().await;
+    test.workflows(&[&work("work", "1", "a", 600.0)]).await;
+    // A container's log counts as its storage, and is measured more often than a volume.
+    let flood = "until [ -e /tmp/flood ]; do sleep 0.2; done
+                 yes $(printf %01000d 0) | head -c 4000000
+                 sleep 600";
+    let sidecar = json!({
+        "name": "noisy",
+        "image": IMAGE,
+        "command": ["sh", "-c", flood],
+        "resources": {"limits": {"ephemeral-storage": "2Mi"}},
+        "volumeMounts": [{"name": "hostpool-tmp", "mountPath": "/tmp"}],
+        "securityContext": {"allowPrivilegeEscalation": false, "capabilities": {"drop": ["ALL"]}},
+    });
+    let pool = test
+        .pool(
+            "p",
+            json!({"template": {"spec": {"containers": [sidecar]}}}),
+        )
+        .await;
+    pool.ready().await;
+    let run = test.run_in_state("work", "running").await;
+    let victim = test.pod_running(run).await;
+
+    test.kubectl(&["exec", &victim, "--", "touch", "/tmp/flood"])
+        .ok()
+        .await;
+    let elsewhere = format!("job j JOIN host h ON h.id = j.host_id WHERE h.pod <> '{victim}'");
+    until("another pod runs the job", async || {
+        test.database.count(&elsewhere).await == 1
+    })
+    .await;
+    until("an Event says why", async || {
+        test.event_reasons().await.contains("WorkerEvicted")
+    })
+    .await;
+}
+
+#[tokio::test]
 async fn a_force_deleted_pod_keeps_its_leases() {
     let test = Test::start().await;
     test.workflows(&[&work("work", "1", "a", 600.0)]).await;
