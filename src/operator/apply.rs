@@ -80,12 +80,19 @@ impl Applier<'_> {
             let Some(record) = self.child::<RecordObject>(&revision.name) else {
                 continue;
             };
-            if revision.state != planned.state || record.owner_uid.is_none() {
+            let is_owned = planned.state.goes_with_pool();
+            if revision.state != planned.state || record.owner_uid.is_some() != is_owned {
                 let seen = record.generation;
                 let guard = json!({"op": "test", "path": "/metadata/generation", "value": seen});
                 let change =
                     json!({"op": "replace", "path": "/spec/state", "value": planned.state});
-                self.amend::<RecordObject>(&revision.name, vec![guard, change])
+                let owners = if is_owned {
+                    self.owner.references()
+                } else {
+                    json!([])
+                };
+                let patch = json_patch(vec![guard, change, set_owners(owners)]);
+                self.patch::<RecordObject>(&revision.name, params(), patch)
                     .await?;
             }
         }
@@ -329,11 +336,9 @@ impl Applier<'_> {
         mut wanted: Value,
     ) -> Result<ObjectVersion, ReconcileError> {
         if exists {
-            self.amend::<K>(
-                revision,
-                vec![json!({"op": "replace", "path": "/spec", "value": wanted["spec"].take()})],
-            )
-            .await
+            let spec = json!({"op": "replace", "path": "/spec", "value": wanted["spec"].take()});
+            let patch = json_patch(vec![spec, set_owners(self.owner.references())]);
+            self.patch::<K>(revision, params(), patch).await
         } else {
             self.create::<K>(revision, wanted).await
         }
@@ -350,18 +355,6 @@ impl Applier<'_> {
             Patch::Apply(object),
         )
         .await
-    }
-
-    /// Applies JSON Patch operations to a child, and adopts it.
-    async fn amend<K: Cached>(
-        &self,
-        revision: &str,
-        mut operations: Vec<Value>,
-    ) -> Result<ObjectVersion, ReconcileError> {
-        let owners = self.owner.references();
-        operations.push(json!({"op": "add", "path": "/metadata/ownerReferences", "value": owners}));
-        self.patch::<K>(revision, params(), json_patch(operations))
-            .await
     }
 
     async fn patch<K: Cached>(
@@ -410,6 +403,10 @@ impl Applier<'_> {
         K::index(&self.term.children).remove(&metadata);
         Ok(())
     }
+}
+
+fn set_owners(owners: Value) -> Value {
+    json!({"op": "add", "path": "/metadata/ownerReferences", "value": owners})
 }
 
 fn is_intact<V>(

@@ -144,7 +144,8 @@ impl Reconciler {
         let resolved = self.read_references(pool, spec).await?;
         let reading = match &mut self.connection {
             Some(connection) => {
-                let revisions = self.term.children.revisions(&self.owner);
+                let mut revisions = self.term.children.revisions(&self.owner);
+                revisions.retain(|revision| !revision.state.is_inherited(&self.owner.uid));
                 Some(connection.read(&self.owner, spec, &revisions).await)
             }
             None => None,
@@ -155,7 +156,7 @@ impl Reconciler {
                 .refresh(&self.term.cluster, &self.owner, snapshot, is_watched)
                 .await?;
         }
-        let revisions = self.revisions(&resolved);
+        let revisions = self.revisions(&resolved, reading.as_ref());
         let Planned {
             plan,
             status,
@@ -245,8 +246,14 @@ impl Reconciler {
     }
 
     /// The revisions as they are now, with what their references led to.
-    fn revisions(&self, resolved: &Resolved) -> Vec<Revision> {
+    fn revisions(&self, resolved: &Resolved, reading: Option<&Reading>) -> Vec<Revision> {
         let mut revisions = self.term.children.revisions(&self.owner);
+        let wanted = resolved.wanted.as_ref().ok();
+        let database = reading.and_then(|reading| reading.database().installation());
+        revisions.retain(|revision| {
+            !revision.state.is_inherited(&self.owner.uid)
+                || plan::takes_up(revision, wanted, database)
+        });
         for revision in &mut revisions {
             if let Some(secrets) = resolved.secrets.get(&revision.name) {
                 revision.secrets = secrets.clone();

@@ -98,6 +98,12 @@ pub(crate) struct RevisionState {
     pub sequence: u64,
     /// Its sequence when it was last promoted. The highest is current, so a promotion is one write.
     pub promotion: Option<u64>,
+    /// It was current in an earlier pool of the same name.
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    pub promoted_in_earlier_pool: bool,
+    /// The pool whose decisions these are. A record may outlive it.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub pool_uid: Option<String>,
     /// The database in which it registered.
     pub database_id: Option<Uuid>,
     pub serves: Vec<Pair>,
@@ -114,6 +120,21 @@ pub(crate) struct RevisionState {
 }
 
 impl RevisionState {
+    pub fn has_been_current(&self) -> bool {
+        self.promotion.is_some() || self.promoted_in_earlier_pool
+    }
+
+    /// Whether it was left by an earlier pool of the same name, or restored from a backup.
+    pub fn is_inherited(&self, pool_uid: &str) -> bool {
+        self.pool_uid.as_ref().is_some_and(|uid| uid != pool_uid)
+    }
+
+    /// Whether the record may go with its pool. Any other has no owner, so that it stays for its
+    /// runs.
+    pub fn goes_with_pool(&self) -> bool {
+        self.unneeded_since.is_some()
+    }
+
     /// The latest digest of the Secret values with which its pods start.
     pub fn secrets_of_pods(&self) -> Option<&str> {
         self.equivalent_secrets

@@ -64,7 +64,10 @@ pub(crate) async fn resolve(
     let mut wanted = split_problem(wanted(&mut reader, owner, spec, revisions).await)?;
     // A spec with the wrong Secret, or a wrong URL in it, must not leave the revisions that work
     // without their operator.
-    let current = plan::current(revisions).map(|index| &revisions[index].profile.database);
+    let current = plan::current(revisions)
+        .map(|index| &revisions[index])
+        .filter(|current| !current.state.is_inherited(&owner.uid))
+        .map(|current| &current.profile.database);
     let mut fallback = match current {
         Some(current) => split_problem(reader.address(current).await)?.ok(),
         None => None,

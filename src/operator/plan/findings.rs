@@ -9,7 +9,7 @@ use super::ownership::{self, AbandonedWorkflow};
 use super::roles::Roles;
 use super::size::Size;
 use super::sizing::{self, ScalingHistory};
-use super::{launch, rollout};
+use super::{inheritance, launch, rollout};
 use crate::model::fleet::GateRun;
 use crate::operator::crd::{ConditionReason, Explanation};
 
@@ -42,7 +42,10 @@ pub(crate) fn assess<'a>(
     seen: &'a Observation<'a>,
     scaling_history: &mut ScalingHistory,
 ) -> Findings<'a> {
-    let mismatch = database_mismatch(seen);
+    let mut revisions = seen.revisions.to_vec();
+    inheritance::adopt(seen, &mut revisions);
+
+    let mismatch = database_mismatch(seen, &revisions);
     let is_wrong_database = mismatch.is_some();
     let is_own_database = !is_wrong_database && seen.database.installation().is_some();
     let migration = seen.migration.as_ref().filter(|_| is_own_database);
@@ -54,7 +57,6 @@ pub(crate) fn assess<'a>(
         (None, observed, _) => observed.clone(),
     };
     let snapshot = database.snapshot();
-    let mut revisions = seen.revisions.to_vec();
 
     rollout::follow_spec(seen, &mut revisions);
     rollout::follow_requests(seen, &mut revisions);
@@ -113,12 +115,12 @@ pub(crate) fn assess<'a>(
 
 /// Says so if the database is not the one in which the revisions registered. Its counts would say
 /// that nothing needs them.
-fn database_mismatch(seen: &Observation) -> Option<Explanation> {
+fn database_mismatch(seen: &Observation, revisions: &[Revision]) -> Option<Explanation> {
     if let DatabaseState::Unknown(_) = seen.database {
         return None;
     }
     let found = seen.database.installation();
-    let mut recorded = seen.revisions.iter().filter_map(|it| it.state.database_id);
+    let mut recorded = revisions.iter().filter_map(|it| it.state.database_id);
     let recorded = recorded.find(|id| Some(*id) != found)?;
     let (reason, what) = match found {
         Some(_) => (ConditionReason::DatabaseChanged, "another: point it back"),

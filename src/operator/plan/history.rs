@@ -30,7 +30,7 @@ pub(super) fn record_registrations(
             continue;
         };
         let is_untried =
-            revision.stage() == Some(RolloutStage::Starting) && revision.state.promotion.is_none();
+            revision.stage() == Some(RolloutStage::Starting) && !revision.state.has_been_current();
         let state = &mut revision.state;
         // Its record was deleted and has been made again, and it need not prove itself a second
         // time.

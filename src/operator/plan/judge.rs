@@ -161,7 +161,7 @@ impl Judge<'_> {
         snapshot: Option<&Snapshot>,
         rollout: &mut Rollout,
     ) -> Option<RolloutDecision> {
-        let was_current = self.revision.state.promotion.is_some();
+        let was_current = self.revision.state.has_been_current();
         let starting = || {
             ConditionReason::Starting.because(format!(
                 "waiting for its first pod{}",
@@ -249,7 +249,7 @@ impl Judge<'_> {
 
     fn failure_rate(&self, rollout: &Rollout) -> Option<Explanation> {
         // Going back is how people escape a bad revision, whose runs may well fail on this one.
-        if self.revision.state.promotion.is_some() {
+        if self.revision.state.has_been_current() {
             return None;
         }
         let now = self.results?.outcomes;

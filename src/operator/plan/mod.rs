@@ -6,6 +6,7 @@
 mod cleanup;
 mod findings;
 mod history;
+mod inheritance;
 mod judge;
 mod launch;
 mod observation;
@@ -24,6 +25,7 @@ use uuid::Uuid;
 pub(crate) use cleanup::EndedHost;
 pub(crate) use findings::{Findings, assess};
 pub(crate) use history::Forget;
+pub(crate) use inheritance::takes_up;
 pub(crate) use judge::Progress;
 pub(crate) use observation::*;
 pub(crate) use roles::{current, wanted};

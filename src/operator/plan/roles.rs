@@ -76,12 +76,12 @@ impl Roles {
     fn ranking(&self, revisions: &[Revision]) -> Vec<usize> {
         let is_admitted = |i: usize| Some(i) == self.candidate && revisions[i].is_admitted();
         let is_untried = |i: usize| {
-            Some(i) == self.candidate && !is_admitted(i) && revisions[i].state.promotion.is_none()
+            Some(i) == self.candidate && !is_admitted(i) && !revisions[i].state.has_been_current()
         };
         let mut ranking: Vec<usize> = (0..revisions.len()).filter(|&i| !is_untried(i)).collect();
         ranking.sort_by_key(|&i| {
             let state = &revisions[i].state;
-            let proven = state.promotion.is_some();
+            let proven = state.has_been_current();
             Reverse((
                 is_admitted(i),
                 Some(i) == self.current,

@@ -23,7 +23,15 @@ pub(super) fn follow_spec(seen: &Observation, revisions: &mut [Revision]) {
         .as_ref()
         .ok()
         .and_then(|name| revisions.iter().position(|r| r.name == *name));
-    if let Some(index) = named.filter(|&index| Some(index) != roles::wanted(revisions)) {
+    let Some(index) = named else {
+        return;
+    };
+    let current = roles::current(revisions);
+    let state = &revisions[index].state;
+    let is_rolled_back = state.failure.is_some() && current.is_some();
+    // An inherited record may be the latest without being any of these.
+    let has_begun = current == Some(index) || state.rollout.is_some() || is_rolled_back;
+    if roles::wanted(revisions) != Some(index) || !has_begun {
         begin(revisions, index, seen.now);
     }
 }
@@ -51,7 +59,7 @@ fn begin(revisions: &mut [Revision], index: usize, now: Time) {
         frozen_at: None,
         baseline: EndedRuns::default(),
     });
-    if state.promotion.is_none() {
+    if !state.has_been_current() {
         // What was wrong with it may have been put right under the same tag.
         state.resolved_image = None;
         state.launch.pinned_image = None;

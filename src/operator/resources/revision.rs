@@ -63,7 +63,10 @@ pub(crate) fn describe(
 }
 
 pub(crate) fn build(owner: &Owner, revision: &str, record: &RevisionSpec) -> Value {
-    owner.child::<WorkflowHostRevision>(revision, json!({"spec": record}))
+    let mut record = owner.child::<WorkflowHostRevision>(revision, json!({"spec": record}));
+    // It must outlive the pool for as long as runs may need it.
+    record["metadata"]["ownerReferences"] = Value::Null;
+    record
 }
 
 /// A hash of what the user wrote, and of nothing that the operator adds, so that upgrading it

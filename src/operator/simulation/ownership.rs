@@ -42,3 +42,40 @@ fn a_workflow_is_taken_over_only_from_a_deleted_pool_without_workers() {
         assert_eq!(world.status.is(Stalled), reason == stalled, "{case}");
     }
 }
+
+#[test]
+fn a_pool_that_is_made_again_keeps_old_runs_served_and_makes_only_its_spec_current() {
+    for wanted in ["a:1", "c:3", "d:4"] {
+        let mut world = World::new(json!({}));
+        world.deploy("b:2", 10);
+        world.backlog(2, 1);
+        world.deploy("c:3", 60);
+        world
+            .revisions
+            .retain(|revision| !revision.state.goes_with_pool());
+        let names: Vec<_> = world.revisions.iter().map(|it| &it.name).collect();
+        assert_eq!(names, ["b:2", "c:3"]);
+        for revision in &mut world.revisions {
+            revision.deployment = None;
+            revision.pods.clear();
+        }
+
+        world.uid = "another";
+        for _ in 0..60 {
+            world.deploy(wanted, 1);
+            let current = world.status.current_revision.as_deref();
+            assert!(
+                current.is_none_or(|name| name == wanted),
+                "{}",
+                world.fleet()
+            );
+        }
+        assert!(world.status.is(Ready), "{}", world.fleet());
+        assert!(
+            world.fleet().ends_with("b:2 Draining 1"),
+            "{}",
+            world.fleet()
+        );
+        assert_eq!(world.routes().0.to_string(), wanted[2..]);
+    }
+}

@@ -42,6 +42,7 @@ pub struct Pass {
 
 pub struct World {
     pub now: Time,
+    pub uid: &'static str,
     pub spec: PoolSpec,
     pub wanted: String,
     pub revisions: Vec<Revision>,
@@ -72,6 +73,7 @@ impl World {
             .extend(fields.as_object().unwrap().clone());
         let mut world = Self {
             now: Time::default(),
+            uid: "uid",
             spec: serde_json::from_value(spec).unwrap(),
             wanted: "a:1".into(),
             revisions: Vec::new(),
@@ -135,7 +137,7 @@ impl World {
         let seen = Observation {
             now: self.now,
             pool: POOL,
-            uid: "uid",
+            uid: self.uid,
             generation: 1,
             spec: &self.spec,
             status: &self.status,
