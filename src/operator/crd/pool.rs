@@ -77,6 +77,10 @@ pub(crate) struct PoolSpec {
     pub template: Option<Value>,
     /// Sizes the pool by its due and running jobs, in place of `replicas`.
     pub autoscaling: Option<Autoscaling>,
+    /// Starts no rollout, and holds one that is under way. Scaling, waking, healing and rollbacks
+    /// go on.
+    #[serde(default)]
+    pub paused: bool,
     /// How a new revision takes over.
     #[serde(default)]
     pub rollout: RolloutPolicy,

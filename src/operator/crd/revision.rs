@@ -168,7 +168,7 @@ pub(crate) struct Rollout {
     /// Since when it has waited for one more ready pod than `most_ready`.
     pub waiting_since: Option<Time>,
     pub most_ready: u32,
-    /// Since when its clocks stand still, because the database cannot be read.
+    /// Since when its clocks stand still, because it is paused or the database cannot be read.
     pub frozen_at: Option<Time>,
     /// What its tally showed before it took real work.
     pub baseline: EndedRuns,

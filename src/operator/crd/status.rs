@@ -249,6 +249,7 @@ pub(crate) enum ConditionReason {
     GateRunning,
     Ramping,
     AwaitingPromotion,
+    Paused,
     Replacing,
     Restarting,
     PodsUnavailable,

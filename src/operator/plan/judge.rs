@@ -60,6 +60,9 @@ pub(super) fn advance(
     let decision = if let DatabaseState::Unknown(problem) = database {
         rollout.frozen_at.get_or_insert(seen.now);
         RolloutDecision::Wait(problem.clone())
+    } else if seen.spec.paused {
+        rollout.frozen_at.get_or_insert(seen.now);
+        judge.hold(&rollout)
     } else {
         resume_clocks(&mut rollout, seen.now);
         judge.judge(database.snapshot(), &mut rollout)
@@ -134,6 +137,20 @@ impl Judge<'_> {
         match self.failure_rate(rollout) {
             Some(failure) => RolloutDecision::Fail(failure),
             None => self.ramp(rollout),
+        }
+    }
+
+    /// A paused candidate comes no further, but it may not go on doing harm.
+    fn hold(&self, rollout: &Rollout) -> RolloutDecision {
+        let mut failure = self.crash_loop(rollout);
+        if rollout.stage == RolloutStage::Admitted {
+            failure = failure.or_else(|| self.failure_rate(rollout));
+        }
+        match failure {
+            Some(failure) => RolloutDecision::Fail(failure),
+            None => RolloutDecision::Wait(
+                ConditionReason::Paused.because("its rollout is held by `paused`"),
+            ),
         }
     }
 

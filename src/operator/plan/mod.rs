@@ -72,7 +72,7 @@ pub(crate) fn plan(found: &Findings) -> Plan {
     let unrecorded = seen.wanted.as_ref().ok().filter(|name| !is_recorded(name));
 
     let mut plan = Plan {
-        introduce: unrecorded.is_some() && !found.is_wrong_database,
+        introduce: unrecorded.is_some() && !found.is_wrong_database && !seen.spec.paused,
         migrate: found.migration.is_some(),
         start_gate: found.start_gate.clone(),
         forget: found.forget.clone(),

@@ -27,6 +27,9 @@ pub(super) fn follow_spec(seen: &Observation, revisions: &mut [Revision]) {
         return;
     };
     let current = roles::current(revisions);
+    if seen.spec.paused && current != Some(index) {
+        return;
+    }
     let state = &revisions[index].state;
     let is_rolled_back = state.failure.is_some() && current.is_some();
     // An inherited record may be the latest without being any of these.

@@ -4,7 +4,7 @@ use super::observation::{Observation, Revision};
 use super::roles::Roles;
 use super::rollout;
 use super::size::Size;
-use crate::operator::crd::{ReplacementBudget, RolloutStage};
+use crate::operator::crd::{ReplacementBudget, Rollout, RolloutStage};
 
 /// Divides the pool's size between the current revision, the candidate and those that stand in,
 /// within `maxSurge` and `maxUnavailable`. Pods that a revision needs for its own work come on top.
@@ -22,6 +22,15 @@ pub(super) fn share_pool(
         .candidate
         .and_then(|i| Some((i, revisions[i].state.rollout.as_ref()?)));
 
+    let goal = |index: usize, rollout: &Rollout| {
+        let goal = rollout::goal(policy, rollout, total);
+        if seen.spec.paused {
+            goal.min(revisions[index].replicas().max(1))
+        } else {
+            goal
+        }
+    };
+
     let mut share = total;
     if let Some((index, rollout)) = candidate {
         let given_up = match rollout.stage {
@@ -31,9 +40,7 @@ pub(super) fn share_pool(
             RolloutStage::Starting | RolloutStage::Gate => 1,
         };
         let stays = surge > 0 || rollout::step_of(policy, rollout).is_some();
-        share -= given_up
-            .min(rollout::goal(policy, rollout, total))
-            .min(total);
+        share -= given_up.min(goal(index, rollout)).min(total);
         if stays && total > 0 {
             share = share.max(1);
         }
@@ -74,11 +81,7 @@ pub(super) fn share_pool(
         let yet_to_go = revisions[current]
             .live()
             .saturating_sub(sizes[current].pods);
-        let pods = grow(
-            index,
-            rollout::goal(policy, rollout, total),
-            share + standing_in + yet_to_go,
-        );
+        let pods = grow(index, goal(index, rollout), share + standing_in + yet_to_go);
         sizes[index] = Size::of(pods.max(sizes[index].pods).max(1), "it is being rolled out");
     }
 }

@@ -17,6 +17,7 @@ enum Incident {
     Wait(u32),
     Deploy(&'static str),
     Scale(u32),
+    Pause(bool),
     Ask(RolloutAction),
     Runs {
         version: i32,
@@ -49,6 +50,7 @@ fn events() -> impl Strategy<Value = Vec<Incident>> {
         5 => (1..12u32).prop_map(Incident::Wait),
         4 => select(REVISIONS).prop_map(Incident::Deploy),
         1 => (1..6u32).prop_map(Incident::Scale),
+        1 => any::<bool>().prop_map(Incident::Pause),
         2 => actions.prop_map(Incident::Ask),
         4 => (1..4, select(&[0, 0, 1, 35][..])).prop_map(|(version, count)| Incident::Runs { version, count }),
         2 => select(&[Link::Up, Link::Up, Link::Up, Link::Down, Link::Elsewhere][..]).prop_map(Incident::Database),
@@ -95,6 +97,7 @@ fn happen(world: &mut World, event: Incident) {
         Incident::Wait(seconds) => (1..seconds).for_each(|_| checked_second(world)),
         Incident::Deploy(name) => world.wanted = name.into(),
         Incident::Scale(replicas) => world.spec.replicas = replicas,
+        Incident::Pause(paused) => world.spec.paused = paused,
         Incident::Ask(action) => world.ask(&world.wanted.clone(), action, 0),
         Incident::Runs { version, count } => set_runs(world, version, count),
         Incident::Database(link) => world.link = link,
@@ -198,6 +201,7 @@ fn check_history(spec: Value, events: Vec<Incident>) {
     }
 
     world.link = Link::Up;
+    world.spec.paused = false;
     world.run(80);
     let writes = world.writes;
     world.run(10);

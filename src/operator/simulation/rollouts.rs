@@ -420,3 +420,48 @@ fn a_count_that_moves_is_no_reason_to_write_the_status_at_once() {
     assert!(before != fewer && without_counters(&before) == without_counters(&fewer));
     assert_ne!(without_counters(&before), without_counters(&none));
 }
+
+#[test]
+fn a_paused_pool_starts_no_rollout_but_still_scales() {
+    let mut world = World::new(json!({}));
+    world.deploy("b:2", 60);
+    world.spec.paused = true;
+    world.spec.replicas = 3;
+    for name in ["c:3", "a:1"] {
+        world.deploy(name, 60);
+        assert_eq!(world.fleet(), "b:2 Current 3, a:1 Drained 0");
+        assert_eq!(world.reason(Ready), ConditionReason::Paused);
+    }
+    world.deploy("b:2", 1);
+    assert!(world.status.is(Ready));
+
+    world.spec.paused = false;
+    world.deploy("c:3", 20);
+    assert_eq!(world.routes(), (3, None));
+}
+
+#[test]
+fn a_paused_rollout_keeps_its_pods_and_its_clock_and_is_still_rolled_back() {
+    let mut world = World::new(json!({"replicas": 10, "rollout": {"maxSurge": 1}}));
+    world.deploy("b:2", 10);
+    world.spec.paused = true;
+    let pods = world.revision("b:2").replicas();
+    world.run(2000);
+    assert_eq!(
+        world.fleet(),
+        format!("b:2 Candidate {pods}, a:1 Current {}", 10 - pods)
+    );
+
+    let mut world = stepped();
+    world.deploy("b:2", 30);
+    world.spec.paused = true;
+    world.run(2000);
+    world.spec.paused = false;
+    world.run(5);
+    assert_eq!(world.routes(), (1, Some((2, 10))));
+
+    world.spec.paused = true;
+    world.candidate_results.outcomes.failed = 50;
+    world.run(5);
+    assert_eq!(world.reason(Stalled), ConditionReason::FailureRateExceeded);
+}

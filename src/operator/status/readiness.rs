@@ -26,6 +26,15 @@ pub(super) fn readiness(found: &Findings) -> Readiness {
         }
         (Ok(name), _) => name,
     };
+    let has_begun = found
+        .roles
+        .wanted
+        .is_some_and(|index| found.revisions[index].name == *name)
+        && (found.roles.current.is_some() || found.roles.candidate.is_some());
+    if found.seen.spec.paused && !has_begun {
+        let message = format!("revision {name}: its rollout waits until `paused` is unset");
+        return Readiness::Underway(ConditionReason::Paused.because(message));
+    }
     let Some(index) = found
         .revisions
         .iter()
