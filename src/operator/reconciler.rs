@@ -335,13 +335,14 @@ impl Reconciler {
             term: &self.term,
             owner: &self.owner,
             written: &mut self.written,
+            spec,
         };
         applier.records(revisions, plan).await?;
         if let Some(connection) = &mut self.connection {
             applier.fleet_changes(connection, plan).await?;
         }
         // These do not wait for each other: a new revision may be the cure for whatever fails.
-        let mut outcome = applier.children(revisions, plan, &spec.rollout).await;
+        let mut outcome = applier.children(revisions, plan).await;
         if let Some(connection) = &mut self.connection {
             outcome = outcome.and(applier.housekeeping(connection, plan).await);
         }

@@ -4,14 +4,16 @@
 mod pool;
 mod request;
 mod revision;
+mod rollout;
+mod schema;
 mod status;
 
 use kube::CustomResourceExt;
-use schemars::{Schema, SchemaGenerator, json_schema};
 
 pub(crate) use pool::*;
 pub(crate) use request::*;
 pub(crate) use revision::*;
+pub(crate) use rollout::*;
 pub(crate) use status::*;
 
 /// An instant, as the resources store it.
@@ -50,16 +52,6 @@ fn join_description_lines(value: &mut serde_yaml::Value) {
         serde_yaml::Value::Sequence(items) => items.iter_mut().for_each(join_description_lines),
         _ => {}
     }
-}
-
-/// An object that the API server stores unchecked. A typed pod template would be too big for
-/// `kubectl apply`.
-fn any_object(_: &mut SchemaGenerator) -> Schema {
-    json_schema!({"type": "object", "x-kubernetes-preserve-unknown-fields": true})
-}
-
-fn any_value(_: &mut SchemaGenerator) -> Schema {
-    json_schema!({"x-kubernetes-preserve-unknown-fields": true})
 }
 
 #[cfg(test)]

@@ -3,14 +3,16 @@
 //! A field that names a revision must have no default in the schema: the API server would store it,
 //! and a later change of the default would restart every pod.
 
+use std::collections::BTreeMap;
+
 use k8s_openapi::apimachinery::pkg::util::intstr::IntOrString;
 use kube::CustomResource;
-use schemars::transform::Transform;
-use schemars::{JsonSchema, Schema, SchemaGenerator, json_schema};
+use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
-use serde_json::{Value, json};
+use serde_json::Value;
 
-use super::{PoolStatus, any_object, any_value};
+use super::schema::{CelRule, OBJECT_NAME, any_object, count_or_percent, one, seconds};
+use super::{PoolStatus, RolloutPolicy};
 use crate::model::{HostOptions, Pair, Span};
 
 /// What the pool should run, and how it is deployed and sized.
@@ -81,6 +83,12 @@ pub(crate) struct PoolSpec {
     /// go on.
     #[serde(default)]
     pub paused: bool,
+    /// How many of a revision's pods a node drain may take at a time.
+    #[serde(default)]
+    pub disruption_budget: DisruptionBudget,
+    /// Labels and annotations for the objects that the operator makes. For pods, use `template`.
+    #[serde(default)]
+    pub common_metadata: CommonMetadata,
     /// How a new revision takes over.
     #[serde(default)]
     pub rollout: RolloutPolicy,
@@ -224,107 +232,6 @@ pub(crate) struct Autoscaling {
 
 #[derive(JsonSchema, Serialize, Deserialize, Clone, Debug)]
 #[serde(rename_all = "camelCase", default)]
-#[schemars(transform = CelRule {
-    rule: "!(string(self.maxSurge) in ['0', '0%'] && string(self.maxUnavailable) in ['0', '0%'])",
-    message: "raise `maxSurge` or `maxUnavailable`: with both at 0, no pod could be replaced",
-})]
-pub(crate) struct RolloutPolicy {
-    /// How many pods may be added while others are replaced: a number, or a percentage that is
-    /// rounded up.
-    #[schemars(schema_with = "count_or_percent")]
-    pub max_surge: IntOrString,
-    /// How many pods may be missing while they are replaced: a number, or a percentage that is
-    /// rounded down.
-    #[schemars(schema_with = "count_or_percent")]
-    pub max_unavailable: IntOrString,
-    /// How long a candidate may wait for its next pod to get ready. The clock stops while the
-    /// database is unreachable.
-    pub progress_deadline: Span,
-    /// A run that must complete on the candidate's own pods before they take real work.
-    #[serde(skip_serializing_if = "Option::is_none")]
-    pub gate: Option<Gate>,
-    /// The shares that a candidate gets before it takes over: of new runs where the version
-    /// changed, else of pods.
-    #[serde(skip_serializing_if = "Vec::is_empty")]
-    #[schemars(length(max = 20))]
-    #[schemars(transform = CelRule {
-        rule: "self.map(step, step.percent).isSorted()",
-        message: "order the steps by rising `percent`",
-    })]
-    pub steps: Vec<RolloutStep>,
-    /// A candidate that fails more than this share of the runs that end on its pods is rolled back.
-    /// 100 turns that off.
-    #[schemars(range(max = 100))]
-    pub max_failure_percent: u32,
-    /// How many runs must have ended on a candidate before `maxFailurePercent` applies.
-    #[schemars(range(min = 1))]
-    pub min_sample_size: u32,
-}
-
-impl Default for RolloutPolicy {
-    fn default() -> Self {
-        Self {
-            max_surge: IntOrString::String("25%".into()),
-            max_unavailable: IntOrString::Int(0),
-            progress_deadline: seconds::<600>(),
-            gate: None,
-            steps: Vec::new(),
-            max_failure_percent: 20,
-            min_sample_size: 20,
-        }
-    }
-}
-
-/// How many pods may be added, and how many may be missing, while pods are replaced.
-pub(crate) struct ReplacementBudget {
-    pub surge: u32,
-    pub unavailable: u32,
-}
-
-impl RolloutPolicy {
-    /// `maxSurge` and `maxUnavailable` as numbers of pods, at least one of them above zero.
-    pub fn budget(&self, size: u32) -> ReplacementBudget {
-        let hundredths = |amount: &IntOrString| match amount {
-            IntOrString::Int(pods) => pods.unsigned_abs().saturating_mul(100),
-            IntOrString::String(percent) => {
-                size.saturating_mul(percent.trim_end_matches('%').parse().unwrap_or(0))
-            }
-        };
-        let surge = hundredths(&self.max_surge).div_ceil(100);
-        let mut unavailable = hundredths(&self.max_unavailable) / 100;
-        if surge == 0 && unavailable == 0 {
-            unavailable = 1;
-        }
-        ReplacementBudget { surge, unavailable }
-    }
-}
-
-#[derive(JsonSchema, Serialize, Deserialize, Clone, Debug)]
-pub(crate) struct Gate {
-    /// The workflow to run. The candidate must serve it.
-    #[schemars(length(min = 1))]
-    pub workflow: String,
-    /// The run's input. By default, `{}`.
-    #[serde(default, skip_serializing_if = "Option::is_none")]
-    #[schemars(schema_with = "any_value")]
-    pub input: Option<Value>,
-    /// How long the run may take.
-    #[serde(default = "seconds::<300>")]
-    pub timeout: Span,
-}
-
-#[derive(JsonSchema, Serialize, Deserialize, Clone, Debug)]
-pub(crate) struct RolloutStep {
-    /// The candidate's share.
-    #[schemars(range(min = 1, max = 100))]
-    pub percent: u32,
-    /// How long the step lasts once its pods are ready. Without it, the step waits for `hostpool
-    /// pool promote`.
-    pub pause: Option<Span>,
-}
-
-#[derive(JsonSchema, Serialize, Deserialize, Clone, Debug)]
-#[serde(rename_all = "camelCase", default)]
 pub(crate) struct OldRevisions {
     /// How long an old revision keeps pods that its runs no longer need.
     pub scale_down_delay: Span,
@@ -344,38 +251,30 @@ impl Default for OldRevisions {
     }
 }
 
-const OBJECT_NAME: &str = "^[a-z0-9]([-a-z0-9.]*[a-z0-9])?$";
-
-fn one() -> u32 {
-    1
+#[derive(JsonSchema, Serialize, Deserialize, Clone, Debug, PartialEq)]
+#[serde(rename_all = "camelCase", default)]
+pub(crate) struct DisruptionBudget {
+    /// A number of pods, or a percentage that is rounded up. Pods that are not ready count. With
+    /// `100%`, no drain waits.
+    #[schemars(schema_with = "count_or_percent")]
+    pub max_unavailable: IntOrString,
 }
 
-fn seconds<const N: u64>() -> Span {
-    Span::seconds(N)
-}
-
-fn count_or_percent(_: &mut SchemaGenerator) -> Schema {
-    let mut schema = json_schema!({"x-kubernetes-int-or-string": true, "maxLength": 4});
-    let rule = "type(self) == int ? self >= 0 : self.matches('^(100|[1-9]?[0-9])%$')";
-    CelRule {
-        rule,
-        message: "write a number of pods, such as 1, or a percentage, such as 25%",
+impl Default for DisruptionBudget {
+    fn default() -> Self {
+        Self {
+            max_unavailable: IntOrString::Int(1),
+        }
     }
-    .transform(&mut schema);
-    schema
 }
 
-/// A CEL rule, which the API server enforces at `kubectl apply`.
-struct CelRule {
-    rule: &'static str,
-    message: &'static str,
-}
-
-impl Transform for CelRule {
-    fn transform(&mut self, schema: &mut Schema) {
-        schema.insert(
-            "x-kubernetes-validations".into(),
-            json!([{"rule": self.rule, "message": self.message}]),
-        );
-    }
+#[derive(JsonSchema, Serialize, Deserialize, Clone, Debug, Default, PartialEq)]
+#[serde(default)]
+pub(crate) struct CommonMetadata {
+    /// They cannot replace the operator's own.
+    #[serde(skip_serializing_if = "BTreeMap::is_empty")]
+    pub labels: BTreeMap<String, String>,
+    /// They cannot replace the operator's own.
+    #[serde(skip_serializing_if = "BTreeMap::is_empty")]
+    pub annotations: BTreeMap<String, String>,
 }

@@ -14,7 +14,8 @@ use serde::{Deserialize, Serialize};
 use serde_json::Value;
 use uuid::Uuid;
 
-use super::{DatabaseSpec, Explanation, Time, any_object};
+use super::schema::any_object;
+use super::{DatabaseSpec, Explanation, Time};
 use crate::model::Pair;
 use crate::model::fleet::{EndedRuns, Retention};
 

@@ -5,8 +5,8 @@ use std::collections::BTreeMap;
 use kube::api::ObjectMeta;
 use parking_lot::Mutex;
 
-use crate::operator::crd::{POOL_LABEL, REVISION_LABEL};
-use crate::operator::resources::Owner;
+use crate::operator::crd::{CommonMetadata, POOL_LABEL, REVISION_LABEL};
+use crate::operator::resources::{Owner, common_metadata};
 
 #[derive(Clone, Debug)]
 pub(crate) struct Child<V> {
@@ -15,6 +15,7 @@ pub(crate) struct Child<V> {
     pub generation: i64,
     /// Its controller's uid. An orphan has none.
     pub owner_uid: Option<String>,
+    pub common_metadata: CommonMetadata,
     pub summary: V,
     pool: String,
     /// It has not been seen since a new listing began.
@@ -86,6 +87,7 @@ impl<V: Clone> Index<V> {
             uid: metadata.uid.clone().unwrap_or_default(),
             generation: metadata.generation.unwrap_or(0),
             owner_uid: controller.map(|owner| owner.uid.clone()),
+            common_metadata: common_metadata::applied_to(metadata),
             summary,
             pool,
             awaits_relisting: false,

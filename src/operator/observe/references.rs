@@ -14,7 +14,7 @@ use crate::operator::crd::{ConditionReason, Explanation, Launch, PoolSpec, Revis
 use crate::operator::plan::{self, Revision, SecretsDigest};
 use crate::operator::resources::deployment::Settings;
 use crate::operator::resources::revision::Files;
-use crate::operator::resources::{MANAGER, Owner, deployment, revision};
+use crate::operator::resources::{MANAGER, Owner, common_metadata, deployment, revision};
 
 /// What a pool's references led to, when they were last read.
 pub(crate) struct Resolved {
@@ -148,12 +148,13 @@ async fn dry_run_template(
     spec: &PoolSpec,
     record: &RevisionSpec,
 ) -> Result<(), Explanation> {
-    let deployment = deployment::build(
+    let mut deployment = deployment::build(
         owner,
         name,
         &record.template,
         &Settings::new(1, Launch::default(), &spec.rollout, None),
     );
+    common_metadata::add(&mut deployment, &spec.common_metadata);
     let dry_run = PatchParams::apply(MANAGER).force().dry_run();
     let api = cluster.api::<Deployment>(&owner.namespace);
     match cluster

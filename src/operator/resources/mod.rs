@@ -1,6 +1,7 @@
 //! Builds the objects that the operator owns, one module per kind. Nothing here talks to the API
 //! server.
 
+pub(crate) mod common_metadata;
 pub(crate) mod config_map;
 pub(crate) mod deployment;
 pub(crate) mod disruption_budget;

@@ -131,6 +131,8 @@ mod tests {
             json!({"replicas": 7, "autoscaling": {"maxReplicas": 3}, "wakeAhead": "1s"}),
             json!({"rollout": {"steps": [{"percent": 5}]}, "oldRevisions": {"keepFor": "1h"}}),
             json!({"host": {}, "template": {}}),
+            json!({"paused": true, "disruptionBudget": {"maxUnavailable": 2}}),
+            json!({"commonMetadata": {"labels": {"team": "a"}}}),
             json!({"database": {"secretKeyRef": secret("db"), "operatorSecretKeyRef": secret("other")}}),
         ] {
             assert_eq!(

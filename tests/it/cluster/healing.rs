@@ -157,6 +157,49 @@ async fn every_pod_can_be_evicted_under_load_one_at_a_time() {
 }
 
 #[tokio::test]
+async fn common_metadata_and_the_disruption_budget_reach_the_children_and_restart_nothing() {
+    let test = Test::start().await;
+    test.workflows(&[ECHO]).await;
+    let labels = json!({"team": "billing", "tier": "gold", "hostpool.dev/pool": "other"});
+    let common = json!({"labels": labels, "annotations": {"example.org/owner": "kim"}});
+    let pool = test
+        .pool("p", json!({"replicas": 2, "commonMetadata": common}))
+        .await;
+    let name = format!("p-{}", pool.ready().await.current());
+    let names = |pods: Vec<Pod>| pods.iter().map(Pod::name_any).collect::<Vec<_>>();
+    let pods = names(pool.pods.settled(2).await);
+    let all_children_have = async |expected: &str| {
+        let fields = r"jsonpath={range .items[*].metadata}{.labels.team},{.labels.tier},{.labels.by},{.annotations.example\.org/owner};{end}";
+        test.kubectl(&["get", "whr,deployment,pdb,configmap", &name, "-o", fields])
+            .ok()
+            .await
+            == expected.repeat(4)
+    };
+    assert!(all_children_have("billing,gold,,kim;").await);
+
+    test.kubectl(&["label", "whr,deployment,pdb,configmap", &name, "by=hand"])
+        .ok()
+        .await;
+    let common = json!({"labels": {"team": "shop", "tier": null}, "annotations": null});
+    pool.edit(json!({"commonMetadata": common, "disruptionBudget": {"maxUnavailable": "100%"}}))
+        .await;
+    until("only what the pool gave has changed", async || {
+        all_children_have("shop,,hand,;").await
+    })
+    .await;
+    assert_eq!(names(pool.pods.settled(2).await), pods);
+
+    test.kubectl(&[
+        "wait",
+        "pdb",
+        &name,
+        "--for=jsonpath={.status.disruptionsAllowed}=2",
+    ])
+    .ok()
+    .await;
+}
+
+#[tokio::test]
 async fn a_rotated_password_restarts_the_pods_in_place() {
     let test = Test::without_operator().await;
     test.operator().install(&["secretPollInterval=1s"]).await;

@@ -4,24 +4,29 @@
 //! narrowed before a revived revision has pods, and whoever takes over after a crash finds each
 //! decision before its effects.
 
+mod objects;
+
 use std::collections::{BTreeMap, BTreeSet};
 
 use k8s_openapi::api::apps::v1::Deployment;
 use k8s_openapi::api::core::v1::{ConfigMap, Pod};
 use k8s_openapi::api::policy::v1::PodDisruptionBudget;
-use kube::api::{DeleteParams, ObjectMeta, PartialObjectMeta, Patch, PatchParams};
+use kube::api::{PartialObjectMeta, Patch};
 use kube::core::DeserializeGuard;
-use serde_json::{Value, json};
+use serde_json::json;
 
+use self::objects::{ObjectVersion, set_owners};
 use super::cluster::{ReconcileError, json_patch, params};
-use super::crd::{RevisionSpec, RolloutPolicy, WorkflowHostRevision};
+use super::crd::{DisruptionBudget, PoolSpec, RevisionSpec, WorkflowHostRevision};
 use super::database::Connection;
-use super::observe::children::Cached;
+
 use super::observe::index::Child;
 use super::observe::pod::DELETION_COST;
 use super::plan::{Plan, Revision, RevisionPlan};
 use super::resources::deployment::Settings;
-use super::resources::{MANAGER, Owner, config_map, deployment, disruption_budget, revision};
+use super::resources::{
+    Owner, common_metadata, config_map, deployment, disruption_budget, revision,
+};
 use super::status;
 use super::term::Term;
 use crate::model::RunId;
@@ -34,32 +39,41 @@ type FilesObject = PartialObjectMeta<ConfigMap>;
 /// someone edited them.
 #[derive(Default)]
 pub(crate) struct AppliedChildren {
-    deployments: BTreeMap<String, AppliedDeployment>,
-    budgets: BTreeMap<String, ObjectVersion>,
+    deployments: BTreeMap<String, Applied<Settings>>,
+    budgets: BTreeMap<String, Applied<DisruptionBudget>>,
 }
 
-struct AppliedDeployment {
+struct Applied<S> {
     version: ObjectVersion,
-    settings: Settings,
+    settings: S,
 }
 
-struct ObjectVersion {
-    uid: String,
-    generation: i64,
+impl<S: PartialEq> Applied<S> {
+    /// Whether the child is as it was written, and should stay so.
+    fn still_holds<V>(&self, child: &Option<Child<V>>, settings: &S) -> bool {
+        let is_intact = |child: &Child<V>| {
+            child.uid == self.version.uid
+                && child.generation == self.version.generation
+                && child.owner_uid.is_some()
+        };
+        self.settings == *settings && child.as_ref().is_some_and(is_intact)
+    }
 }
 
 pub(super) struct Applier<'a> {
     pub term: &'a Term,
     pub owner: &'a Owner,
+    pub spec: &'a PoolSpec,
     pub written: &'a mut AppliedChildren,
 }
 
 impl Applier<'_> {
     pub async fn introduce(&self, name: &str, record: &RevisionSpec) -> Result<(), ReconcileError> {
         // Not an apply, which would wipe the state of a record that the watch has yet to show.
+        let mut record = revision::build(self.owner, name, record);
+        common_metadata::add(&mut record, &self.spec.common_metadata);
         let record: WorkflowHostRevision =
-            serde_json::from_value(revision::build(self.owner, name, record))
-                .expect("it was built as one");
+            serde_json::from_value(record).expect("it was built as one");
         let cluster = &self.term.cluster;
         let created = cluster
             .write(
@@ -166,7 +180,6 @@ impl Applier<'_> {
         &mut self,
         revisions: &[Revision],
         plan: &Plan,
-        policy: &RolloutPolicy,
     ) -> Result<(), ReconcileError> {
         let mut changes: Vec<_> = revisions.iter().zip(&plan.revisions).collect();
         // What shrinks makes room for what grows.
@@ -174,9 +187,12 @@ impl Applier<'_> {
         let mut outcome = Ok(());
         for (revision, planned) in changes {
             outcome = outcome.and(match planned.replicas {
-                Some(replicas) => self.deploy(revision, planned, replicas, policy).await,
+                Some(replicas) => self.deploy(revision, planned, replicas).await,
                 None => self.undeploy(&revision.name).await,
             });
+        }
+        for revision in revisions {
+            outcome = outcome.and(self.update_metadata(&revision.name).await);
         }
         if plan.remove_strays {
             for stray in &self.strays(revisions) {
@@ -184,6 +200,13 @@ impl Applier<'_> {
             }
         }
         outcome
+    }
+
+    async fn update_metadata(&self, revision: &str) -> Result<(), ReconcileError> {
+        self.update_metadata_of::<RecordObject>(revision).await?;
+        self.update_metadata_of::<Deployment>(revision).await?;
+        self.update_metadata_of::<BudgetObject>(revision).await?;
+        self.update_metadata_of::<FilesObject>(revision).await
     }
 
     /// The revisions that have children but no record.
@@ -210,7 +233,6 @@ impl Applier<'_> {
         revision: &Revision,
         planned: &RevisionPlan,
         replicas: u32,
-        policy: &RolloutPolicy,
     ) -> Result<(), ReconcileError> {
         let owner = self.owner;
         let name = &revision.name;
@@ -233,11 +255,11 @@ impl Applier<'_> {
         let settings = Settings::new(
             replicas,
             planned.state.launch.clone(),
-            policy,
+            &self.spec.rollout,
             kubectl_restart,
         );
         let applied = self.written.deployments.get(name);
-        if !applied.is_some_and(|it| it.settings == settings && is_intact(&present, &it.version)) {
+        if !applied.is_some_and(|applied| applied.still_holds(&present, &settings)) {
             for (pod, cost) in &planned.deletion_costs {
                 self.set_deletion_cost(pod, *cost).await;
             }
@@ -252,24 +274,20 @@ impl Applier<'_> {
                 .await?;
             self.written
                 .deployments
-                .insert(name.clone(), AppliedDeployment { version, settings });
+                .insert(name.clone(), Applied { version, settings });
         }
 
         let present = self.child::<BudgetObject>(name);
-        if !self
-            .written
-            .budgets
-            .get(name)
-            .is_some_and(|version| is_intact(&present, version))
-        {
+        let settings = self.spec.disruption_budget.clone();
+        let applied = self.written.budgets.get(name);
+        if !applied.is_some_and(|applied| applied.still_holds(&present, &settings)) {
+            let wanted = disruption_budget::build(owner, name, &settings);
             let version = self
-                .put::<BudgetObject>(
-                    name,
-                    present.is_some(),
-                    disruption_budget::build(owner, name),
-                )
+                .put::<BudgetObject>(name, present.is_some(), wanted)
                 .await?;
-            self.written.budgets.insert(name.clone(), version);
+            self.written
+                .budgets
+                .insert(name.clone(), Applied { version, settings });
         }
         Ok(())
     }
@@ -309,111 +327,4 @@ impl Applier<'_> {
             tracing::debug!(pod, "cannot set the deletion cost: {error}");
         }
     }
-
-    /// A revision's child, unless it still belongs to an earlier pool of the same name.
-    fn child<K: Cached>(&self, revision: &str) -> Option<Child<K::Summary>> {
-        K::index(&self.term.children)
-            .of(self.owner)
-            .into_iter()
-            .find(|child| child.revision == revision && child.belongs_to(self.owner))
-    }
-
-    async fn whole_record(&self, revision: &str) -> Result<RevisionSpec, ReconcileError> {
-        let cluster = &self.term.cluster;
-        let api = cluster.api::<WorkflowHostRevision>(&self.owner.namespace);
-        Ok(cluster
-            .read(api.get(&self.owner.child_name(revision)))
-            .await?
-            .spec)
-    }
-
-    /// Replaces the whole spec of a child that exists, since an apply would leave what others added
-    /// to it.
-    async fn put<K: Cached>(
-        &self,
-        revision: &str,
-        exists: bool,
-        mut wanted: Value,
-    ) -> Result<ObjectVersion, ReconcileError> {
-        if exists {
-            let spec = json!({"op": "replace", "path": "/spec", "value": wanted["spec"].take()});
-            let patch = json_patch(vec![spec, set_owners(self.owner.references())]);
-            self.patch::<K>(revision, params(), patch).await
-        } else {
-            self.create::<K>(revision, wanted).await
-        }
-    }
-
-    async fn create<K: Cached>(
-        &self,
-        revision: &str,
-        object: Value,
-    ) -> Result<ObjectVersion, ReconcileError> {
-        self.patch::<K>(
-            revision,
-            PatchParams::apply(MANAGER).force(),
-            Patch::Apply(object),
-        )
-        .await
-    }
-
-    async fn patch<K: Cached>(
-        &self,
-        revision: &str,
-        params: PatchParams,
-        patch: Patch<Value>,
-    ) -> Result<ObjectVersion, ReconcileError> {
-        let cluster = &self.term.cluster;
-        let object = cluster
-            .write(cluster.api::<K>(&self.owner.namespace).patch(
-                &self.owner.child_name(revision),
-                &params,
-                &patch,
-            ))
-            .await?;
-        self.remember(&object);
-        Ok(ObjectVersion {
-            uid: object.meta().uid.clone().unwrap_or_default(),
-            generation: object.meta().generation.unwrap_or(0),
-        })
-    }
-
-    fn remember<K: Cached>(&self, object: &K) {
-        K::index(&self.term.children).written(object.meta(), object.summary());
-    }
-
-    async fn delete<K: Cached>(&self, revision: &str) -> Result<(), ReconcileError> {
-        if self.child::<K>(revision).is_none() {
-            return Ok(());
-        }
-        let cluster = &self.term.cluster;
-        let name = self.owner.child_name(revision);
-        cluster
-            .write(
-                cluster
-                    .api::<K>(&self.owner.namespace)
-                    .delete_opt(&name, &DeleteParams::background()),
-            )
-            .await?;
-        let metadata = ObjectMeta {
-            name: Some(name),
-            namespace: Some(self.owner.namespace.clone()),
-            ..Default::default()
-        };
-        K::index(&self.term.children).remove(&metadata);
-        Ok(())
-    }
-}
-
-fn set_owners(owners: Value) -> Value {
-    json!({"op": "add", "path": "/metadata/ownerReferences", "value": owners})
-}
-
-fn is_intact<V>(
-    child: &Option<Child<V>>,
-    ObjectVersion { uid, generation }: &ObjectVersion,
-) -> bool {
-    child.as_ref().is_some_and(|child| {
-        child.uid == *uid && child.generation == *generation && child.owner_uid.is_some()
-    })
 }
