@@ -15,7 +15,7 @@ mod plan;
 mod process;
 mod reconciler;
 mod report;
-mod resources;
+pub(crate) mod resources;
 #[cfg(test)]
 mod simulation;
 mod status;

@@ -5,7 +5,6 @@
 
 use std::collections::BTreeMap;
 
-use k8s_openapi::ByteString;
 use k8s_openapi::api::core::v1::{ConfigMap, Secret};
 
 use url::Url;
@@ -16,7 +15,7 @@ use crate::operator::cluster::{Cluster, ReconcileError};
 use crate::operator::crd::{
     ConditionReason, DatabaseSpec, Explanation, Reference, ReferenceKind, SecretKeyRef,
 };
-use crate::operator::resources::revision::Files;
+use crate::operator::resources::revision::{Files, files_of};
 
 /// A shorter value would be found in any text.
 const SHORTEST_CREDENTIAL: usize = 4;
@@ -131,16 +130,10 @@ impl<'a> Reader<'a> {
             }
             ReferenceKind::ConfigMap => {
                 let api = self.cluster.api::<ConfigMap>(self.namespace);
-                let Some(map) = self.cluster.read(api.get_opt(name)).await? else {
-                    return Ok(None);
-                };
-                let mut entries = map.binary_data.unwrap_or_default();
-                for (key, text) in map.data.unwrap_or_default() {
-                    entries.insert(key, ByteString(text.into()));
-                }
-                Ok(Some(Object {
-                    uid: map.metadata.uid.unwrap_or_default(),
-                    entries,
+                let map = self.cluster.read(api.get_opt(name)).await?;
+                Ok(map.map(|map| Object {
+                    uid: map.metadata.uid.clone().unwrap_or_default(),
+                    entries: files_of(map),
                 }))
             }
         }

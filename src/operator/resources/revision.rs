@@ -3,6 +3,7 @@
 use std::collections::BTreeMap;
 
 use k8s_openapi::ByteString;
+use k8s_openapi::api::core::v1::ConfigMap;
 use serde_json::{Value, json};
 use sha2::{Digest, Sha256};
 
@@ -18,6 +19,19 @@ const NAME_LENGTH: usize = 10;
 
 pub(crate) type Files = BTreeMap<String, ByteString>;
 
+pub(crate) fn files_of(config_map: ConfigMap) -> Files {
+    let mut files = config_map.binary_data.unwrap_or_default();
+    for (name, text) in config_map.data.unwrap_or_default() {
+        files.insert(name, ByteString(text.into()));
+    }
+    files
+}
+
+/// The name of the revision that a spec and its workflow files describe.
+pub(crate) fn name(spec: &PoolSpec, files: &Files) -> String {
+    digest(spec, files)[..NAME_LENGTH].to_owned()
+}
+
 /// The revision that a spec describes: its name, and its record as it starts out.
 pub(crate) fn describe(
     owner: &Owner,
@@ -27,11 +41,10 @@ pub(crate) fn describe(
     let host = spec.host.clone().unwrap_or_default();
     host.validate()
         .map_err(|error| ConditionReason::InvalidSpec.because(format!("spec.host: {error}")))?;
-    let digest = digest(spec, &files);
-    let name = digest[..NAME_LENGTH].to_owned();
+    let name = name(spec, &files);
     let template = pod_template::render(owner, &name, spec, &host)?;
     let profile = Profile {
-        digest,
+        digest: digest(spec, &files),
         image: spec.image.clone(),
         database: spec.database.clone(),
         slots: host.concurrency(),
@@ -108,7 +121,7 @@ mod tests {
             .iter()
             .map(|text| ("a.yaml".to_owned(), ByteString(text.as_bytes().into())))
             .collect();
-        digest(&serde_json::from_value(spec).unwrap(), &files)[..NAME_LENGTH].to_owned()
+        super::name(&serde_json::from_value(spec).unwrap(), &files)
     }
 
     /// If this fails, the release would restart every pod of every pool.

@@ -306,6 +306,50 @@ async fn a_candidate_that_fails_real_runs_is_rolled_back_and_can_be_retried_and_
 }
 
 #[tokio::test]
+async fn pool_wait_waits_for_the_files_that_are_applied_now_and_fails_with_their_rollback() {
+    let test = Test::start().await;
+    let wait = async |timeout: &str| {
+        let mut wait = test.hostpool(&["pool", "wait", "p", "-n", &test.namespace]);
+        wait.args(["--timeout", timeout]).outcome("").await
+    };
+    test.workflows(&[&work("work", "1", "a", 0.0)]).await;
+    let pool = test
+        .pool("p", json!({"rollout": {"gate": {"workflow": "work"}}}))
+        .await;
+    let said = wait("90s").await.unwrap();
+    let first = pool.status().await;
+    assert!(
+        first.is("Ready") && said.contains(first.current()),
+        "{said}"
+    );
+
+    // Without an operator, Ready goes on describing the old files.
+    test.operator().install(&["replicaCount=0"]).await;
+    test.operator().pods().settled(0).await;
+    test.workflows(&[&work("work", "1", "b", 0.0)]).await;
+    assert!(pool.status().await.is("Ready"));
+    let refusal = wait("2s").await.unwrap_err();
+    assert!(refusal.contains("is not ready after 2s"), "{refusal}");
+
+    pool.edit(json!({"paused": true})).await;
+    test.operator().install(&[]).await;
+    let paused = pool
+        .until("it is paused", |status| {
+            has_reason(status, "Ready", "Paused")
+        })
+        .await;
+    assert_eq!(paused.list("revisions").len(), 1);
+    pool.edit(json!({"paused": false})).await;
+    wait("90s").await.unwrap();
+    assert_ne!(pool.status().await.current(), first.current());
+
+    test.workflows(&[&work("work", "1", "c", 0.0).replace("sleep 0", "exit 65")])
+        .await;
+    let refusal = wait("90s").await.unwrap_err();
+    assert!(refusal.contains("is stalled (GateFailed)"), "{refusal}");
+}
+
+#[tokio::test]
 async fn a_rollout_carries_on_when_the_leader_is_killed_at_each_phase() {
     let test = Test::without_operator().await;
     test.operator()
