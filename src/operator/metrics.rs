@@ -43,13 +43,7 @@ const POOL_GAUGES: [PoolGauge; 13] = [
     PoolGauge {
         name: "ready_replicas",
         help: "Ready pods of all revisions",
-        measure: |status, _| {
-            status
-                .revisions
-                .iter()
-                .map(|r| f64::from(r.ready_replicas))
-                .sum()
-        },
+        measure: |status, _| status.ready_pods.into(),
     },
     PoolGauge {
         name: "disconnected_pods",
@@ -64,13 +58,7 @@ const POOL_GAUGES: [PoolGauge; 13] = [
     PoolGauge {
         name: "unserved_runs",
         help: "Open runs that nothing can execute",
-        measure: |status, _| {
-            status
-                .unserved
-                .iter()
-                .map(|runs| runs.open_runs as f64)
-                .sum()
-        },
+        measure: |status, _| status.unserved_runs as f64,
     },
     PoolGauge {
         name: "backlog_jobs",

@@ -41,7 +41,8 @@ use crate::model::{HostOptions, Pair, Span};
         type_ = "string",
         json_path = ".status.conditions[?(@.type==\"Ready\")].reason"
     ),
-    printcolumn(name = "Pods", type_ = "integer", json_path = ".status.readyReplicas"),
+    printcolumn(name = "Pods", type_ = "integer", json_path = ".status.readyPods"),
+    printcolumn(name = "Unserved", type_ = "integer", json_path = ".status.unservedRuns"),
     printcolumn(name = "Revision", type_ = "string", json_path = ".status.currentRevision"),
     printcolumn(name = "Sink", type_ = "string", json_path = ".status.eventSink.status"),
     printcolumn(name = "Age", type_ = "date", json_path = ".metadata.creationTimestamp"),

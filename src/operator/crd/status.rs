@@ -24,7 +24,10 @@ pub(crate) struct PoolStatus {
     /// How many of those are ready.
     #[serde(default)]
     pub ready_replicas: u32,
-    /// Selects those pods, for a HorizontalPodAutoscaler.
+    /// The ready pods of all revisions.
+    #[serde(default)]
+    pub ready_pods: u32,
+    /// Selects the pods that `replicas` counts, for a HorizontalPodAutoscaler.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub selector: Option<String>,
     /// The revision that gets new runs.
@@ -42,6 +45,9 @@ pub(crate) struct PoolStatus {
     /// Open runs of this pool's workflows that nothing can execute.
     #[serde(default)]
     pub unserved: Vec<OpenRuns>,
+    /// How many those are in all.
+    #[serde(default)]
+    pub unserved_runs: u64,
     /// The health of event delivery, if there is a sink.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub event_sink: Option<SinkSummary>,

@@ -9,6 +9,7 @@ use crate::model::fleet::{HostRow, Load};
 use crate::operator::crd::ConditionType::{Ready, Stalled};
 use crate::operator::crd::{ConditionReason, Health};
 use crate::operator::plan::{ContainerExit, ScalingHistory};
+use crate::operator::status::transitions;
 
 fn sleepy() -> World {
     World::new(json!({"autoscaling": {"minReplicas": 0, "maxReplicas": 5, "scaleDownDelay": "1m"}}))
@@ -279,4 +280,18 @@ fn an_old_revision_follows_the_pools_new_secret_unless_its_pods_work() {
 
     world.deploy("a:1", 1);
     assert_eq!(secret_of_old(&mut world), None, "the spec names its own");
+}
+
+#[test]
+fn events_are_folded_only_if_they_say_the_same() {
+    let mut world = World::new(json!({"replicas": 3}));
+    let before = world.status.clone();
+    world.spec.replicas = 1;
+    world.run(1);
+    let mut other_reason = world.status.clone();
+    other_reason.revisions[0].reason = "it serves until the candidate has taken over".into();
+    let scaled = |after| transitions(&before, after).remove(0);
+    assert_eq!(scaled(&world.status).reason, "Scaled");
+    assert_eq!(scaled(&world.status).action, scaled(&world.status).action);
+    assert_ne!(scaled(&world.status).action, scaled(&other_reason).action);
 }

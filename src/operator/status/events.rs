@@ -1,6 +1,7 @@
 //! The Kubernetes Events that tell how one status became the next.
 
 use kube::runtime::events::{Event, EventType};
+use sha2::{Digest, Sha256};
 
 use crate::operator::crd::{Condition, ConditionReason, ConditionType, Phase, PoolStatus};
 use crate::operator::plan::ContainerExit;
@@ -30,15 +31,16 @@ pub(crate) fn host_released(exit: &ContainerExit, leases: usize) -> Event {
             format!("the worker of pod {pod} has ended. {released}"),
         ),
     };
-    event(EventType::Warning, reason, pod, &note)
+    event(EventType::Warning, reason, &note)
 }
 
-/// The recorder folds Events with the same reason and subject into one, and keeps the first note.
-fn event(type_: EventType, reason: &str, subject: &str, note: &str) -> Event {
+fn event(type_: EventType, reason: &str, note: &str) -> Event {
+    // The recorder folds Events with the same reason and action into one, and keeps the first note.
+    let action = format!("Reconcile-{}", hex::encode(&Sha256::digest(note)[..4]));
     Event {
         type_,
         reason: reason.to_owned(),
-        action: subject.to_owned(),
+        action,
         note: Some(note[..note.floor_char_boundary(MAX_NOTE_BYTES)].to_owned()),
         secondary: None,
     }
@@ -54,7 +56,7 @@ fn revision_events(before: &PoolStatus, after: &PoolStatus) -> Vec<Event> {
             Some(was) if was.phase == phase => {
                 let change = format!("{name} from {} to {} pods", was.replicas, revision.replicas);
                 let note = format!("revision {change}: {}", revision.reason);
-                events.push(event(EventType::Normal, "Scaled", &change, &note));
+                events.push(event(EventType::Normal, "Scaled", &note));
             }
             _ => {
                 let kind = match phase {
@@ -62,19 +64,14 @@ fn revision_events(before: &PoolStatus, after: &PoolStatus) -> Vec<Event> {
                     _ => EventType::Normal,
                 };
                 let note = format!("revision {name} is {phase:?}: {}", revision.reason);
-                events.push(event(kind, &format!("Revision{phase:?}"), name, &note));
+                events.push(event(kind, &format!("Revision{phase:?}"), &note));
             }
         }
     }
     for was in &before.revisions {
         if after.revision(&was.name).is_none() {
             let note = format!("the template of revision {} is no longer kept", was.name);
-            events.push(event(
-                EventType::Normal,
-                "RevisionRemoved",
-                &was.name,
-                &note,
-            ));
+            events.push(event(EventType::Normal, "RevisionRemoved", &note));
         }
     }
     events
@@ -92,11 +89,6 @@ fn condition_event(
     if was.is_some_and(|was| was.reason == condition.reason) && !is_new_step {
         return None;
     }
-    let subject = format!(
-        "{} step {}",
-        after.wanted_revision.as_deref().unwrap_or("pool"),
-        after.rollout.as_ref().map_or(0, |at| at.step)
-    );
     let repeats_database = after
         .condition(ConditionType::DatabaseReachable)
         .is_some_and(|database| database.reason == condition.reason);
@@ -115,19 +107,13 @@ fn condition_event(
                 && condition.reason == ConditionReason::AsExpected =>
         {
             let note = format!("{recovered:?} is True again");
-            return Some(event(
-                EventType::Normal,
-                &format!("{recovered:?}"),
-                &subject,
-                &note,
-            ));
+            return Some(event(EventType::Normal, &format!("{recovered:?}"), &note));
         }
         _ => return None,
     };
     Some(event(
         kind,
         &format!("{:?}", condition.reason),
-        &subject,
         &condition.message,
     ))
 }

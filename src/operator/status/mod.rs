@@ -46,10 +46,19 @@ pub(crate) fn describe(found: &Findings) -> PoolStatus {
 
     let mut order: Vec<usize> = (0..found.revisions.len()).collect();
     order.sort_by_key(|&index| Reverse(found.revisions[index].state.sequence));
+    let unserved = match snapshot {
+        Some(snapshot) => unserved(found, snapshot, &workflows),
+        None => seen.status.unserved.clone(),
+    };
     let mut status = PoolStatus {
         observed_generation: seen.generation,
         replicas: serving.map_or(0, |revision| revision.live()),
         ready_replicas: serving.map_or(0, |revision| revision.ready()),
+        ready_pods: found
+            .revisions
+            .iter()
+            .map(|revision| revision.ready())
+            .sum(),
         selector: serving.map(|revision| {
             format!(
                 "{POOL_LABEL}={pool_name},{REVISION_LABEL}={}",
@@ -63,10 +72,8 @@ pub(crate) fn describe(found: &Findings) -> PoolStatus {
             .into_iter()
             .map(|index| revision(found, index))
             .collect(),
-        unserved: snapshot.map_or_else(
-            || seen.status.unserved.clone(),
-            |snapshot| unserved(found, snapshot, &workflows),
-        ),
+        unserved_runs: unserved.iter().map(|runs| runs.open_runs).sum(),
+        unserved,
         event_sink,
         hosts,
         conditions: Vec::new(),
@@ -79,6 +86,7 @@ pub(crate) fn describe(found: &Findings) -> PoolStatus {
 /// once.
 pub(crate) fn without_counters(status: &PoolStatus) -> PoolStatus {
     let mut status = status.clone();
+    status.unserved_runs = 0;
     for runs in status
         .revisions
         .iter_mut()

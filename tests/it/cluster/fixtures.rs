@@ -116,6 +116,14 @@ impl Test {
         rows.into_iter().map(check).collect()
     }
 
+    /// What `kubectl get` shows of a pool in a column.
+    pub async fn column(&self, pool: &str, heading: &str) -> String {
+        let table = self.kubectl(&["get", "whp", pool]).ok().await;
+        let (headings, row) = table.split_once('\n').unwrap();
+        let cell = &row[headings.find(heading).unwrap()..];
+        cell.split(' ').next().unwrap().to_owned()
+    }
+
     /// The reasons of the Events about pools.
     pub async fn event_reasons(&self) -> String {
         let about_pools = "--field-selector=involvedObject.kind=WorkflowHostPool";

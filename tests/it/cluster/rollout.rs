@@ -46,6 +46,10 @@ async fn each_run_finishes_on_its_own_version_and_then_the_old_pods_go() {
         ),
         (&json!("Draining"), &json!(1))
     );
+    until("the old revision's pod is counted too", async || {
+        test.column("p", "PODS").await == "3"
+    })
+    .await;
     let drawn = test.steer("status").await.unwrap();
     assert!(
         drawn.contains("held by 2 open runs of approval@1"),
@@ -574,6 +578,7 @@ async fn two_pools_share_a_database_and_a_deleted_pool_leaves_its_runs_to_the_ne
         status["unserved"],
         json!([{"workflow": "work", "version": "2", "openRuns": 1}])
     );
+    assert_eq!(test.column("one", "UNSERVED").await, "1");
     test.pool("two", serving("2")).await;
     test.unharmed(&[stranded]).await;
     one.until("all is served", |status| status.is("VersionsServed"))
