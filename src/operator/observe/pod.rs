@@ -78,6 +78,9 @@ pub(super) fn summary(pod: &Pod) -> PodSummary {
             resolved_image: image
                 .zip(worker)
                 .and_then(|(image, worker)| by_digest(image, &worker.image_id)),
+            unpullable_image: image
+                .filter(|_| worker.is_some_and(cannot_pull))
+                .map(str::to_owned),
             trouble: if ready { None } else { trouble(status) },
         },
     }
@@ -125,17 +128,23 @@ fn trouble(status: &PodStatus) -> Option<String> {
     })
 }
 
+fn cannot_pull(container: &ContainerStatus) -> bool {
+    let waiting = container.state.as_ref().and_then(|it| it.waiting.as_ref());
+    matches!(
+        waiting.and_then(|waiting| waiting.reason.as_deref()),
+        Some("ErrImagePull" | "ImagePullBackOff" | "ErrImageNeverPull" | "InvalidImageName")
+    )
+}
+
 fn container_trouble(container: &ContainerStatus) -> Option<String> {
-    if let Some(waiting) = &container.state.as_ref()?.waiting {
-        match waiting.reason.as_deref().unwrap_or_default() {
-            "ErrImagePull" | "ImagePullBackOff" | "ErrImageNeverPull" | "InvalidImageName" => {
-                return Some(format!("the image {} cannot be pulled", container.image));
-            }
-            "CreateContainerConfigError" | "CreateContainerError" | "RunContainerError" => {
-                return waiting.message.clone();
-            }
-            _ => {}
-        }
+    if cannot_pull(container) {
+        return Some(format!("the image {} cannot be pulled", container.image));
+    }
+    if let Some(waiting) = &container.state.as_ref()?.waiting
+        && let Some("CreateContainerConfigError" | "CreateContainerError" | "RunContainerError") =
+            waiting.reason.as_deref()
+    {
+        return waiting.message.clone();
     }
     let end = last_end(container)?;
     let cause = match end.reason.as_deref() {

@@ -8,6 +8,7 @@ use crate::model::fleet::Snapshot;
 /// Has the pods restarted if a Secret has changed, and pins the image whenever that restarts no pod
 /// of its own.
 pub(super) fn refresh(revision: &mut Revision, size: &Size, reaches_own_database: bool) {
+    drop_unpullable_pin(revision);
     let resolved = revision
         .live_pods()
         .filter(|pod| pod.ready)
@@ -37,6 +38,16 @@ pub(super) fn refresh(revision: &mut Revision, size: &Size, reaches_own_database
     }
     if restarts || size.pods == 0 {
         state.launch.pinned_image = state.resolved_image.clone();
+    }
+}
+
+/// A node may report a digest that no registry has, or that is for its architecture alone. The tag
+/// is then the better chance, and the status says so if that has moved.
+fn drop_unpullable_pin(revision: &mut Revision) {
+    let pin = &revision.state.launch.pinned_image;
+    if pin.is_some() && revision.live_pods().any(|pod| pod.unpullable_image == *pin) {
+        revision.state.launch.pinned_image = None;
+        revision.state.resolved_image = None;
     }
 }
 

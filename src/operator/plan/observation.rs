@@ -263,6 +263,8 @@ pub(crate) struct Pod {
     pub deletion_cost: u32,
     /// Its worker's image by digest, if the node knows one that can be pulled.
     pub resolved_image: Option<String>,
+    /// Its worker's image, if the node has failed to pull it.
+    pub unpullable_image: Option<String>,
     /// Why it is not ready.
     pub trouble: Option<String>,
 }

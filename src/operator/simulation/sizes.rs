@@ -295,3 +295,16 @@ fn events_are_folded_only_if_they_say_the_same() {
     assert_eq!(scaled(&world.status).action, scaled(&world.status).action);
     assert_ne!(scaled(&world.status).action, scaled(&other_reason).action);
 }
+
+#[test]
+fn a_pin_that_cannot_be_pulled_gives_way_to_the_tag() {
+    let mut world = sleepy();
+    world.run(70);
+    world.backlog(1, 1);
+    world.run(1);
+    let woken = world.revision("a:1");
+    assert!(woken.state.launch.pinned_image.is_some());
+    woken.pods[0].unpullable_image = woken.state.launch.pinned_image.clone();
+    world.run(1);
+    assert_eq!(world.revision("a:1").state.launch.pinned_image, None);
+}

@@ -130,6 +130,38 @@ async fn a_parked_revision_is_woken_by_a_signal_and_by_its_timer_with_the_image_
 }
 
 #[tokio::test]
+async fn a_pool_whose_pinned_digest_cannot_be_pulled_wakes_with_its_tag() {
+    let test = Test::start().await;
+    test.workflows(&[ECHO]).await;
+    let autoscaling = json!({"minReplicas": 0, "maxReplicas": 1, "scaleDownDelay": "0"});
+    let worker = json!({"name": "worker", "imagePullPolicy": "Never"});
+    let template = json!({"spec": {"containers": [worker]}});
+    let pool = test
+        .pool(
+            "p",
+            json!({"autoscaling": autoscaling, "template": template}),
+        )
+        .await;
+    let idle = pool
+        .until("it is idle", |status| has_reason(status, "Ready", "Idle"))
+        .await;
+
+    let digest = format!("localhost/missing@sha256:{}", "0".repeat(64));
+    let state = json!({"resolvedImage": digest, "launch": {"pinnedImage": digest}});
+    let patch = json!({"spec": {"state": state}}).to_string();
+    let name = format!("p-{}", idle.current());
+    test.kubectl(&["patch", "whr", &name, "--type=merge", "-p", &patch])
+        .ok()
+        .await;
+    let is_pinned = format!("--for=jsonpath={{.spec.template.spec.containers[0].image}}={digest}");
+    test.kubectl(&["wait", "deployment", &name, &is_pinned])
+        .ok()
+        .await;
+    pool.pods.settled(0).await;
+    test.database.completed(&[test.run_of("echo").await]).await;
+}
+
+#[tokio::test]
 async fn an_idle_pool_wakes_for_an_undelivered_event_and_for_retention() {
     let test = Test::start().await;
     let receiver = Receiver::start().await;
