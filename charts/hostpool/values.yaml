@@ -49,6 +49,8 @@ resources:
   requests: {cpu: 50m, memory: 64Mi}
   limits: {memory: 512Mi}
 extraEnv: []
+extraVolumes: []
+extraVolumeMounts: []
 podAnnotations: {}
 podLabels: {}
 nodeSelector: {}
@@ -87,10 +89,20 @@ api:
     type: ClusterIP
     port: 8080
     annotations: {}
+  ingress:
+    enabled: false
+    className: ""
+    annotations: {}
+    # The console needs the root of a host name.
+    host: ""
+    # The Secret with the host's certificate. Without TLS here or further out, the token travels in the clear.
+    tlsSecretName: ""
   resources:
     requests: {cpu: 50m, memory: 64Mi}
     limits: {memory: 512Mi}
   extraEnv: []
+  extraVolumes: []
+  extraVolumeMounts: []
   podAnnotations: {}
   podLabels: {}
   nodeSelector: {}
@@ -107,6 +119,14 @@ podMonitor: {enabled: false, interval: 30s, labels: {}}
 # The alerts in files/alerts.yaml.
 prometheusRule: {enabled: false, labels: {}}
 
+# The Grafana dashboard as a ConfigMap, with the label that Grafana's sidecar looks for.
+dashboard:
+  enabled: false
+  # The release's if empty.
+  namespace: ""
+  labels: {grafana_dashboard: "1"}
+  annotations: {}
+
 networkPolicy:
   enabled: false
   # The peers that may read the operator's metrics, and those that may call the API. Nobody if empty.
@@ -114,3 +134,6 @@ networkPolicy:
   apiFrom: []
   # Egress rules, which must allow DNS, the Kubernetes API and every pool's database. No limit if empty.
   egress: []
+
+# More objects for the release, such as an HTTPRoute or an ExternalSecret. Each is an object or YAML text, and is a template.
+extraObjects: []

@@ -50,9 +50,9 @@ impl UnparsedPool {
     }
 }
 
-/// Reconciles the pools of `namespaces`, or of all if there are none. Dropping the future stops
+/// Reconciles the pools of `namespaces`, where `None` stands for all. Dropping the future stops
 /// every task.
-pub(crate) async fn run(term: Arc<Term>, namespaces: &[String], class: Option<&str>) {
+pub(crate) async fn run(term: Arc<Term>, namespaces: &[Option<&str>], class: Option<&str>) {
     struct StopTasks<'a>(&'a PoolTasks);
     impl Drop for StopTasks<'_> {
         fn drop(&mut self) {
@@ -65,12 +65,7 @@ pub(crate) async fn run(term: Arc<Term>, namespaces: &[String], class: Option<&s
         || format!("!{CLASS_LABEL}"),
         |class| format!("{CLASS_LABEL}={class}"),
     );
-    let scopes: Vec<Option<&str>> = if namespaces.is_empty() {
-        vec![None]
-    } else {
-        namespaces.iter().map(|name| Some(&**name)).collect()
-    };
-    futures::future::join_all(scopes.into_iter().map(async |namespace| {
+    futures::future::join_all(namespaces.iter().map(async |&namespace| {
         // A pool is left alone until all its children are known, or it would seem to have none.
         let listed = Barrier::new(watch::KINDS + 1);
         tokio::join!(

@@ -4,6 +4,7 @@
 //! `observe` the children and the database, `plan` what should be, `apply` that, and `report` it.
 
 mod apply;
+mod check;
 pub(crate) mod cluster;
 mod controller;
 pub(crate) mod crd;

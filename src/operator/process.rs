@@ -1,5 +1,6 @@
 //! The `hostpool-operator` program: its flags, its probes, and its turns as the leader.
 
+use std::collections::BTreeSet;
 use std::io::Write;
 use std::net::SocketAddr;
 use std::process::ExitCode;
@@ -9,12 +10,13 @@ use std::time::Duration;
 use axum::Router;
 use axum::routing::get;
 use clap::{Parser, Subcommand};
+use k8s_openapi::api::coordination::v1::Lease;
 use kube::Api;
 
 use super::leader::Election;
 use super::metrics::OperatorMetrics;
 use super::term::Term;
-use super::{cluster, controller, crd};
+use super::{check, cluster, controller, crd};
 use crate::model::Span;
 use crate::program::{self, ShutdownSignal};
 use crate::telemetry::{self, LogArgs};
@@ -83,6 +85,8 @@ struct Flags {
 enum OperatorCommand {
     /// Print the CustomResourceDefinitions, for `kubectl apply -f -`.
     Crd,
+    /// Check that these rights let an operator watch its namespaces, and that one is leading.
+    Check,
 }
 
 fn at_least_a_second(text: &str) -> Result<Duration> {
@@ -100,6 +104,7 @@ pub fn main() -> ExitCode {
     program::run(tokio::runtime::Builder::new_current_thread(), async {
         match flags.command {
             Some(OperatorCommand::Crd) => print_definitions(),
+            Some(OperatorCommand::Check) => check(flags).await,
             None => run(flags).await,
         }
     })
@@ -113,30 +118,58 @@ fn print_definitions() -> Result<()> {
     Ok(())
 }
 
-async fn run(mut flags: Flags) -> Result<()> {
-    let _telemetry = telemetry::init(&flags.log)?;
-    flags.namespaces.retain(|name| !name.is_empty());
-    flags.namespaces.sort();
-    flags.namespaces.dedup();
-    flags.class.take_if(|class| class.is_empty());
-    let mut shutdown = ShutdownSignal::new()?;
+impl Flags {
+    /// `None` stands for all.
+    fn watched_namespaces(&self) -> Vec<Option<&str>> {
+        let named: BTreeSet<_> = self
+            .namespaces
+            .iter()
+            .filter(|name| !name.is_empty())
+            .collect();
+        if named.is_empty() {
+            return vec![None];
+        }
+        named.into_iter().map(|name| Some(name.as_str())).collect()
+    }
 
-    let client = kube::Client::try_default().await;
-    let client = client.map_err(|error| {
+    fn leases(&self, client: &kube::Client) -> Api<Lease> {
+        let namespace = self.lease_namespace.as_deref();
+        Api::namespaced(
+            client.clone(),
+            namespace.unwrap_or(client.default_namespace()),
+        )
+    }
+}
+
+async fn connect() -> Result<kube::Client> {
+    kube::Client::try_default().await.map_err(|error| {
         let message = format!("cannot find a cluster: {}", cluster::explain(&error));
         Error::invalid_config(Reason::caused_by(message, error))
-    })?;
+    })
+}
+
+async fn check(flags: Flags) -> Result<()> {
+    let client = connect().await?;
+    for namespace in flags.watched_namespaces() {
+        check::can_watch(&client, namespace).await?;
+    }
+    let leases = flags.leases(&client);
+    let leader = check::leader(&leases, &flags.lease_name, 2 * flags.lease_duration).await?;
+    writeln!(std::io::stdout(), "{leader} is leading").map_err(Error::io("cannot print the result"))
+}
+
+async fn run(flags: Flags) -> Result<()> {
+    let _telemetry = telemetry::init(&flags.log)?;
+    let namespaces = flags.watched_namespaces();
+    let class = flags.class.as_deref().filter(|class| !class.is_empty());
+    let mut shutdown = ShutdownSignal::new()?;
+
+    let client = connect().await?;
     let metrics = Arc::new(OperatorMetrics::new());
     let (listener, _) = crate::net::listen(flags.listen).await?;
     tokio::spawn(axum::serve(listener, probes(metrics.clone())).into_future());
 
-    let leases = Api::namespaced(
-        client.clone(),
-        flags
-            .lease_namespace
-            .as_deref()
-            .unwrap_or(client.default_namespace()),
-    );
+    let leases = flags.leases(&client);
     let mut election = Election::new(leases, flags.lease_name.clone(), flags.lease_duration);
     let terms = async {
         loop {
@@ -151,7 +184,7 @@ async fn run(mut flags: Flags) -> Result<()> {
             ));
             tokio::select! {
                 () = election.hold(won) => tracing::warn!("lost the Lease"),
-                () = controller::run(term, &flags.namespaces, flags.class.as_deref()) => {}
+                () = controller::run(term, &namespaces, class) => {}
             }
             metrics.leader.set(0);
         }

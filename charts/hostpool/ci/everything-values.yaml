@@ -6,6 +6,19 @@ api:
     caSecretKeyRef: {name: database-ca, key: ca.crt}
     directSecretKeyRef: {name: database, key: uri}
   tokenSecretKeyRef: {name: api, key: token}
+  ingress: {enabled: true, className: nginx, host: hostpool.example.org, tlsSecretName: tls, annotations: {note: annotated}}
+  extraVolumes: [{name: blobs, emptyDir: {}}]
+  extraVolumeMounts: [{name: blobs, mountPath: /blobs}]
+dashboard: {enabled: true, annotations: {grafana_folder: Workflows}}
+extraVolumes: [{name: roots, configMap: {name: roots}}]
+extraVolumeMounts: [{name: roots, mountPath: /etc/roots}]
+extraObjects:
+  - {apiVersion: v1, kind: ConfigMap, metadata: {name: "{{ .Release.Name }}-object"}}
+  - |
+    apiVersion: v1
+    kind: ConfigMap
+    metadata:
+      name: {{ .Release.Name }}-text
 serviceMonitor: {enabled: true, labels: {release: prometheus}}
 podMonitor: {enabled: true}
 prometheusRule: {enabled: true}

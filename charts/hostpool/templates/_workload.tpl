@@ -1,9 +1,16 @@
 {{/*
 A component's Deployment and PodDisruptionBudget. Takes a dict of:
-root, component, values (its own part of them), command, env (as YAML), readiness (a path), serviceAccount (optional).
+root, component, values (its own part of them), command, env (as YAML), readiness (a path), and optionally serviceAccount
+and needsTmp.
 */}}
 {{- define "hostpool.workload" -}}
 {{- $id := list .root .component }}
+{{- $volumes := .values.extraVolumes | default list }}
+{{- $mounts := .values.extraVolumeMounts | default list }}
+{{- if .needsTmp }}
+{{- $volumes = append $volumes (dict "name" "tmp" "emptyDir" dict) }}
+{{- $mounts = append $mounts (dict "name" "tmp" "mountPath" "/tmp") }}
+{{- end }}
 {{- $shared := .root.Values -}}
 apiVersion: apps/v1
 kind: Deployment
@@ -65,6 +72,14 @@ spec:
             {{- toYaml .values.resources | nindent 12 }}
           securityContext:
             {{- toYaml $shared.securityContext | nindent 12 }}
+          {{- with $mounts }}
+          volumeMounts:
+            {{- toYaml . | nindent 12 }}
+          {{- end }}
+      {{- with $volumes }}
+      volumes:
+        {{- toYaml . | nindent 8 }}
+      {{- end }}
       {{- $asGiven := pick .values "nodeSelector" "tolerations" "affinity" "topologySpreadConstraints" "priorityClassName" }}
       {{- range $field, $value := set $asGiven "imagePullSecrets" $shared.imagePullSecrets }}
       {{- if $value }}

@@ -2,6 +2,8 @@
 {{- $_ := required "api.enabled needs api.database.secretKeyRef: the name and key of a Secret with the database's URL" .database.secretKeyRef.name }}
 {{- $_ := required "api.enabled needs api.tokenSecretKeyRef: the name and key of a Secret with the token that callers must send" .tokenSecretKeyRef.name }}
 - {name: HOSTPOOL_SCHEMA, value: {{ quote .database.schema }}}
+# Each of glibc's arenas keeps memory that has been freed.
+- {name: MALLOC_ARENA_MAX, value: "2"}
 {{- range $name, $ref := dict
   "DATABASE_URL" .database.secretKeyRef "HOSTPOOL_DATABASE_CA" .database.caSecretKeyRef
   "HOSTPOOL_DATABASE_DIRECT_URL" .database.directSecretKeyRef "HOSTPOOL_API_TOKEN" .tokenSecretKeyRef }}
@@ -14,7 +16,7 @@
 {{- if .Values.api.enabled }}
 {{- include "hostpool.workload" (dict
   "root" $ "component" "api" "values" .Values.api "command" (list "/usr/local/bin/hostpool" "serve")
-  "env" (include "hostpool.apiEnv" .Values.api) "readiness" "/healthz") }}
+  "env" (include "hostpool.apiEnv" .Values.api) "readiness" "/healthz" "needsTmp" true) }}
 ---
 apiVersion: v1
 kind: Service

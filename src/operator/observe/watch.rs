@@ -119,18 +119,25 @@ where
         + Send
         + 'static,
 {
-    let api = namespace.map_or_else(
-        || Api::all(client.clone()),
-        |namespace| Api::namespaced(client.clone(), namespace),
-    );
     // Small pages, because a whole page is in memory at once.
     let config = watcher::Config::default().labels(selector).page_size(25);
-    watcher::watcher(api, config)
+    watcher::watcher(api(client, namespace), config)
         .default_backoff()
         .filter_map(|event| {
             let event = event.inspect_err(|error| log_failure(&K::plural(&()), error));
             std::future::ready(event.ok())
         })
+}
+
+/// A kind in one namespace, or in all.
+pub(crate) fn api<K>(client: &Client, namespace: Option<&str>) -> Api<K>
+where
+    K: Resource<DynamicType = (), Scope = NamespaceResourceScope>,
+{
+    match namespace {
+        Some(namespace) => Api::namespaced(client.clone(), namespace),
+        None => Api::all(client.clone()),
+    }
 }
 
 fn log_failure(kind: &str, error: &watcher::Error) {

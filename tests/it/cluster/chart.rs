@@ -166,6 +166,40 @@ async fn the_api_answers_other_pods_only_with_its_token() {
 }
 
 #[tokio::test]
+async fn helm_test_passes_only_while_an_operator_leads_and_has_its_rights() {
+    let test = Test::without_operator().await;
+    let helm_test = async || {
+        let passed = command(
+            "helm",
+            &["test", "hostpool", "--namespace", &test.namespace],
+        )
+        .outcome("")
+        .await
+        .is_ok();
+        (passed, test.kubectl(&["logs", "hostpool-test"]).ok().await)
+    };
+    test.operator()
+        .install(&["replicaCount=0", "leaseDuration=1s"])
+        .await;
+    let (passed, log) = helm_test().await;
+    assert!(!passed && log.contains("no operator renews"), "{log}");
+
+    test.operator().install(&[]).await;
+    test.operator().leader().await;
+    let (passed, log) = helm_test().await;
+    assert!(passed && log.contains("is leading"), "{log}");
+
+    test.kubectl(&["delete", "rolebinding", "hostpool-operator"])
+        .ok()
+        .await;
+    let (passed, log) = helm_test().await;
+    assert!(
+        !passed && log.contains("cannot list workflowhostpools"),
+        "{log}"
+    );
+}
+
+#[tokio::test]
 async fn the_api_server_accepts_every_optional_part() {
     let test = Test::without_operator().await;
     let mut render = command(
@@ -184,6 +218,7 @@ async fn the_api_server_accepts_every_optional_part() {
             "charts/hostpool/ci/everything-values.yaml",
             "--set",
             "crds.install=false",
+            "--skip-tests",
         ])
         .ok()
         .await;
@@ -201,10 +236,21 @@ async fn the_api_server_accepts_every_optional_part() {
         "-",
     ]);
     let accepted = apply.outcome(&built_in.join("\n---\n")).await.unwrap();
-    assert!(
-        accepted.contains("networkpolicy.networking.k8s.io/everything-hostpool-api created"),
-        "{accepted}"
-    );
+    for object in [
+        "networkpolicy.networking.k8s.io/everything-hostpool-api",
+        "ingress.networking.k8s.io/everything-hostpool-api",
+        "configmap/everything-hostpool-dashboard",
+        "configmap/everything-object",
+        "configmap/everything-text",
+    ] {
+        assert!(
+            accepted.contains(&format!("{object} created")),
+            "{accepted}"
+        );
+    }
+    for path in ["/tmp", "/blobs", "/etc/roots"] {
+        assert!(rendered.contains(&format!("mountPath: {path}")), "{path}");
+    }
 }
 
 #[tokio::test]
@@ -214,6 +260,7 @@ async fn wrong_values_are_refused_by_name() {
         ("image.pullPolicy=Sometimes", "pullPolicy"),
         ("leaseDuration=15", "leaseDuration"),
         ("api.enabled=true", "api.database.secretKeyRef"),
+        ("api.ingress.enabled=true", "needs api.enabled"),
         (
             "api.enabled=true,api.database.secretKeyRef.name=a,api.database.secretKeyRef.key=b",
             "api.tokenSecretKeyRef",
