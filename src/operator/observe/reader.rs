@@ -160,11 +160,7 @@ impl<'a> Reader<'a> {
     }
 
     pub fn note_credential(&mut self, value: &str) {
-        let url = Url::parse(value).ok();
-        for credential in [Some(value), url.as_ref().and_then(Url::password)]
-            .into_iter()
-            .flatten()
-        {
+        for credential in [Some(value), password_of(value)].into_iter().flatten() {
             if credential.len() >= SHORTEST_CREDENTIAL
                 && !self.credentials.iter().any(|known| known == credential)
             {
@@ -236,30 +232,34 @@ impl<'a> Reader<'a> {
             Some(key) => Some(self.secret(key).await?),
             None => None,
         };
-        let config = DatabaseConfig::new(qualify(url, self.namespace));
+        // A Service's short name works in the pool's namespace, but not in the operator's.
+        let short_host_domain =
+            may_have_short_host(&url).then(|| format!("{}.svc", self.namespace));
+        let config = DatabaseConfig::new(url);
         Ok(DatabaseConfig {
             ca,
+            short_host_domain,
             schema: database.schema.clone().unwrap_or(config.schema),
             ..config
         })
     }
 }
 
-/// Makes a Service's short name, which works in the pool's namespace, work in the operator's.
-fn qualify(url: String, namespace: &str) -> String {
-    let Ok(mut parsed) = Url::parse(&url) else {
-        return url;
+/// Any other URL means the same in every namespace, so pools of several can share a connection.
+fn may_have_short_host(url: &str) -> bool {
+    let Ok(url) = Url::parse(url) else {
+        return true;
     };
-    let is_short =
-        |host: &&str| !host.contains(['.', ':', '%']) && !["", "localhost"].contains(host);
-    let qualified = parsed
-        .host_str()
-        .filter(is_short)
-        .map(|host| format!("{host}.{namespace}.svc"));
-    match qualified.map(|host| parsed.set_host(Some(&host))) {
-        Some(Ok(())) => parsed.into(),
-        _ => url,
-    }
+    let host = url.host_str().unwrap_or_default();
+    !host.contains('.') || host.contains(',') || url.query_pairs().any(|(key, _)| key == "host")
+}
+
+/// By hand, because a URL with several hosts is none to `Url`.
+fn password_of(url: &str) -> Option<&str> {
+    let (_, rest) = url.split_once("://")?;
+    let authority = rest.split(['/', '?']).next()?;
+    let (user_and_password, _) = authority.rsplit_once('@')?;
+    Some(user_and_password.split_once(':')?.1)
 }
 
 #[cfg(test)]
@@ -267,19 +267,16 @@ mod tests {
     use super::*;
 
     #[test]
-    fn only_a_dotless_host_is_taken_as_a_service_of_the_pools_namespace() {
-        assert_eq!(
-            qualify("postgres://u:p%40@db:5432/x?a=b".into(), "shop"),
-            "postgres://u:p%40@db.shop.svc:5432/x?a=b"
-        );
-        for url in [
-            "postgres://db.shop/x",
-            "postgres://localhost/x",
-            "postgres://[::1]/x",
-            "postgres:///x",
-            "nonsense",
+    fn short_hosts_and_passwords_are_found_among_several_hosts() {
+        for (url, is_short) in [
+            ("postgres://u:p%40@db:5432/x?a=b", true),
+            ("postgres://u:p%40@a.shop:5432,b:5432/x", true),
+            ("postgres://u:p%40@a.shop,b/x", true),
+            ("postgres://u:p%40@a.shop/x?host=b", true),
+            ("postgres://u:p%40@db.shop/x?user=a@b", false),
         ] {
-            assert_eq!(qualify(url.into(), "shop"), url);
+            assert_eq!(may_have_short_host(url), is_short, "{url}");
+            assert_eq!(password_of(url), Some("p%40"), "{url}");
         }
     }
 }
