@@ -4,6 +4,7 @@ use clap::Args;
 use kube::config::{KubeConfigOptions, Kubeconfig};
 use kube::{Api, Client, Config, ResourceExt};
 
+use super::proxy;
 use crate::error::with_sources;
 use crate::operator::cluster::explain;
 use crate::operator::crd::WorkflowHostPool;
@@ -31,7 +32,7 @@ impl PoolArgs {
             context: self.context.clone(),
             ..Default::default()
         };
-        let config = match (&self.kubeconfig, &self.context) {
+        let mut config = match (&self.kubeconfig, &self.context) {
             (None, None) => Config::infer().await.map_err(no_cluster)?,
             (file, _) => {
                 let file = file
@@ -43,6 +44,7 @@ impl PoolArgs {
                     .map_err(no_cluster)?
             }
         };
+        proxy::choose_as_kubectl(&mut config)?;
         let namespace = self
             .namespace
             .clone()

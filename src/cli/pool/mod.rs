@@ -1,6 +1,7 @@
 //! `hostpool pool`: shows and steers a pool's rollout. It needs the cluster, and no database.
 
 mod args;
+mod proxy;
 mod request;
 mod view;
 mod wait;
