@@ -22,8 +22,11 @@ spec:
     - jsonPath: .status.conditions[?(@.type=="Ready")].reason
       name: Reason
       type: string
-    - jsonPath: .status.readyReplicas
+    - jsonPath: .status.readyPods
       name: Pods
+      type: integer
+    - jsonPath: .status.unservedRuns
+      name: Unserved
       type: integer
     - jsonPath: .status.currentRevision
       name: Revision
@@ -70,6 +73,21 @@ spec:
                 x-kubernetes-validations:
                 - message: 'lower `minReplicas` or raise `maxReplicas`: the minimum is above the maximum'
                   rule: self.minReplicas <= self.maxReplicas
+              commonMetadata:
+                default: {}
+                description: Labels and annotations for the objects that the operator makes. For pods, use `template`.
+                properties:
+                  annotations:
+                    additionalProperties:
+                      type: string
+                    description: They cannot replace the operator's own.
+                    type: object
+                  labels:
+                    additionalProperties:
+                      type: string
+                    description: They cannot replace the operator's own.
+                    type: object
+                type: object
               database:
                 description: The PostgreSQL database that holds the runs.
                 properties:
@@ -143,6 +161,21 @@ spec:
                     type: object
                 required:
                 - secretKeyRef
+                type: object
+              disruptionBudget:
+                default:
+                  maxUnavailable: 1
+                description: How many of a revision's pods a node drain may take at a time.
+                properties:
+                  maxUnavailable:
+                    default: 1
+                    description: A number of pods, or a percentage that is rounded up. Pods that are not ready count. With `100%`, no drain waits.
+                    maxLength: 4
+                    nullable: true
+                    x-kubernetes-int-or-string: true
+                    x-kubernetes-validations:
+                    - message: write a number of pods, such as 1, or a percentage, such as 25%
+                      rule: 'type(self) == int ? self >= 0 : self.matches(''^(100|[1-9]?[0-9])%$'')'
                 type: object
               eventSink:
                 description: Where the events of runs are delivered. Without it, none are stored.
@@ -360,6 +393,10 @@ spec:
                     pattern: ^(0|([0-9]+(ms|s|m|h|d))+)$
                     type: string
                 type: object
+              paused:
+                default: false
+                description: Starts no rollout, and holds one that is under way. Scaling, waking, healing and rollbacks go on.
+                type: boolean
               replicas:
                 default: 1
                 description: How many pods the current revision has. Ignored while `autoscaling` is set.
@@ -676,6 +713,12 @@ spec:
                 description: The generation of the spec that this status describes, or -1 if no operator has seen the pool.
                 format: int64
                 type: integer
+              readyPods:
+                default: 0
+                description: The ready pods of all revisions.
+                format: uint32
+                minimum: 0.0
+                type: integer
               readyReplicas:
                 default: 0
                 description: How many of those are ready.
@@ -794,7 +837,7 @@ spec:
                 - steps
                 type: object
               selector:
-                description: Selects those pods, for a HorizontalPodAutoscaler.
+                description: Selects the pods that `replicas` counts, for a HorizontalPodAutoscaler.
                 nullable: true
                 type: string
               unserved:
@@ -820,6 +863,12 @@ spec:
                   - workflow
                   type: object
                 type: array
+              unservedRuns:
+                default: 0
+                description: How many those are in all.
+                format: uint64
+                minimum: 0.0
+                type: integer
               wantedRevision:
                 description: The revision that the spec describes.
                 nullable: true
