@@ -7,7 +7,7 @@ use serde_json::{Value, json};
 
 use super::world::{Link, POOL, World};
 use crate::model::fleet::{EndedRuns, GateState};
-use crate::operator::crd::{ConditionType, Phase, RolloutAction};
+use crate::operator::crd::{ConditionReason, ConditionType, Phase, RolloutAction};
 use crate::operator::plan::ScalingHistory;
 
 const REVISIONS: &[&str] = &["a:1", "b:1", "c:2", "d:2", "e:2,3", "f:3", "g:", "bad:4"];
@@ -149,6 +149,9 @@ fn checked_second(world: &mut World) {
         .map(|revision| (revision.name.clone(), revision.replicas()))
         .collect();
     world.run(1);
+    if world.status.is(ConditionType::Ready) {
+        check_new_run_would_be_executed(world);
+    }
     if world.link != Link::Up {
         for (name, replicas) in before {
             assert!(
@@ -178,6 +181,18 @@ fn checked_second(world: &mut World) {
             world.fleet()
         );
     }
+}
+
+fn check_new_run_would_be_executed(world: &World) {
+    let current = world.status.current_revision.as_ref().unwrap();
+    assert_eq!(*current, world.wanted);
+    let row = world.tables.revision(POOL, current).unwrap();
+    for offer in &row.offers {
+        assert!(world.tables.workflow_of(*offer).routes_to(*offer));
+    }
+    assert_eq!(row.claims, None);
+    let is_idle = world.reason(ConditionType::Ready) == ConditionReason::Idle;
+    assert!(world.status.ready_replicas > 0 || is_idle && world.spec.autoscaling.is_some());
 }
 
 proptest! {
