@@ -12,6 +12,7 @@ use axum::routing::get;
 use clap::{Parser, Subcommand};
 use k8s_openapi::api::coordination::v1::Lease;
 use kube::Api;
+use tokio_util::sync::CancellationToken;
 
 use super::leader::Election;
 use super::metrics::OperatorMetrics;
@@ -167,7 +168,12 @@ async fn run(flags: Flags) -> Result<()> {
     let client = connect().await?;
     let metrics = Arc::new(OperatorMetrics::new());
     let (listener, _) = crate::net::listen(flags.listen).await?;
-    tokio::spawn(axum::serve(listener, probes(metrics.clone())).into_future());
+    let routes = probes(metrics.clone());
+    tokio::spawn(crate::net::serve(
+        listener,
+        routes,
+        CancellationToken::new(),
+    ));
 
     let leases = flags.leases(&client);
     let mut election = Election::new(leases, flags.lease_name.clone(), flags.lease_duration);
