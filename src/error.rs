@@ -171,6 +171,12 @@ pub enum Conflict {
     /// The run already has a signal of that name, and only the first counts.
     #[error("run {run_id} already has a signal {name}, and the first one counts")]
     SignalRepeated { run_id: RunId, name: String },
+    /// The wait for that signal has timed out.
+    #[error("the signal {name} comes too late: run {run_id} has stopped waiting for it")]
+    SignalTooLate { run_id: RunId, name: String },
+    /// The run's version needs a later release of hostpool than this program is.
+    #[error(transparent)]
+    NeedsUpgrade(Reason),
     /// A pool owns the workflow, so a worker outside it may not serve it.
     #[error(
         "workflow {workflow} is owned by the pool {pool}; \
@@ -190,7 +196,13 @@ pub enum Conflict {
 #[non_exhaustive]
 #[allow(missing_docs, reason = "the fields are what their names say")]
 pub enum BlobError {
-    /// The store returned an error.
+    /// The store is down.
+    #[error("the blob store is unavailable: {}", with_sources(&**.0))]
+    Unavailable(#[source] BoxError),
+    /// The store has said no.
+    #[error("the blob store refused: {}", with_sources(&**.0))]
+    Refused(#[source] BoxError),
+    /// The store returned an error that does not say which of those it is.
     #[error("blob store error: {}", with_sources(&**.0))]
     Store(#[source] BoxError),
     /// The store no longer has the blob.
@@ -233,7 +245,9 @@ impl Error {
     /// Whether the same call may succeed later, as after an outage or a deadlock.
     pub fn is_transient(&self) -> bool {
         match self {
-            Self::Unreachable { .. } | Self::Timeout(_) | Self::Blob(BlobError::Store(_)) => true,
+            Self::Unreachable { .. }
+            | Self::Timeout(_)
+            | Self::Blob(BlobError::Store(_) | BlobError::Unavailable(_)) => true,
             // Connections, read-only standbys, rollbacks, resources, locks, shutdowns and I/O.
             Self::Database(sqlx::Error::Database(error)) => error.code().is_some_and(|code| {
                 ["08", "25", "40", "53", "55", "57", "58"].contains(&&code[..2])
@@ -295,6 +309,7 @@ impl From<sqlx::Error> for Error {
             "HP003" => Self::VersionRetired(Reason::caused_by(message, error)),
             "HP004" => Self::IdempotencyConflict(Reason::caused_by(message, error)),
             "HP005" => Self::InvalidInput(Reason::caused_by(message, error)),
+            "HP006" => Conflict::NeedsUpgrade(Reason::caused_by(message, error)).into(),
             "22021" => Self::InvalidInput(Reason::caused_by(
                 "a name or key holds a NUL character",
                 error,

@@ -43,7 +43,7 @@ mod workflow;
 mod yaml;
 
 pub use async_trait::async_trait;
-pub use blob::BlobStore;
+pub use blob::{BlobFault, BlobStore};
 #[doc(no_inline)]
 pub use client::{Client, NewRun};
 pub use error::{BlobError, BoxError, Conflict, Error, Missing, Reason, Result};
@@ -51,11 +51,11 @@ pub use host::{Host, HostBuilder, Serves, WaitOptions};
 pub use model::{
     Event, EventKind, Failure, HostOptions, HostStats, Json, Level, Pair, RetentionOptions, Retry,
     Run, RunId, RunStatus, RunSummary, SinkHealth, SinkStatus, Span, StageState, StageStatus,
-    Timestamp,
+    Timestamp, WaitReason, WaitingFor,
 };
 pub use sink::{EventSink, SinkError};
 pub use store::DatabaseConfig;
-pub use worker::{worker, worker_with};
+pub use worker::{Worker, worker, worker_with};
 pub use workflow::{
     Context, Parallel, Poll, Registry, Stage, StageError, StageResult, Workflow, WorkflowBuilder,
 };

@@ -6,13 +6,17 @@ use std::sync::Arc;
 
 use async_trait::async_trait;
 
-use crate::model::{Json, Payload};
-use crate::store::{Store, jobs::ClaimKey};
+use crate::model::{Json, Payload, job::ClaimKey};
+use crate::store::Store;
 use crate::{BlobError, BoxError, Error, Result};
 
 /// A place for bytes. The default is the database itself.
 ///
-/// Each key is written once. Every host and client that reads a workflow's payloads must be given the same store.
+/// Each key is written once. Every host and client that reads a workflow's payloads must be given
+/// the same store.
+///
+/// Return a [`BlobFault`] to say whether an error is an outage or a refusal. After any other error a
+/// stage keeps trying for 30 s, and then its attempt fails.
 #[async_trait]
 pub trait BlobStore: Send + Sync + 'static {
     /// A name that stays the same for as long as the store holds blobs, such as `s3:my-bucket`.
@@ -25,6 +29,18 @@ pub trait BlobStore: Send + Sync + 'static {
     async fn delete(&self, keys: &[String]) -> Result<(), BoxError>;
 }
 
+/// What kind of error a [`BlobStore`] has met.
+#[derive(Debug, thiserror::Error)]
+#[non_exhaustive]
+pub enum BlobFault {
+    /// The store is down. A stage waits for it, at no cost in attempts.
+    #[error(transparent)]
+    Unavailable(BoxError),
+    /// The store has said no, as with a 403. The stage's attempt fails at once, with this cause.
+    #[error(transparent)]
+    Refused(BoxError),
+}
+
 /// A [`BlobStore`] together with the database's index of it.
 #[derive(Clone)]
 pub(crate) struct Blobs {
@@ -35,7 +51,17 @@ pub(crate) struct Blobs {
 }
 
 fn failed(error: BoxError) -> Error {
-    BlobError::Store(error).into()
+    // The store in PostgreSQL returns our own errors, which know whether they pass.
+    let error = match error.downcast::<Error>() {
+        Ok(ours) => return *ours,
+        Err(error) => error,
+    };
+    match error.downcast::<BlobFault>().map(|fault| *fault) {
+        Ok(BlobFault::Unavailable(cause)) => BlobError::Unavailable(cause),
+        Ok(BlobFault::Refused(cause)) => BlobError::Refused(cause),
+        Err(cause) => BlobError::Store(cause),
+    }
+    .into()
 }
 
 impl Blobs {
@@ -53,7 +79,7 @@ impl Blobs {
         let key = format!("{}/{}", claim.run_id, uuid::Uuid::now_v7());
         if !self
             .store
-            .register_blob(claim, &key, self.writing.name())
+            .register_blob(claim, &key, self.writing.name(), data.len())
             .await?
         {
             return Ok(None);
@@ -64,7 +90,7 @@ impl Blobs {
 
     pub async fn get(&self, key: &str) -> Result<Vec<u8>> {
         let missing = || Error::Blob(BlobError::Missing { key: key.into() });
-        let name = self.store.blob_store_of(key).await?.ok_or_else(missing)?;
+        let name = self.store.blob_entry(key).await?.ok_or_else(missing)?.store;
         let Some(holder) = [&self.writing, &self.postgres]
             .into_iter()
             .find(|store| store.name() == name)
@@ -98,9 +124,10 @@ impl Blobs {
 
     /// Deletes the blobs of purged runs. Each stays in the index until its data is gone, so a crash leaks nothing.
     pub async fn sweep(&self) -> Result<()> {
-        let stores = [&self.postgres]
-            .into_iter()
-            .chain((!Arc::ptr_eq(&self.writing, &self.postgres)).then_some(&self.writing));
+        let mut stores = vec![&self.postgres];
+        if !Arc::ptr_eq(&self.writing, &self.postgres) {
+            stores.push(&self.writing);
+        }
         for holder in stores {
             loop {
                 let keys = self.store.orphaned_blobs(holder.name()).await?;

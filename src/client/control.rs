@@ -1,14 +1,13 @@
 //! Steering runs, routes and events.
 
-use std::collections::HashMap;
 use std::time::Duration;
 
 use serde::Serialize;
 
 use super::{Client, EventFilter};
-use crate::model::schema::Schema;
-use crate::model::{DefinitionId, Json, RedriveFrom, RunId, RunStatus, check_name};
-use crate::store::{past_contention, reopen::Moved, runs::Payloads};
+use crate::model::fit::FitCheck;
+use crate::model::{DefinitionId, Json, Payload, RedriveFrom, RunId, RunStatus, check_name};
+use crate::store::{past_contention, reopen::MoveCheck, runs::Payloads};
 use crate::{Error, Result};
 
 /// Which runs to move.
@@ -52,6 +51,7 @@ pub struct Misfit {
 
 /// Which finished runs to delete.
 #[derive(Clone, Debug)]
+#[non_exhaustive]
 pub struct Purge {
     /// Those that finished longer ago than this.
     pub older_than: Duration,
@@ -59,6 +59,29 @@ pub struct Purge {
     pub workflow: Option<String>,
     /// Only those with these statuses; all finished ones if it is empty.
     pub statuses: Vec<RunStatus>,
+}
+
+impl Purge {
+    /// Every run that finished longer ago than `age`.
+    pub fn older_than(age: Duration) -> Self {
+        Self {
+            older_than: age,
+            workflow: None,
+            statuses: vec![],
+        }
+    }
+
+    /// Only those of this workflow.
+    pub fn workflow(mut self, workflow: impl Into<String>) -> Self {
+        self.workflow = Some(workflow.into());
+        self
+    }
+
+    /// Only those with this status, or with one of those named before.
+    pub fn status(mut self, status: RunStatus) -> Self {
+        self.statuses.push(status);
+        self
+    }
 }
 
 impl Client {
@@ -115,37 +138,36 @@ impl Client {
             }
             RunSelection::Version { workflow, version } => {
                 let source = self.store.find_definition(&workflow, &version).await?;
-                (workflow, self.store.open_run_ids(source.id).await?)
+                (workflow, self.store.open_run_ids(&source).await?)
             }
         };
         let target = self.store.find_definition(&workflow, to_version).await?;
-        let mut blobs = HashMap::new();
+        // A lock, because a transaction that loses a deadlock is repeated with what the check has learned.
+        let check = tokio::sync::Mutex::new(FitCheck::new(&target));
         loop {
-            match past_contention(|| self.store.move_runs(&ids, &target, &blobs, dry_run)).await? {
-                Moved::Checked { fit, misfits } => {
-                    let misfits: Vec<_> = misfits
-                        .into_iter()
-                        .map(|(run_id, reason)| Misfit { run_id, reason })
-                        .collect();
-                    return Ok(MoveReport {
-                        moved: !dry_run && misfits.is_empty(),
-                        fit,
-                        misfits,
-                    });
-                }
-                Moved::NeedsBlobs(unread) => {
-                    for (key, position) in unread {
-                        let output = self
-                            .blobs
-                            .resolve(&crate::model::Payload::Blob(key.clone()))
-                            .await?;
-                        blobs.insert(
-                            key,
-                            Schema::compile(&target.structure.stages[position].output)
-                                .and_then(|schema| schema.check(&output)),
-                        );
-                    }
-                }
+            let attempt = || async {
+                let mut check = check.lock().await;
+                self.store
+                    .move_runs(&ids, &target, &mut check, dry_run)
+                    .await
+            };
+            let MoveCheck { fit, refused } = past_contention(attempt).await?;
+            let mut check = check.lock().await;
+            if check.unread.is_empty() {
+                let misfits: Vec<_> = refused
+                    .into_iter()
+                    .map(|(run_id, reason)| Misfit { run_id, reason })
+                    .collect();
+                let moved = !dry_run && misfits.is_empty();
+                return Ok(MoveReport {
+                    moved,
+                    fit,
+                    misfits,
+                });
+            }
+            while let Some(blob) = check.unread.pop() {
+                let output = self.blobs.resolve(&Payload::Blob(blob.key.clone())).await?;
+                check.add_blob(blob, &output);
             }
         }
     }

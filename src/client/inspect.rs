@@ -98,17 +98,16 @@ impl Client {
     }
 
     pub(super) async fn assemble(&self, stored: StoredRun) -> Result<Run> {
+        let waiting_for = self.store.waiting_for(&stored).await?;
         let (input, outputs) = stored.payloads.expect("read with its payloads");
         let structure = &stored.definition.structure;
-        let last = structure
-            .groups
-            .last()
-            .filter(|_| stored.summary.status == RunStatus::Completed);
+        let is_completed = stored.summary.status == RunStatus::Completed;
         let outputs = self.blobs.resolve_all(&outputs).await?;
         Ok(Run {
             summary: stored.summary,
             input,
-            output: last.map(|last| structure.join(last, &outputs)),
+            output: is_completed.then(|| structure.join(structure.output_group(), &outputs)),
+            waiting_for,
             stages: stored.stages,
         })
     }

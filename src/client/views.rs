@@ -39,12 +39,14 @@ impl Client {
     /// Like [`get`](Self::get), but the output is neither read nor given.
     pub(crate) async fn get_without_output(&self, run_id: RunId) -> Result<Run> {
         let stored = self.store.run(run_id, Payloads::Always).await?;
+        let waiting_for = self.store.waiting_for(&stored).await?;
         let (input, _) = stored.payloads.expect("read with its payloads");
         Ok(Run {
             summary: stored.summary,
             input,
             output: None,
             stages: stored.stages,
+            waiting_for,
         })
     }
 

@@ -2,11 +2,12 @@
 
 use std::{str::FromStr, sync::Arc};
 
-use super::state::Setup;
+use super::setup::Setup;
 use super::{Host, Inner, metrics::Metrics};
-use crate::model::job::LeaseTerms;
+use crate::model::report::LeaseTerms;
 use crate::model::{HostOptions, Pair, Timestamp};
-use crate::store::hosts::Identity;
+use crate::store::hosts::{Identity, RevisionName};
+use crate::workflow::execution::{PayloadMemory, Services};
 use crate::{
     BlobStore, Client, DatabaseConfig, Error, EventSink, Registry, Result, Workflow, sink,
 };
@@ -76,15 +77,14 @@ pub struct HostBuilder {
 
 impl HostBuilder {
     pub(super) fn new(database: DatabaseConfig, registry: Registry) -> Self {
-        let (options, worker_id, serves, join, placement) = Default::default();
         Self {
             database,
             registry,
-            options,
-            worker_id,
-            serves,
-            join,
-            placement,
+            options: HostOptions::default(),
+            worker_id: None,
+            serves: Serves::default(),
+            join: false,
+            placement: Placement::default(),
             sink: Ok(None),
             blobs: None,
         }
@@ -137,6 +137,14 @@ impl HostBuilder {
         }
     }
 
+    /// Sets the options that are given, and keeps the others as they were.
+    pub(crate) fn override_options(self, given: HostOptions) -> Self {
+        Self {
+            options: given.or(self.options),
+            ..self
+        }
+    }
+
     pub(crate) fn placement(self, placement: Placement) -> Self {
         Self { placement, ..self }
     }
@@ -171,7 +179,10 @@ impl HostBuilder {
         let identity = Identity {
             id: uuid::Uuid::nil(),
             worker_id: worker_id.unwrap_or_else(crate::program::host_name),
-            revision: placement.pool.zip(placement.revision),
+            revision: placement
+                .pool
+                .zip(placement.revision)
+                .map(|(pool, name)| RevisionName { pool, name }),
             pod: placement.pod,
             pod_uid: placement.pod_uid,
             process_started_at: Timestamp::now(),
@@ -185,6 +196,17 @@ impl HostBuilder {
             .collect();
         workflows.sort();
         workflows.dedup();
+        let services = Services {
+            store: client.store.clone(),
+            blobs: client.blobs.clone(),
+            memory: PayloadMemory::new(
+                (options.payload_memory() as usize) << 20,
+                options.concurrency() as usize,
+            ),
+            shared_state: registry.state().clone(),
+            suspend_fallback: options.suspend_fallback(),
+            max_attempts: options.max_attempts(),
+        };
         let setup = Setup {
             worker_id: identity.worker_id.as_str().into(),
             terms: LeaseTerms {
@@ -194,10 +216,13 @@ impl HostBuilder {
             serves_all: serves == Serves::All,
             metrics: Metrics::new(
                 &served,
-                identity.revision.as_ref().map(|(pool, _)| pool.clone()),
+                identity
+                    .revision
+                    .as_ref()
+                    .map(|revision| revision.pool.clone()),
             ),
-            output_budget: crate::memory::Budget::new(crate::model::limits::PAYLOAD_BYTES),
-            client: client.into(),
+            services: Arc::new(services),
+            client,
             identity,
             options,
             served,

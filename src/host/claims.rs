@@ -6,7 +6,7 @@ use std::time::Duration;
 use tokio::time::Instant;
 use tokio_util::sync::CancellationToken;
 
-use crate::store::jobs::ClaimKey;
+use crate::model::job::ClaimKey;
 
 pub(super) struct Claim {
     pub key: ClaimKey,
@@ -31,6 +31,8 @@ pub(super) struct Claims {
     held: HashMap<i64, Claim>,
     slots_taken: usize,
     suspects: usize,
+    /// Slots that wait for a command to stop. Their claims may be gone.
+    pub cleaning_up: usize,
 }
 
 impl Claims {
@@ -74,6 +76,10 @@ impl Claims {
 
     pub fn get_mut(&mut self, token: i64) -> Option<&mut Claim> {
         self.held.get_mut(&token)
+    }
+
+    pub fn abort_all(&self) {
+        self.values().for_each(|claim| claim.abort.cancel());
     }
 
     pub fn values(&self) -> impl Iterator<Item = &Claim> {

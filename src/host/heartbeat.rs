@@ -4,28 +4,43 @@ use std::collections::HashMap;
 use std::sync::Arc;
 use std::time::Duration;
 
+use tokio::sync::Notify;
 use tokio::time::{Instant, sleep};
 
 use super::state::{HostState, wait_for};
-use crate::store::jobs::ClaimKey;
+use crate::model::job::ClaimKey;
 
 const RETRY: Duration = Duration::from_millis(200);
 
+#[derive(Default)]
+pub(super) struct Handle {
+    wake: Notify,
+}
+
+impl Handle {
+    /// Has the loop find out at once which claims still hold.
+    pub fn wake(&self) {
+        self.wake.notify_one();
+    }
+}
+
 pub(super) async fn run(state: Arc<HostState>) {
     let options = state.options();
-    let (mut beat_at, mut is_behind) = (Instant::now(), false);
+    let mut beat_at = Instant::now();
+    let mut is_behind = false;
     loop {
-        // Without notifications, asking is the only way to learn of a cancellation.
-        let interval = match (is_behind, state.is_listening()) {
-            (true, _) => RETRY,
-            (_, true) => options.job_heartbeat_interval(),
-            (_, false) => options.job_poll_interval(),
+        let interval = if is_behind {
+            RETRY
+        } else if state.notices.is_listening() {
+            options.job_heartbeat_interval()
+        } else {
+            // Without notifications, asking is the only way to learn of a cancellation.
+            options.job_poll_interval()
         };
+        let interval = interval.min(options.job_heartbeat_interval());
         wait_for(
-            &state.bells.heartbeat,
-            interval
-                .min(options.job_heartbeat_interval())
-                .saturating_sub(beat_at.elapsed()),
+            &state.heartbeat.wake,
+            interval.saturating_sub(beat_at.elapsed()),
         )
         .await;
         beat_at = Instant::now();
@@ -35,9 +50,8 @@ pub(super) async fn run(state: Arc<HostState>) {
 
 /// Whether a claim is overdue, or a write has found it lost.
 pub(super) fn is_overdue(state: &HostState, key: ClaimKey) -> bool {
-    state
-        .claims
-        .lock()
+    let mut claims = state.claims.lock();
+    claims
         .get_mut(key.token)
         .is_none_or(|claim| claim.is_overdue(state.setup.terms.lease))
 }
@@ -45,7 +59,7 @@ pub(super) fn is_overdue(state: &HostState, key: ClaimKey) -> bool {
 /// Waits until an overdue lease is renewed. If it is lost instead, the slot that waits here is aborted.
 pub(super) async fn renewal(state: &HostState, key: ClaimKey) {
     while is_overdue(state, key) {
-        state.bells.heartbeat.notify_one();
+        state.heartbeat.wake();
         sleep(RETRY).await;
     }
 }
@@ -61,21 +75,23 @@ async fn beat(state: &HostState, now: Instant) -> bool {
     if keys.is_empty() {
         return true;
     }
-    let held: HashMap<_, _> = match state.store().heartbeat(&keys, state.setup.terms).await {
-        Ok(held) => held.into_iter().collect(),
+    let renewals = match state.store().renew(&keys, state.setup.terms).await {
+        Ok(renewals) => renewals,
         Err(error) => {
-            state.complain("renew leases", &error);
-            // Another host may be executing these by now.
-            let lease = state.setup.terms.lease;
-            state
-                .claims
-                .lock()
-                .values()
-                .filter(|claim| claim.is_overdue(lease))
-                .for_each(|claim| claim.abort.cancel());
+            state.log_failure("renew leases", &error);
+            for claim in state.claims.lock().values() {
+                // Another host may be executing it by now.
+                if claim.is_overdue(state.setup.terms.lease) {
+                    claim.abort.cancel();
+                }
+            }
             return false;
         }
     };
+    let held: HashMap<_, _> = renewals
+        .iter()
+        .map(|renewal| (renewal.token, renewal.is_renewed))
+        .collect();
     let mut claims = state.claims.lock();
     for key in &keys {
         match (claims.get_mut(key.token), held.get(&key.token)) {
@@ -84,5 +100,5 @@ async fn beat(state: &HostState, now: Instant) -> bool {
             _ => {}
         }
     }
-    held.values().all(|renewed| *renewed)
+    renewals.iter().all(|renewal| renewal.is_renewed)
 }

@@ -1,29 +1,63 @@
 //! Starting a host's loops, and stopping them in the order that loses nothing.
 
+use std::panic::AssertUnwindSafe;
 use std::sync::Arc;
-use std::sync::atomic::Ordering::Relaxed;
 use std::time::Duration;
 
+use futures::FutureExt;
 use tokio::task::JoinSet;
-use tokio::time::{Instant, timeout_at};
+use tokio::time::{Instant, timeout, timeout_at};
 use tokio_util::sync::CancellationToken;
-use tokio_util::task::{AbortOnDropHandle, TaskTracker};
+use tokio_util::task::TaskTracker;
 
-use super::state::{HostState, Setup};
-use super::{commit, dispatch, flush, heartbeat, presence, tick, timers};
+use super::{
+    admission, commit, dispatch, flush, heartbeat, notices, presence, setup::Setup,
+    state::HostState, status::panic_message, timers, upkeep, vacuum,
+};
 use crate::Result;
-use crate::store::{Channel, Notice, Subscription};
 
-/// The time for handing jobs back and for saying goodbye, each, however short `shutdownTimeout` is.
-const LAST_WORDS: Duration = Duration::from_millis(1500);
+/// The time for handing jobs back and for the last report, each, however short `shutdownTimeout` is.
+const SHORTEST_WAIT: Duration = Duration::from_millis(1500);
+/// An aborted command has 5 s from SIGTERM to SIGKILL, and the kill takes at most 2 s.
+const CLEANUP_TIME: Duration = Duration::from_secs(7);
+
+/// Tasks that end when this is dropped. The host cannot go on without any, so one that panics fails it.
+pub(super) struct Loops {
+    state: Arc<HostState>,
+    tasks: JoinSet<()>,
+}
+
+impl Loops {
+    pub fn new(state: Arc<HostState>) -> Self {
+        Self {
+            state,
+            tasks: JoinSet::new(),
+        }
+    }
+
+    pub fn spawn(&mut self, name: &'static str, work: impl Future<Output = ()> + Send + 'static) {
+        let state = self.state.clone();
+        self.tasks.spawn(async move {
+            if let Err(panic) = AssertUnwindSafe(work).catch_unwind().await {
+                let why = format!(
+                    "the worker's {name} loop panicked: {}",
+                    panic_message(&*panic)
+                );
+                tracing::error!(worker = &*state.setup.worker_id, "{why}");
+                state.status.fail(why);
+            }
+        });
+    }
+}
 
 /// A started host. Dropped without a stop, it ends as a crash would.
 pub(super) struct Running {
     pub state: Arc<HostState>,
-    /// The job loop, the tick and the slots: what a stop waits for.
+    /// The job loop, upkeep and the slots: what a stop waits for.
     work: TaskTracker,
-    loops: JoinSet<()>,
-    flusher: Option<AbortOnDropHandle<()>>,
+    loops: Loops,
+    /// Apart, because it outlives the others to deliver the last events.
+    flusher: Loops,
     last_flush: CancellationToken,
 }
 
@@ -31,28 +65,30 @@ impl Running {
     pub async fn start(setup: Arc<Setup>) -> Result<Self> {
         let state = Arc::new(HostState::new(setup));
         state.store().migrate().await?;
-        let notices = state.store().subscribe();
+        let subscription = state.store().subscribe();
         presence::register(&state).await?;
-        *state.listener.lock() = Some(state.store().listen(Channel::Hosts));
+        state.notices.start_listening(state.store());
 
-        let (work, mut loops, last_flush) =
-            (TaskTracker::new(), JoinSet::new(), CancellationToken::new());
+        let work = TaskTracker::new();
+        let mut loops = Loops::new(state.clone());
         let committer = commit::start(&state, &mut loops);
-        loops.spawn(work.track_future(dispatch::run(state.clone(), committer, work.clone())));
-        loops.spawn(work.track_future(tick::run(state.clone())));
-        loops.spawn(tick::vacuum(state.clone()));
-        loops.spawn(timers::wake(state.clone()));
-        loops.spawn(timers::admit(state.clone()));
-        loops.spawn(heartbeat::run(state.clone()));
-        loops.spawn(presence::run(state.clone()));
-        loops.spawn(route_notices(state.clone(), notices));
-        let flusher = state.setup.sink.clone().map(|sink| {
-            AbortOnDropHandle::new(tokio::spawn(flush::run(
-                state.clone(),
-                sink,
-                last_flush.clone(),
-            )))
-        });
+        loops.spawn(
+            "job",
+            work.track_future(dispatch::run(state.clone(), committer, work.clone())),
+        );
+        loops.spawn("upkeep", work.track_future(upkeep::run(state.clone())));
+        loops.spawn("retention", upkeep::apply_retention(state.clone()));
+        loops.spawn("vacuum", vacuum::run(state.clone()));
+        loops.spawn("timer", timers::run(state.clone()));
+        loops.spawn("admission", admission::run(state.clone()));
+        loops.spawn("heartbeat", heartbeat::run(state.clone()));
+        loops.spawn("presence", presence::run(state.clone()));
+        loops.spawn("notice", notices::run(state.clone(), subscription));
+        let mut flusher = Loops::new(state.clone());
+        let last_flush = CancellationToken::new();
+        if let Some(sink) = state.setup.sink.clone() {
+            flusher.spawn("event", flush::run(state.clone(), sink, last_flush.clone()));
+        }
 
         let serves: Vec<_> = state
             .setup
@@ -77,105 +113,68 @@ impl Running {
 
     pub async fn stop(mut self) {
         let state = self.state.clone();
-        let patience = state.options().shutdown_timeout();
-        tracing::info!(
-            worker = &*state.setup.worker_id,
-            running = state.claims.lock().len(),
-            "stopping"
-        );
+        let worker = &*state.setup.worker_id;
+        tracing::info!(worker, running = state.claims.lock().len(), "stopping");
         state.stopping.cancel();
-        state.bells.presence.notify_one();
+        state.presence.wake();
+        let patience = state.options().shutdown_timeout();
+        let window = patience.max(SHORTEST_WAIT);
         self.work.close();
-        let is_drained = timeout_at(Instant::now() + patience, self.work.wait())
-            .await
-            .is_ok();
-
-        let window = patience.max(LAST_WORDS);
-        let deadline = Instant::now() + window;
-        if !is_drained {
+        if timeout(patience, self.work.wait()).await.is_err() {
             tracing::warn!(
-                worker = &*state.setup.worker_id,
+                worker,
                 jobs = state.claims.lock().len(),
                 "handing back the stages that are still running"
             );
-            self.abort_stages();
-            let _ = timeout_at(Instant::now() + window / 3, self.work.wait()).await;
+            self.abort_stages(window / 3).await;
         }
-        self.loops.abort_all();
+
+        self.loops.tasks.abort_all();
         self.last_flush.cancel();
-        let flushed = async {
-            if let Some(flusher) = self.flusher.take() {
-                let _ = timeout_at(deadline, flusher).await;
-            }
-        };
+        let deadline = Instant::now() + window;
         // Stages that block their thread cannot hand themselves back.
-        let (scope, every_token) = (state.scope(), i64::MIN..i64::MAX);
-        let (_, freed) = tokio::join!(
-            flushed,
-            timeout_at(
-                deadline,
-                state
-                    .store()
-                    .hand_back(&scope, std::slice::from_ref(&every_token))
-            )
+        let scope = state.presence.scope();
+        let every_token = i64::MIN..i64::MAX;
+        let hand_back = state
+            .store()
+            .hand_back(&scope, std::slice::from_ref(&every_token));
+        let (_, handed_back) = tokio::join!(
+            timeout_at(deadline, self.flusher.tasks.join_next()),
+            timeout_at(deadline, hand_back)
         );
-        let goodbye = async {
-            if matches!(freed, Ok(Ok(_))) {
-                state.store().release_host(state.identity.id).await?;
-            }
-            presence::report(&state).await?;
-            state.store().tidy_fleet(&state.setup.workflows).await?;
-            state.store().send_notices().await;
-            Ok(())
-        };
-        if let Ok(Err(error)) = timeout_at(Instant::now() + LAST_WORDS, goodbye).await {
-            state.complain("report its stop", &error);
+        let last_report = report_stop(&state, matches!(handed_back, Ok(Ok(()))));
+        if let Ok(Err(error)) = timeout(SHORTEST_WAIT, last_report).await {
+            state.log_failure("report its stop", &error);
         }
-        tracing::info!(worker = &*state.setup.worker_id, "stopped");
+        tracing::info!(worker, "stopped");
     }
 
-    fn abort_stages(&self) {
-        self.state
-            .claims
-            .lock()
-            .values()
-            .for_each(|claim| claim.abort.cancel());
+    /// Aborts the running stages, lets their commands end, and gives them `time` to hand themselves back.
+    async fn abort_stages(&self, time: Duration) {
+        self.state.claims.lock().abort_all();
+        if timeout(time, self.work.wait()).await.is_err()
+            && self.state.claims.lock().cleaning_up > 0
+        {
+            let _ = timeout(CLEANUP_TIME, self.work.wait()).await;
+        }
     }
+}
+
+async fn report_stop(state: &HostState, holds_nothing: bool) -> Result<()> {
+    if holds_nothing {
+        state.store().release_host(state.identity.id).await?;
+    }
+    presence::report(state).await?;
+    state.store().tidy_fleet(&state.setup.workflows).await?;
+    state.store().send_notices().await;
+    Ok(())
 }
 
 impl Drop for Running {
     fn drop(&mut self) {
         self.state.stopping.cancel();
-        self.state.stopped.store(true, Relaxed);
-        self.state.listener.lock().take();
-        self.abort_stages();
-    }
-}
-
-/// Wakes the loops that each notice concerns.
-async fn route_notices(state: Arc<HostState>, mut notices: Subscription) {
-    let is_mine = |workflow: &String| state.setup.workflows.binary_search(workflow).is_ok();
-    let has_limits = state
-        .setup
-        .served
-        .iter()
-        .any(|workflow| workflow.max_concurrent_runs().is_some());
-    loop {
-        match notices.next().await {
-            Notice::Work(workflow) if is_mine(&workflow) => {
-                state.jobs_are_ready();
-                // The peek finds what a claim does not: timers, events, runs to admit, a higher priority.
-                state.peek_in(Duration::from_millis(if has_limits { 0 } else { 10 }));
-            }
-            Notice::Revoked(workflow) if is_mine(&workflow) => state.bells.heartbeat.notify_one(),
-            notice @ (Notice::Fleet | Notice::Resync) => {
-                state.bells.presence.notify_one();
-                state.peek_in(Duration::ZERO);
-                if notice == Notice::Resync {
-                    state.bells.heartbeat.notify_one();
-                }
-            }
-            _ => {}
-        }
+        self.state.status.mark_stopped();
+        self.state.notices.stop_listening();
+        self.state.claims.lock().abort_all();
     }
 }

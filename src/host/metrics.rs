@@ -8,8 +8,9 @@ use prometheus_client::metrics::{counter::Counter, family::Family, gauge::Gauge}
 use prometheus_client::registry::Registry;
 
 use crate::Workflow;
-use crate::model::job::Outcome;
+use crate::model::report::Outcome;
 use crate::model::{HostStats, RunStatus, SinkStatus};
+use crate::store::upkeep::QueueHealth;
 
 /// Each has a histogram of its own. A workflow's later stages share one.
 const NAMED_STAGES: usize = 50;
@@ -103,19 +104,26 @@ impl Metrics {
         metrics
     }
 
-    pub fn stage_ended(&self, code: usize, position: usize, outcome: &Outcome, took: Duration) {
+    pub fn stage_ended(
+        &self,
+        served_index: usize,
+        position: usize,
+        outcome: &Outcome,
+        took: Duration,
+    ) {
         let [completed, failed, retrying, suspended, aborted, deferred] =
-            &self.series[code].by_outcome;
+            &self.series[served_index].by_outcome;
         let counter = match outcome {
             Outcome::Completed(_) => completed,
             Outcome::Failed { retry_in: None, .. } => failed,
             Outcome::Failed { .. } => retrying,
-            Outcome::Suspended { .. } => suspended,
+            Outcome::Suspended(wait) if wait.retrying.is_some() => retrying,
+            Outcome::Suspended(_) => suspended,
             Outcome::HandedBack => aborted,
             Outcome::Deferred(_) => deferred,
         };
         counter.inc();
-        self.series[code].by_stage[position.min(NAMED_STAGES)].observe(took.as_secs_f64());
+        self.series[served_index].by_stage[position.min(NAMED_STAGES)].observe(took.as_secs_f64());
     }
 
     pub fn run_ended(&self, workflow: &str, status: RunStatus, took: Duration) {
@@ -140,9 +148,10 @@ impl Metrics {
         self.database_errors.inc();
     }
 
-    pub fn queue_drag(&self, dead_rows: i64, oldest_transaction_seconds: i64) {
-        self.dead_job_rows.set(dead_rows);
-        self.oldest_transaction.set(oldest_transaction_seconds);
+    pub fn set_queue_health(&self, health: &QueueHealth) {
+        self.dead_job_rows.set(health.dead_rows);
+        self.oldest_transaction
+            .set(health.oldest_transaction_seconds);
     }
 
     pub fn registry(&self, stats: &HostStats) -> Registry {

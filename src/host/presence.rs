@@ -1,49 +1,129 @@
 //! The host's row: how it tells the operator and its peers that it is there, and learns of them.
 
+use std::collections::HashMap;
 use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::time::Duration;
 
+use parking_lot::RwLock;
+use tokio::sync::Notify;
 use tokio::time::{Instant, sleep, timeout};
 
 use super::state::HostState;
-use crate::store::hosts::Served;
+use crate::model::DefinitionId;
+use crate::store::hosts::{Fleet, ServedVersion};
 use crate::store::{Notice, jobs::Scope};
 use crate::{Result, Workflow};
 
-/// The row is written this often; sooner when its sink's health or the fleet changes, or runs have ended.
+/// The row is written this often, and at once when the sink's health or the fleet changes.
 const INTERVAL: Duration = Duration::from_secs(10);
+/// While runs end, it is written this often, which adds them to the tallies.
 const TALLY_INTERVAL: Duration = Duration::from_secs(1);
+/// A fleet that starts all at once wakes every host once for each.
+const SHORTEST_PAUSE: Duration = Duration::from_millis(20);
+
+pub(super) struct Handle {
+    wake: Notify,
+    have_runs_ended: AtomicBool,
+    learned: RwLock<Learned>,
+}
+
+/// What the host last learned from the database.
+struct Learned {
+    scope: Arc<Scope>,
+    /// For each definition that it registered, the index of its workflow in `Setup::served`.
+    registered: HashMap<DefinitionId, usize>,
+    fleet: Fleet,
+}
+
+impl Handle {
+    pub fn new(host_id: uuid::Uuid) -> Self {
+        let scope = Arc::new(Scope {
+            host_id,
+            queues: vec![],
+            revision_id: None,
+        });
+        Self {
+            wake: Notify::new(),
+            have_runs_ended: false.into(),
+            learned: RwLock::new(Learned {
+                scope,
+                registered: HashMap::new(),
+                fleet: Fleet::default(),
+            }),
+        }
+    }
+
+    /// Has the row written at once.
+    pub fn wake(&self) {
+        self.wake.notify_one();
+    }
+
+    pub fn runs_ended(&self) {
+        self.have_runs_ended.store(true, Relaxed);
+    }
+
+    pub fn scope(&self) -> Arc<Scope> {
+        self.learned.read().scope.clone()
+    }
+
+    /// The index in `Setup::served` of the workflow that was registered as `definition`.
+    pub fn served_index(&self, definition: DefinitionId) -> Option<usize> {
+        self.learned.read().registered.get(&definition).copied()
+    }
+
+    pub fn has_peers(&self) -> bool {
+        !self.learned.read().fleet.shared.is_empty()
+    }
+
+    /// Whether another live host may claim the jobs of `definition`.
+    pub fn has_peer_for(&self, definition: DefinitionId) -> bool {
+        self.learned.read().fleet.shared.contains(&definition)
+    }
+
+    /// The definitions whose finished runs this host may purge.
+    pub fn purgeable(&self) -> Vec<DefinitionId> {
+        self.learned.read().fleet.purgeable.clone()
+    }
+}
 
 pub(super) async fn register(state: &HostState) -> Result<()> {
-    let served = state.setup.served.iter().map(|workflow| Served {
-        pair: workflow.pair().clone(),
+    let served: Vec<_> = state.setup.served.iter().map(served_version).collect();
+    let registration = state
+        .store()
+        .register(&state.identity, &served, &state.stats())
+        .await?;
+    {
+        let mut learned = state.presence.learned.write();
+        learned.registered = registration.definitions.into_iter().zip(0..).collect();
+        learned.scope = Arc::new(Scope {
+            revision_id: registration.revision_id,
+            ..(*learned.scope).clone()
+        });
+    }
+    report(state).await?;
+    Ok(())
+}
+
+fn served_version(workflow: &Workflow) -> ServedVersion<'_> {
+    ServedVersion {
+        pair: workflow.pair(),
         structure: workflow.structure(),
         structure_hash: workflow.structure_hash(),
         max_concurrent_runs: workflow.max_concurrent_runs(),
-    });
-    let registration = state
-        .store()
-        .register(&state.identity, &served.collect::<Vec<_>>(), &state.stats())
-        .await?;
-    {
-        let mut view = state.view.write();
-        view.code = registration.definitions.iter().copied().zip(0..).collect();
-        view.scope = Arc::new(Scope {
-            host_id: state.identity.id,
-            definitions: registration.definitions,
-            revision_id: registration.revision_id,
-        });
     }
-    report(state).await.map(drop)
 }
 
 pub(super) async fn run(state: Arc<HostState>) {
-    let (mut reported_at, mut said_stopping) = (Instant::now(), false);
+    let handle = &state.presence;
+    let mut reported_at = Instant::now();
+    let mut has_announced_stop = false;
     loop {
-        let was_rung = timeout(TALLY_INTERVAL, state.bells.presence.notified())
+        let was_woken = timeout(TALLY_INTERVAL, handle.wake.notified())
             .await
             .is_ok();
-        if !was_rung && reported_at.elapsed() < INTERVAL && state.tallies.lock().is_empty() {
+        let have_runs_ended = handle.have_runs_ended.swap(false, Relaxed);
+        if !was_woken && !have_runs_ended && reported_at.elapsed() < INTERVAL {
             continue;
         }
         let is_stopping = state.stopping.is_cancelled();
@@ -53,61 +133,55 @@ pub(super) async fn run(state: Arc<HostState>) {
         };
         match reported {
             Ok(()) => reported_at = Instant::now(),
-            Err(error) => state.complain("report itself", &error),
+            Err(error) => state.log_failure("report itself", &error),
         }
-        if is_stopping && !std::mem::replace(&mut said_stopping, true) {
+        if is_stopping && !has_announced_stop {
+            has_announced_stop = true;
             state.store().notify_others(Notice::Fleet);
         }
-        // A fleet that starts all at once rings every host once for each.
-        sleep(Duration::from_millis(20)).await;
+        sleep(SHORTEST_PAUSE).await;
     }
 }
 
 /// Writes the row, and says whether it was still there.
 pub(super) async fn report(state: &HostState) -> Result<bool> {
-    let tallies = std::mem::take(&mut *state.tallies.lock());
     let limits: Vec<_> = state
         .setup
         .served
         .iter()
         .map(Workflow::max_concurrent_runs)
         .collect();
+    let is_stopping = state.stopping.is_cancelled();
     let Some(fleet) = state
         .store()
-        .report(
-            state.identity.id,
-            &state.stats(),
-            state.stopping.is_cancelled(),
-            &tallies,
-            &limits,
-        )
+        .report(state.identity.id, &state.stats(), is_stopping, &limits)
         .await?
     else {
         return Ok(false);
     };
-    let mut view = state.view.write();
-    let mut definitions = if state.setup.serves_all {
-        fleet.related.clone()
+    let mut learned = state.presence.learned.write();
+    let mut queues = if state.setup.serves_all {
+        fleet.related_queues.clone()
     } else {
-        view.code.keys().copied().collect()
+        fleet.own_queues.clone()
     };
     // A pool may have taken a workflow over since this host was let in.
-    if state.identity.revision.is_none() && !state.identity.join {
-        definitions.retain(|id| !fleet.owned.contains(id));
-        if fleet.owned.len() > view.fleet.owned.len() {
+    if !state.identity.may_serve_owned() {
+        queues.retain(|queue| !fleet.owned_queues.contains(queue));
+        if fleet.owned_queues.len() > learned.fleet.owned_queues.len() {
             tracing::warn!(
                 "a pool now owns one of this worker's workflows; pass --join to go on taking its jobs"
             );
         }
     }
-    definitions.sort_unstable();
-    if view.scope.definitions != definitions {
-        view.scope = Arc::new(Scope {
-            definitions,
-            ..(*view.scope).clone()
+    queues.sort_unstable();
+    if learned.scope.queues != queues {
+        learned.scope = Arc::new(Scope {
+            queues,
+            ..(*learned.scope).clone()
         });
-        state.peek_in(Duration::ZERO);
+        state.dispatch.peek_in(Duration::ZERO);
     }
-    view.fleet = fleet;
+    learned.fleet = fleet;
     Ok(true)
 }

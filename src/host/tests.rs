@@ -1,6 +1,7 @@
 //! What cannot be brought about from outside.
 
-use tokio::task::JoinSet;
+use std::time::Duration;
+
 use tokio_util::task::TaskTracker;
 
 use super::*;
@@ -24,11 +25,14 @@ async fn liveness_fails_for_a_job_loop_that_stands_still_and_not_for_one_without
     tokio::spawn(axum::serve(listener, probes::router(host)).into_future());
     let client = crate::net::outbound::client_for(&url.parse().unwrap()).unwrap();
 
-    *state.looped_at.lock() -= Duration::from_secs(125);
+    state.dispatch.pretend_to_stall(Duration::from_secs(125));
     assert_eq!(client.get(&url).send().await.unwrap().status(), 503);
 
-    let mut loops = JoinSet::new();
+    let mut loops = lifecycle::Loops::new(state.clone());
     let committer = commit::start(&state, &mut loops);
-    loops.spawn(dispatch::run(state.clone(), committer, TaskTracker::new()));
+    loops.spawn(
+        "job",
+        dispatch::run(state.clone(), committer, TaskTracker::new()),
+    );
     assert_eq!(client.get(&url).send().await.unwrap().status(), 200);
 }

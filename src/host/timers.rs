@@ -1,63 +1,63 @@
-//! Turns waiting into work: wakes the jobs that are due, and admits the runs that were held back.
+//! Wakes the jobs that are due.
 
 use std::sync::Arc;
 use std::time::Duration;
 
+use parking_lot::Mutex;
+use tokio::sync::Notify;
+
 use super::state::{HostState, wait_for};
 use crate::Result;
+use crate::model::Timestamp;
 use crate::store::Notice;
 
-pub(super) async fn wake(state: Arc<HostState>) {
+#[derive(Default)]
+pub(super) struct Handle {
+    wake: Notify,
+    next: Mutex<Option<Timestamp>>,
+}
+
+impl Handle {
+    /// Tells of a job that is due at `at`.
+    pub fn due_at(&self, at: Timestamp) {
+        let mut next = self.next.lock();
+        *next = Some(next.map_or(at, |next| next.min(at)));
+        self.wake.notify_one();
+    }
+}
+
+pub(super) async fn run(state: Arc<HostState>) {
+    let handle = &state.timers;
     loop {
-        let due_in = state
-            .next_timer
-            .lock()
-            .map(|at| at.since(state.store().now()));
-        match due_in {
-            None => state.bells.timers.notified().await,
+        let next = *handle.next.lock();
+        match next.map(|at| at.since(state.store().now())) {
+            None => handle.wake.notified().await,
             Some(Duration::ZERO) => {
-                *state.next_timer.lock() = None;
-                let page = state.options().max_suspended_checks_per_tick();
-                let woken = in_pages(&state, "wake timers", page, || async {
-                    state.store().wake_due(&state.scope(), page).await
-                })
-                .await;
-                state
-                    .setup
-                    .workflows
-                    .iter()
-                    .filter(|_| woken >= page as usize)
-                    .for_each(|workflow| tell_peers(&state, workflow));
-                // The peek tells of the next timer. If another host is waking this one, that is worth a short pause.
-                state.peek_in(Duration::from_millis(if woken > 0 { 0 } else { 1 }));
+                *handle.next.lock() = None;
+                wake_due(&state).await;
             }
-            Some(due_in) => wait_for(&state.bells.timers, due_in).await,
+            Some(due_in) => wait_for(&handle.wake, due_in).await,
         }
     }
 }
 
-pub(super) async fn admit(state: Arc<HostState>) {
-    loop {
-        state.bells.admit.notified().await;
-        let (holding, page) = (
-            state.view.read().holding.clone(),
-            state.options().max_claims_per_tick(),
-        );
-        for workflow in &holding {
-            if in_pages(&state, "admit runs", page, || async {
-                state.store().admit(&state.scope(), workflow, page).await
-            })
-            .await
-                > 0
-            {
-                tell_peers(&state, workflow);
-            }
+async fn wake_due(state: &HostState) {
+    let page = state.options().max_suspended_checks_per_tick();
+    let wake_page = || async { state.store().wake_due(&state.presence.scope(), page).await };
+    let woken = in_pages(state, "wake timers", page, wake_page).await;
+    if woken >= page as usize {
+        for workflow in &state.setup.workflows {
+            tell_peers(state, workflow);
         }
     }
+    // The peek tells of the next timer. If another host is waking this one, that is worth a short pause.
+    state
+        .dispatch
+        .peek_in(Duration::from_millis(if woken > 0 { 0 } else { 1 }));
 }
 
 /// Makes jobs ready a page at a time, until a page is short. Says how many.
-async fn in_pages<F: Future<Output = Result<usize>>>(
+pub(super) async fn in_pages<F: Future<Output = Result<usize>>>(
     state: &HostState,
     what: &str,
     page: u32,
@@ -65,13 +65,13 @@ async fn in_pages<F: Future<Output = Result<usize>>>(
 ) -> usize {
     let mut total = 0;
     while !state.stopping.is_cancelled() {
-        let count = next_page()
-            .await
-            .inspect_err(|error| state.complain(what, error))
-            .unwrap_or(0);
+        let count = next_page().await.unwrap_or_else(|error| {
+            state.log_failure(what, &error);
+            0
+        });
         if count > 0 {
-            state.jobs_are_ready();
-            state.add_churn(count);
+            state.dispatch.jobs_are_ready();
+            state.vacuum.add_dead_rows(count);
         }
         total += count;
         if count < page as usize {
@@ -81,8 +81,8 @@ async fn in_pages<F: Future<Output = Result<usize>>>(
     total
 }
 
-fn tell_peers(state: &HostState, workflow: &str) {
-    if !state.view.read().fleet.shared.is_empty() {
+pub(super) fn tell_peers(state: &HostState, workflow: &str) {
+    if state.presence.has_peers() {
         state.store().notify_others(Notice::Work(workflow.into()));
     }
 }

@@ -26,12 +26,29 @@ impl Budget {
         }
     }
 
+    /// Like [`reserve`](Self::reserve), if that would not have to wait.
+    pub fn try_reserve(&self, bytes: usize) -> Option<Reservation> {
+        let permit = self
+            .free
+            .clone()
+            .try_acquire_many_owned(self.share(bytes))
+            .ok()?;
+        Some(Reservation { _permit: permit })
+    }
+
+    fn share(&self, bytes: usize) -> u32 {
+        bytes.min(self.total as usize) as u32
+    }
+
     /// Waits, first come first served, until `bytes` are free. More than the whole budget gets all of it.
     ///
     /// To wait while holding a share of the same budget can deadlock.
     pub async fn reserve(&self, bytes: usize) -> Reservation {
-        let share = bytes.min(self.total as usize) as u32;
-        let permit = self.free.clone().acquire_many_owned(share).await;
+        let permit = self
+            .free
+            .clone()
+            .acquire_many_owned(self.share(bytes))
+            .await;
         Reservation {
             _permit: permit.expect("the semaphore is never closed"),
         }

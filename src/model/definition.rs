@@ -1,21 +1,15 @@
-//! The structure of a workflow, and the version that names it.
+//! A registered version of a workflow, and the checks of what its runs are given.
 
 use std::{
     collections::{BTreeMap, HashMap},
     fmt,
-    ops::Range,
     str::FromStr,
     sync::OnceLock,
 };
 
 use serde::{Deserialize, Serialize};
-use serde_json::{Value, json};
-use sha2::{Digest, Sha256};
 
-use super::{
-    Json, limits,
-    schema::{Schema, meaning},
-};
+use super::{Json, Queue, StageKind, Structure, limits, schema::Schema};
 use crate::{Error, Result, text::did_you_mean};
 
 /// The database's number for a (workflow, version) pair.
@@ -79,108 +73,12 @@ pub(crate) fn check_name(what: &str, name: &str) -> Result<(), String> {
     }
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
-#[serde(rename_all = "lowercase")]
-pub(crate) enum StageKind {
-    Code,
-    Exec,
-    Http,
-    Poll,
-    Sleep,
-    Signal,
-    /// A kind that a later release registered.
-    #[serde(other)]
-    Other,
-}
-
-/// What the engine knows of a stage.
-#[derive(Clone, Debug, Serialize, Deserialize)]
-pub(crate) struct StageSpec {
-    pub id: String,
-    pub name: String,
-    pub kind: StageKind,
-    pub input: Value,
-    pub output: Value,
-    pub config: Value,
-}
-
-/// Stages that start together, as their positions.
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
-pub(crate) struct Group {
-    pub stages: Range<usize>,
-    pub parallel: bool,
-}
-
-/// All that producers, and hosts of other versions, need to know of a workflow. It holds no code.
-#[derive(Clone, Debug, Serialize, Deserialize)]
-pub(crate) struct Structure {
-    pub input: Value,
-    pub stages: Vec<StageSpec>,
-    pub groups: Vec<Group>,
-}
-
-impl Structure {
-    /// Changes only with the stages' ids, order, groups, kinds and schemas.
-    pub fn hash(&self) -> String {
-        let stage = |s: &StageSpec| {
-            json!([
-                s.id,
-                s.kind,
-                meaning(&s.input),
-                meaning(&s.output),
-                meaning(&s.config)
-            ])
-        };
-        let group = |g: &Group| {
-            json!([
-                g.parallel,
-                self.stages[g.stages.clone()]
-                    .iter()
-                    .map(stage)
-                    .collect::<Value>()
-            ])
-        };
-        let canonical = json!([
-            meaning(&self.input),
-            self.groups.iter().map(group).collect::<Value>()
-        ]);
-        hex::encode(Sha256::digest(canonical.to_string()))
-    }
-
-    /// Whether code written for `other` can run these stages: the same ids, groups and kinds.
-    pub fn has_layout_of(&self, other: &Self) -> bool {
-        self.groups == other.groups
-            && self
-                .stages
-                .iter()
-                .zip(&other.stages)
-                .all(|(a, b)| a.id == b.id && a.kind == b.kind)
-    }
-
-    /// The index of the group that holds the stage at `position`.
-    pub fn group_of(&self, position: usize) -> usize {
-        self.groups
-            .partition_point(|group| group.stages.end <= position)
-    }
-
-    /// A group's output from those of its stages: the one value, or an object keyed by stage id.
-    pub fn join(&self, group: &Group, outputs: &[Json]) -> Json {
-        match outputs {
-            [only] if !group.parallel => only.clone(),
-            _ => Json::object(
-                self.stages[group.stages.clone()]
-                    .iter()
-                    .map(|stage| stage.id.as_str())
-                    .zip(outputs),
-            ),
-        }
-    }
-}
-
 /// A registered version of a workflow.
 #[derive(Debug)]
 pub(crate) struct Definition {
     pub id: DefinitionId,
+    /// Where its jobs are, but for gate runs.
+    pub queue: Queue,
     pub pair: Pair,
     pub structure: Structure,
     positions: OnceLock<HashMap<String, usize>>,
@@ -188,9 +86,10 @@ pub(crate) struct Definition {
 }
 
 impl Definition {
-    pub fn new(id: DefinitionId, pair: Pair, structure: Structure) -> Self {
+    pub fn new(id: DefinitionId, queue: Queue, pair: Pair, structure: Structure) -> Self {
         Self {
             id,
+            queue,
             pair,
             structure,
             positions: OnceLock::new(),
@@ -277,6 +176,8 @@ impl Definition {
 impl Definition {
     /// A definition from a sketch such as `a b|c d`, where `|` joins the stages of a parallel group.
     pub fn sketch(id: DefinitionId, sketch: &str) -> Self {
+        use super::{Group, StageSpec};
+
         let mut structure = Structure {
             input: true.into(),
             stages: vec![],
@@ -301,6 +202,7 @@ impl Definition {
         }
         Self::new(
             id,
+            Queue::Version(id),
             Pair {
                 workflow: "w".into(),
                 version: id.to_string(),
@@ -319,7 +221,7 @@ mod tests {
         let structure = |sketch| Definition::sketch(1, sketch).structure;
         let mut renamed = structure("a b|c");
         renamed.stages[0].name = "Another name".into();
-        renamed.input = json!({"description": "anything"});
+        renamed.input = serde_json::json!({"description": "anything"});
         assert_eq!(renamed.hash(), structure("a b|c").hash());
         for other in ["a b c", "a c|b", "a b|d", "a|b c"] {
             assert_ne!(structure(other).hash(), renamed.hash(), "{other}");

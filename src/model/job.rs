@@ -1,19 +1,14 @@
-//! A job, and what a host reports about one. `migrations/` says what each field means.
+//! A job: the open work on one stage of a run. `migrations/` says what each field means.
 
-use std::{sync::Arc, time::Duration};
-
-use serde::{Deserialize, Serialize};
+use serde::Deserialize;
 use uuid::Uuid;
 
-use super::{DefinitionId, Entry, Failure, Payload, RunId, StepKind, Timestamp, Usage, limits};
-
-/// A definition's id, or for a gate run minus the id of its revision.
-pub(crate) type Queue = i32;
+use super::{DefinitionId, Queue, RunId, Timestamp, Usage};
 
 /// The branch of a run's cursor.
 pub(crate) const CURSOR: i32 = 0;
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, sqlx::Type)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Deserialize, sqlx::Type)]
 #[serde(rename_all = "lowercase")]
 #[sqlx(type_name = "text", rename_all = "lowercase")]
 pub(crate) enum JobState {
@@ -27,7 +22,7 @@ pub(crate) enum JobState {
 }
 
 /// A row of the `job` table, less the event counter, which only the database moves.
-#[derive(Clone, Debug, PartialEq, Serialize)]
+#[derive(Clone, Debug, PartialEq)]
 pub(crate) struct Job {
     pub run_id: RunId,
     pub branch: i32,
@@ -36,6 +31,7 @@ pub(crate) struct Job {
     pub state: JobState,
     pub position: i32,
     pub attempt: i32,
+    pub forgiven_attempts: i32,
     pub losses: i32,
     pub writes: i32,
     pub open_branches: i32,
@@ -45,7 +41,8 @@ pub(crate) struct Job {
     pub begun: bool,
     pub cost: i64,
     pub tokens: i64,
-    pub token: Option<i64>,
+    /// Names the claim on it, while it is running.
+    pub claim_token: Option<i64>,
     pub started_at: Option<Timestamp>,
     pub wake_at: Option<Timestamp>,
     pub lease_until: Option<Timestamp>,
@@ -68,7 +65,7 @@ impl Job {
     pub const MAX_LOSSES: i32 = Self::SUSPECT_LOSSES + 3;
 
     pub fn fence(&self) -> Option<Fence> {
-        self.token.map(|token| Fence {
+        self.claim_token.map(|token| Fence {
             token,
             writes: self.writes,
         })
@@ -86,6 +83,17 @@ impl Job {
         self.attempt - i32::from(self.started_at.is_none() && self.state != JobState::Running)
     }
 
+    /// Which attempt this is since the stage last made progress, from 1. Its retry policy goes by this.
+    pub fn attempt_since_progress(&self) -> u32 {
+        (self.attempt - self.forgiven_attempts).max(1) as u32
+    }
+
+    /// Starts the counts of failed attempts and of lost leases again.
+    pub fn note_progress(&mut self) {
+        self.forgiven_attempts = self.attempt - 1;
+        self.losses = 0;
+    }
+
     /// Ends any claim or wait, and puts the job in `state`.
     pub fn release(&mut self, state: JobState) {
         self.state = if state == JobState::Ready && self.losses >= Self::SUSPECT_LOSSES {
@@ -93,121 +101,29 @@ impl Job {
         } else {
             state
         };
-        (
-            self.token,
-            self.host_id,
-            self.lease_until,
-            self.cap_at,
-            self.wake_at,
-        ) = (None, None, None, None, None);
+        self.claim_token = None;
+        self.host_id = None;
+        self.lease_until = None;
+        self.cap_at = None;
+        self.wake_at = None;
         self.awaits.clear();
     }
 
     /// Points the job at a stage that has not been tried.
     pub fn begin_stage(&mut self, position: usize) {
-        (self.position, self.attempt, self.losses, self.started_at) = (position as i32, 1, 0, None);
+        self.position = position as i32;
+        self.attempt = 1;
+        self.forgiven_attempts = 0;
+        self.losses = 0;
+        self.started_at = None;
         self.interrupted = false;
     }
 }
 
-/// A host's own limits, which its claims store.
-#[derive(Clone, Copy, Debug)]
-pub(crate) struct LeaseTerms {
-    pub lease: Duration,
-    pub cap: Option<Duration>,
-}
-
-/// A durable step, as stored.
-#[derive(Clone, Debug, sqlx::FromRow)]
-pub(crate) struct StepRecord {
-    pub position: i32,
-    pub name: String,
-    pub kind: StepKind,
-    pub started_at: Timestamp,
-    pub deadline: Option<Timestamp>,
-    pub finished_at: Option<Timestamp>,
-    /// A finished wait without one has timed out.
-    pub result: Option<Payload>,
-}
-
-/// What a stage has noted since its host's last write.
-#[derive(Clone, Debug, Default)]
-pub(crate) struct Notes {
-    pub entries: Vec<(Timestamp, Entry)>,
-    pub steps: Vec<StepRecord>,
-    pub usage: Usage,
-}
-
-/// How an execution of a stage ended.
-#[derive(Clone, Debug)]
-pub(crate) enum Outcome {
-    Completed(Payload),
-    Failed {
-        failure: Failure,
-        retry_in: Option<Duration>,
-    },
-    /// `is_new` is false when the stage only looked again at a wait that it had already begun.
-    Suspended {
-        wake_at: Option<Timestamp>,
-        awaits: Vec<String>,
-        is_new: bool,
-    },
-    /// The host is stopping.
-    HandedBack,
-    /// The host cannot run this version.
-    Deferred(Duration),
-}
-
-/// Who gets the run's next stage, if that is a single one.
-#[derive(Clone, Copy, Debug)]
-pub(crate) enum Handoff {
-    /// This host, under the same claim.
-    Keep,
-    /// Any host; this one only after the pause.
-    Yield(Duration),
-}
-
-/// One write of a host about a job that it has claimed.
-#[derive(Clone, Debug)]
-pub(crate) struct Report {
-    /// The job as the host last knew it.
-    pub job: Job,
-    pub worker_id: Arc<str>,
-    pub terms: LeaseTerms,
-    pub began_at: Timestamp,
-    pub run_created_at: Timestamp,
-    pub notes: Notes,
-    /// `None` while the stage goes on.
-    pub outcome: Option<Outcome>,
-    pub handoff: Handoff,
-}
-
-impl Report {
-    /// Whether it has so many notes that a batch of its like could be too much for one statement.
-    pub fn is_heavy(&self) -> bool {
-        let entries = self.notes.entries.iter().map(|(_, entry)| entry.bytes());
-        let results = self
-            .notes
-            .steps
-            .iter()
-            .filter_map(|step| Some(step.result.as_ref()?.inline()?.as_str().len()));
-        entries.chain(results).sum::<usize>() > 2 * limits::INLINE_BYTES
-    }
-
-    /// Whether the rule needs more than the job itself: a parallel group's other stages, or the signals sent so far.
-    pub fn needs_lock(&self) -> bool {
-        self.job.branch != CURSOR
-            || matches!(&self.outcome, Some(Outcome::Suspended { awaits, .. }) if !awaits.is_empty())
-    }
-}
-
-/// What a report leaves the host with.
-#[derive(Clone, Debug, PartialEq)]
-pub(crate) enum Verdict {
-    /// The claim goes on, with the same stage or the next.
-    Holding(Job),
-    /// The report was recorded, and the claim is over.
-    Released,
-    /// The claim was no longer this host's, and nothing was recorded.
-    Lost,
+/// Names one claim for as long as it lasts, from stage to stage.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub(crate) struct ClaimKey {
+    pub run_id: RunId,
+    pub branch: i32,
+    pub token: i64,
 }

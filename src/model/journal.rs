@@ -1,4 +1,4 @@
-//! What a run records beside its outcomes: the journal, and durable steps.
+//! What a run records beside its outcomes: the journal.
 
 use std::fmt;
 
@@ -164,47 +164,4 @@ pub struct JournalEntry {
     /// What.
     #[serde(flatten)]
     pub entry: Entry,
-}
-
-/// What a durable step does.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, sqlx::Type)]
-#[cfg_attr(feature = "cli", derive(utoipa::ToSchema))]
-#[serde(rename_all = "lowercase")]
-#[sqlx(type_name = "text", rename_all = "lowercase")]
-#[non_exhaustive]
-pub enum StepKind {
-    /// Runs once and remembers the result.
-    Run,
-    /// Waits for a time.
-    Sleep,
-    /// Polls for a condition.
-    Wait,
-    /// Waits for a signal.
-    Signal,
-}
-
-impl fmt::Display for StepKind {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        self.serialize(f)
-    }
-}
-
-/// A durable step of a run.
-#[derive(Clone, Debug, PartialEq, Serialize)]
-#[cfg_attr(feature = "cli", derive(utoipa::ToSchema))]
-#[serde(rename_all = "camelCase")]
-#[non_exhaustive]
-pub struct Step {
-    /// Its stage.
-    pub stage_id: String,
-    /// Its name within the stage.
-    pub name: String,
-    /// What it does.
-    pub kind: StepKind,
-    /// When it began.
-    pub started_at: Timestamp,
-    /// When a sleep ends, or a wait gives up.
-    pub deadline: Option<Timestamp>,
-    /// When it ended.
-    pub finished_at: Option<Timestamp>,
 }

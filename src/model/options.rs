@@ -12,8 +12,11 @@ use crate::{Error, Result};
 macro_rules! host_options {
     ($($(#[doc = $doc:literal])* $([$($arg:tt)*])? $name:ident: $given:ty => $effective:ty, $variable:literal, |$options:pat_param| $default:expr;)*) => {
         /// How a host is tuned. What is left out takes its default.
+        ///
+        /// Releases add options, so end a literal with `..HostOptions::default()`.
         #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema, clap::Args)]
         #[serde(rename_all = "camelCase")]
+        #[schemars(description = "How a host is tuned. What is left out takes its default.")]
         #[command(next_help_heading = "Host options", about = None, long_about = None)]
         pub struct HostOptions {
             $(
@@ -36,6 +39,14 @@ macro_rules! host_options {
                 }
             )*
 
+            /// These options, with those of `fallback` where they leave one out.
+            pub(crate) fn or(self, fallback: Self) -> Self {
+                Self {
+                    $($name: self.$name.or(fallback.$name),)*
+                    retention: self.retention.or(fallback.retention),
+                }
+            }
+
             /// The variables that give a worker these options.
             #[cfg(any(test, feature = "operator"))]
             pub(crate) fn env(&self) -> Vec<(&'static str, String)> {
@@ -54,6 +65,9 @@ host_options! {
     /// How many stages a worker executes at once. Default: 16.
     [value_name = "SLOTS"]
     concurrency: u32 => u32, "HOSTPOOL_CONCURRENCY", |_| 16;
+    /// The MiB of large inputs that a worker holds at once, and again of large outputs. Stages take turns within it. Default: 32.
+    [value_name = "MIB"]
+    payload_memory: u32 => u32, "HOSTPOOL_PAYLOAD_MEMORY", |_| 32;
     /// How often a worker reaps leases, checks for stuck runs and applies retention. Default: 10s.
     [value_name = "DURATION"]
     orchestration_interval: Span => Duration, "HOSTPOOL_ORCHESTRATION_INTERVAL", |_| seconds(10);
@@ -115,6 +129,7 @@ impl HostOptions {
     pub(crate) fn validate(&self) -> Result<()> {
         let zeroes = [
             ("concurrency", self.concurrency() == 0),
+            ("payloadMemory", self.payload_memory() == 0),
             (
                 "orchestrationInterval",
                 self.orchestration_interval().is_zero(),

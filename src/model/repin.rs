@@ -2,24 +2,7 @@
 
 use std::collections::HashSet;
 
-use super::{Definition, RedriveFrom, StageStatus, transition::StageRecord};
-
-/// The stages of the first group of `definition` that has any not `done`, which are those to run next.
-fn next_stages(definition: &Definition, done: &HashSet<usize>) -> Option<Vec<usize>> {
-    let left = |group: &super::Group| {
-        group
-            .stages
-            .clone()
-            .filter(|position| !done.contains(position))
-            .collect::<Vec<_>>()
-    };
-    definition
-        .structure
-        .groups
-        .iter()
-        .map(left)
-        .find(|positions| !positions.is_empty())
-}
+use super::{Definition, RedriveFrom, StageRecord, StageStatus};
 
 /// What a redrive does with a finished run.
 #[derive(Debug, PartialEq)]
@@ -42,37 +25,39 @@ pub(crate) fn plan_redrive(
         .iter()
         .filter(|stage| stage.status == StageStatus::Completed);
     let mut kept: HashSet<_> = completed.map(|stage| stage.position as usize).collect();
-    let (forgotten, named): (Vec<_>, _) = match from {
-        RedriveFrom::Failure => (vec![], None),
-        RedriveFrom::Start => ((0..structure.stages.len()).collect(), None),
+    let mut named = None;
+    let forgotten: Vec<_> = match from {
+        RedriveFrom::Failure => vec![],
+        RedriveFrom::Start => (0..structure.stages.len()).collect(),
         RedriveFrom::Stage(stage_id) => {
             let position = definition
                 .position_of(stage_id)
                 .ok_or_else(|| definition.no_such_stage(stage_id).to_string())?;
-            let later =
-                structure.groups[structure.group_of(position)].stages.end..structure.stages.len();
-            (
-                later.chain([position]).collect(),
-                Some((position, stage_id)),
-            )
+            named = Some(position);
+            (0..structure.stages.len())
+                .filter(|other| *other == position || structure.precedes(position, *other))
+                .collect()
         }
     };
     for position in &forgotten {
         kept.remove(position);
     }
-    let next = next_stages(definition, &kept)
+    let next = structure
+        .next_stages(&kept)
         .ok_or("every stage has completed: redrive it from the start or from a named stage")?;
-    match named {
-        Some((position, stage_id)) if !next.contains(&position) => Err(format!(
-            "it never reached stage {stage_id}: stage {} has not completed",
-            structure.stages[next[0]].id
-        )),
-        _ => Ok(Redrive {
-            next,
-            kept,
-            forgotten,
-        }),
+    if let Some(position) = named
+        && !next.contains(&position)
+    {
+        return Err(format!(
+            "it never reached stage {}: stage {} has not completed",
+            structure.stages[position].id, structure.stages[next[0]].id
+        ));
     }
+    Ok(Redrive {
+        next,
+        kept,
+        forgotten,
+    })
 }
 
 /// The stages of `target` that an open run of `source` runs next, or why its finished work has no place there.
@@ -105,12 +90,13 @@ pub(crate) fn plan_move(
     for position in remembered {
         place(*position)?;
     }
-    let next = next_stages(target, &done)
+    let next = target
+        .structure
+        .next_stages(&done)
         .ok_or_else(|| format!("it has already finished every stage of {}", target.pair))?;
-    let group = &target.structure.groups[target.structure.group_of(next[0])];
     match done
         .iter()
-        .filter(|position| **position >= group.stages.end)
+        .filter(|position| target.structure.precedes(next[0], **position))
         .min()
     {
         Some(ahead) => {

@@ -1,10 +1,10 @@
 //! A run, as callers see it.
 
-use std::{fmt, ops::AddAssign};
+use std::{fmt, ops::AddAssign, sync::Arc};
 
 use serde::{Deserialize, Serialize};
 
-use super::{Failure, Json, RunId, Timestamp};
+use super::{Failure, Json, Payload, RunId, Timestamp, WaitingFor};
 
 /// Where a run stands. It stays `Running` while a stage waits.
 #[derive(
@@ -130,6 +130,9 @@ pub struct Run {
     pub output: Option<Json>,
     /// Every stage of its version, in order.
     pub stages: Vec<StageState>,
+    /// What it waits for, while it is open and no stage is executing.
+    #[serde(rename = "waitingFor")]
+    pub waiting_for: Option<WaitingFor>,
 }
 
 impl std::ops::Deref for Run {
@@ -201,4 +204,18 @@ impl AddAssign for Usage {
         self.cost = self.cost.saturating_add(more.cost);
         self.tokens = self.tokens.saturating_add(more.tokens);
     }
+}
+
+/// A stage's one recorded outcome.
+#[derive(Clone, Debug, sqlx::FromRow)]
+pub(crate) struct StageRecord {
+    pub position: i32,
+    pub attempt: i32,
+    pub status: StageStatus,
+    pub started_at: Option<Timestamp>,
+    pub finished_at: Timestamp,
+    pub worker_id: Option<Arc<str>>,
+    pub error: Option<Failure>,
+    /// `None` for a completed stage whose output was too large to be worth reading.
+    pub output: Option<Payload>,
 }

@@ -2,8 +2,6 @@
 
 use std::time::Duration;
 
-use sqlx::query;
-
 use super::Store;
 use crate::Result;
 use crate::model::{Activity, DefinitionId, JournalEntry, RunId};
@@ -15,23 +13,17 @@ impl Store {
         period: Duration,
         periods: u32,
     ) -> Result<Vec<Activity>> {
-        self.all(
-            query(include_str!("sql/tally_sum_by_period.sql"))
-                .bind(definitions)
-                .bind(period)
-                .bind(periods as i32),
-        )
-        .await
+        let sum = sql_file!("tally_sum_by_period")
+            .bind("definitions", definitions)
+            .bind("period", period)
+            .bind("periods", periods as i32);
+        self.all(sum).await
     }
 
     pub async fn last_logs(&self, run_id: RunId, limit: usize) -> Result<Vec<JournalEntry>> {
-        let read = query(
-            "SELECT * FROM (
-               SELECT id, stage_id, attempt, at, entry FROM unnest(ARRAY['log', 'progress']) AS wanted(kind), LATERAL (
-                 SELECT * FROM journal WHERE run_id = $1 AND kind = wanted.kind ORDER BY id DESC LIMIT $2) page
-               ORDER BY id DESC LIMIT $2) last
-             ORDER BY id",
-        );
-        self.all(read.bind(run_id).bind(limit as i64)).await
+        let read = sql_file!("journal_read_last_logs")
+            .bind("run", run_id)
+            .bind("limit", limit as i64);
+        self.all(read).await
     }
 }

@@ -1,11 +1,10 @@
-//! How the model's types are read from columns and rows.
+//! How the model's types are read from columns.
 
 use sqlx::error::BoxDynError;
-use sqlx::postgres::{PgRow, PgTypeInfo, PgValueRef};
-use sqlx::{Decode, FromRow, Postgres, Row, Type};
+use sqlx::postgres::{PgArgumentBuffer, PgHasArrayType, PgTypeInfo, PgValueRef};
+use sqlx::{Decode, Encode, Postgres, Type, encode::IsNull};
 
-use crate::model::job::Job;
-use crate::model::{Entry, Failure, Json, Payload};
+use crate::model::{Entry, Failure, Json, Payload, Queue};
 
 macro_rules! from_text {
     ($($type:ty => |$text:ident| $value:expr;)*) => {$(
@@ -36,35 +35,26 @@ pub(super) fn to_text(value: &impl serde::Serialize) -> String {
     serde_json::to_string(value).expect("the model's types have string keys only")
 }
 
-/// By position, from `job_columns!()` at the start of the row: this is read for every claim.
-impl FromRow<'_, PgRow> for Job {
-    fn from_row(row: &PgRow) -> sqlx::Result<Self> {
-        Ok(Self {
-            run_id: row.try_get_unchecked(0)?,
-            branch: row.try_get_unchecked(1)?,
-            queue: row.try_get_unchecked(2)?,
-            definition_id: row.try_get_unchecked(3)?,
-            state: row.try_get_unchecked(4)?,
-            position: row.try_get_unchecked(5)?,
-            attempt: row.try_get_unchecked(6)?,
-            losses: row.try_get_unchecked(7)?,
-            writes: row.try_get_unchecked(8)?,
-            open_branches: row.try_get_unchecked(9)?,
-            priority: row.try_get_unchecked(10)?,
-            has_steps: row.try_get_unchecked(11)?,
-            interrupted: row.try_get_unchecked(12)?,
-            begun: row.try_get_unchecked(13)?,
-            cost: row.try_get_unchecked(14)?,
-            tokens: row.try_get_unchecked(15)?,
-            token: row.try_get_unchecked(16)?,
-            started_at: row.try_get_unchecked(17)?,
-            wake_at: row.try_get_unchecked(18)?,
-            lease_until: row.try_get_unchecked(19)?,
-            cap_at: row.try_get_unchecked(20)?,
-            host_id: row.try_get_unchecked(21)?,
-            awaits: row
-                .try_get_unchecked::<Option<_>, _>(22)?
-                .unwrap_or_default(),
-        })
+impl Type<Postgres> for Queue {
+    fn type_info() -> PgTypeInfo {
+        <i32 as Type<Postgres>>::type_info()
+    }
+}
+
+impl PgHasArrayType for Queue {
+    fn array_type_info() -> PgTypeInfo {
+        i32::array_type_info()
+    }
+}
+
+impl Encode<'_, Postgres> for Queue {
+    fn encode_by_ref(&self, buffer: &mut PgArgumentBuffer) -> Result<IsNull, BoxDynError> {
+        <i32 as Encode<Postgres>>::encode(self.number(), buffer)
+    }
+}
+
+impl Decode<'_, Postgres> for Queue {
+    fn decode(value: PgValueRef<'_>) -> Result<Self, BoxDynError> {
+        <i32 as Decode<Postgres>>::decode(value).map(Self::from_number)
     }
 }

@@ -1,5 +1,6 @@
 //! Creating runs, through the function that SQL callers use too.
 
+use sqlx::postgres::PgBindIterExt;
 use sqlx::{AssertSqlSafe, Executor, FromRow, PgConnection, query};
 
 use super::{Notice, Session, Store, connection::Query};
@@ -31,25 +32,27 @@ pub(crate) struct CreatedRow {
     pub created: bool,
 }
 
-const CALL: &str = "create_runs($1, $2, $3, $4, $5, $6, $7, $8, $9, $10)";
-
 impl NewRuns<'_> {
+    /// It names the schema, because a caller's own connection has another search path.
     fn query(&self, schema: &str) -> Query<'static> {
-        let call = query(AssertSqlSafe(format!(
-            "SELECT run_id, definition_id, created FROM \"{schema}\".{CALL}"
-        )));
-        bind_columns!(
-            call.bind(self.workflow).bind(self.version),
-            self.items,
-            |(input, key)| input.as_str(),
-            key.as_deref()
-        )
-        .bind(self.config.map(Json::as_str))
-        .bind(i32::from(self.priority))
-        .bind(self.start_at)
-        .bind(self.traceparent)
-        .bind(self.checked)
-        .bind(self.gate_of_revision)
+        let inputs = self.items.iter().map(|(input, _)| input.as_str());
+        let keys = self.items.iter().map(|(_, key)| key.as_deref());
+        let call = format!(
+            r#"SELECT run_id, definition_id, created FROM "{schema}".create_runs(
+                 workflow_name => $1, version_name => $2, inputs => $3, keys => $4, run_config => $5,
+                 run_priority => $6, start_at => $7, trace => $8, checked => $9, gate_of_revision => $10)"#
+        );
+        query(AssertSqlSafe(call))
+            .bind(self.workflow)
+            .bind(self.version)
+            .bind(inputs.bind_iter())
+            .bind(keys.bind_iter())
+            .bind(self.config.map(Json::as_str))
+            .bind(i32::from(self.priority))
+            .bind(self.start_at)
+            .bind(self.traceparent)
+            .bind(self.checked)
+            .bind(self.gate_of_revision)
     }
 }
 

@@ -2,33 +2,35 @@
 
 use std::sync::Arc;
 
-use sqlx::query;
-
 use super::{Notice, Session, Store};
-use crate::model::{Definition, DefinitionId, Json, Pair};
-use crate::{Error, Result, text::did_you_mean};
+use crate::model::{Definition, DefinitionId, Json, Pair, Queue};
+use crate::{Conflict, Error, Result, text::did_you_mean};
 
 impl Session {
+    /// Refuses a version that nothing could run, and keeps it from being retired until the commit.
+    pub(super) async fn require_open(&mut self, id: DefinitionId) -> Result<()> {
+        self.execute(sql!("SELECT require_open($id)").bind("id", id))
+            .await
+    }
+
     pub(super) async fn definition(&mut self, id: DefinitionId) -> Result<Arc<Definition>> {
         if let Some(known) = self.store.known_definition(id) {
             return Ok(known);
         }
-        let (workflow, version, structure): (_, _, Json) = self
-            .one(
-                query("SELECT workflow, version, structure FROM definition WHERE id = $1").bind(id),
-            )
-            .await?;
+        let read =
+            sql!("SELECT workflow, version, queue, structure FROM definition WHERE id = $id");
+        let (workflow, version, queue, structure): (_, _, Queue, Json) =
+            self.one(read.bind("id", id)).await?;
         // Schemas nest deeper than payloads may, but never past what the parser itself allows.
+        let structure = structure.decode()?;
         let definition = Arc::new(Definition::new(
             id,
+            queue,
             Pair { workflow, version },
-            structure.decode()?,
+            structure,
         ));
-        self.store
-            .0
-            .definitions
-            .write()
-            .insert(id, definition.clone());
+        let mut known = self.store.0.definitions.write();
+        known.insert(id, definition.clone());
         Ok(definition)
     }
 }
@@ -58,7 +60,11 @@ impl Store {
         workflow: Option<&str>,
         version: Option<&str>,
     ) -> Result<Vec<DefinitionId>> {
-        let find = query("SELECT id, version FROM definition WHERE $1::text IS NULL OR workflow = $1 ORDER BY id").bind(workflow);
+        let find = sql!(
+            "SELECT id, version FROM definition
+             WHERE $workflow IS NULL OR workflow = $workflow ORDER BY id"
+        )
+        .bind("workflow", workflow);
         let all: Vec<(DefinitionId, String)> = self.all(find).await?;
         let found: Vec<_> = all
             .iter()
@@ -87,14 +93,14 @@ impl Store {
     }
 
     pub async fn find_definition(&self, workflow: &str, version: &str) -> Result<Arc<Definition>> {
-        self.definition(self.find_definitions(Some(workflow), Some(version)).await?[0])
-            .await
+        let found = self.find_definitions(Some(workflow), Some(version)).await?;
+        self.definition(found[0]).await
     }
 
     /// The error for a workflow that does not exist, with the nearest that does.
     pub async fn unknown_workflow(&self, workflow: &str) -> Error {
         let known: Vec<(String,)> = self
-            .all(query("SELECT name FROM workflow"))
+            .all(sql!("SELECT name FROM workflow"))
             .await
             .unwrap_or_default();
         let hint = did_you_mean(workflow, known.iter().map(|(name,)| name.as_str()));
@@ -105,28 +111,22 @@ impl Store {
 
     /// Routes an unowned workflow to `version` until a new one is introduced, or with `None` lets its live hosts decide.
     pub async fn pin_route(&self, workflow: &str, version: Option<&str>) -> Result<()> {
-        let target = self
-            .find_definitions(Some(workflow), version)
-            .await?
-            .pop()
-            .filter(|_| version.is_some());
+        let mut found = self.find_definitions(Some(workflow), version).await?;
+        let target = if version.is_some() { found.pop() } else { None };
         let mut tx = self.transaction().await?;
-        if let (Some(owner),) = tx
-            .one::<(Option<String>,)>(
-                query("SELECT owner FROM workflow WHERE name = $1 FOR UPDATE").bind(workflow),
-            )
-            .await?
-        {
-            return Err(Error::Conflict(crate::Conflict::RoutedByPool {
-                workflow: workflow.into(),
-                pool: owner,
-            }));
+        let lock = sql!("SELECT owner FROM workflow WHERE name = $workflow FOR UPDATE");
+        if let (Some(pool),) = tx.one(lock.bind("workflow", workflow)).await? {
+            let workflow = workflow.into();
+            return Err(Conflict::RoutedByPool { workflow, pool }.into());
         }
-        let pin = "UPDATE workflow SET route = coalesce($2, route), pinned = $2 IS NOT NULL WHERE name = $1";
-        tx.execute(query(pin).bind(workflow).bind(target)).await?;
-        if target.is_some() {
-            tx.execute(query("SELECT require_open($1)").bind(target))
-                .await?;
+        let pin = sql!(
+            "UPDATE workflow SET route = coalesce($target, route), pinned = $target IS NOT NULL
+             WHERE name = $workflow"
+        );
+        tx.execute(pin.bind("workflow", workflow).bind("target", target))
+            .await?;
+        if let Some(target) = target {
+            tx.require_open(target).await?;
         }
         tx.reroute(&[workflow.to_owned()]).await?;
         tx.commit().await
@@ -134,11 +134,10 @@ impl Store {
 
     /// Makes `pool` the owner of `workflow`, or leaves it with none. Returns the owner that it had.
     pub async fn set_owner(&self, workflow: &str, pool: Option<&str>) -> Result<Option<String>> {
-        let take = query(
-            "UPDATE workflow new SET owner = $2, closed = false, pinned = false, ramp_route = NULL, ramp_percent = 0
-             FROM workflow old WHERE new.name = $1 AND old.name = $1 RETURNING old.owner",
-        );
-        let Some((previous,)) = self.optional(take.bind(workflow).bind(pool)).await? else {
+        let take = sql_file!("workflow_set_owner")
+            .bind("workflow", workflow)
+            .bind("pool", pool);
+        let Some((previous,)) = self.optional(take).await? else {
             return Err(self.unknown_workflow(workflow).await);
         };
         self.notify(Notice::Fleet);

@@ -2,20 +2,20 @@
 
 use std::collections::HashMap;
 
-use sqlx::query;
 use uuid::Uuid;
 
 use super::{Notice, Session, Store, columns::to_text};
-use crate::model::{DefinitionId, HostStats, Pair, RetentionOptions, Structure, Timestamp};
-use crate::{Error, Result};
+use crate::model::{
+    DefinitionId, HostStats, Pair, Queue, RetentionOptions, RevisionId, Structure, Timestamp,
+};
+use crate::{Conflict, Result};
 
 /// Who a host is. It does not change while the host runs.
 #[derive(Clone, Debug)]
 pub(crate) struct Identity {
     pub id: Uuid,
     pub worker_id: String,
-    /// The pool, as `namespace/name`, and the revision.
-    pub revision: Option<(String, String)>,
+    pub revision: Option<RevisionName>,
     pub pod: Option<String>,
     pub pod_uid: Option<String>,
     pub process_started_at: Timestamp,
@@ -26,9 +26,23 @@ pub(crate) struct Identity {
     pub retention: Option<RetentionOptions>,
 }
 
+#[derive(Clone, Debug)]
+pub(crate) struct RevisionName {
+    /// As `namespace/name`.
+    pub pool: String,
+    pub name: String,
+}
+
+impl Identity {
+    /// Whether it may take the jobs of a workflow that a pool owns.
+    pub fn may_serve_owned(&self) -> bool {
+        self.revision.is_some() || self.join
+    }
+}
+
 /// A version that a host serves.
-pub(crate) struct Served<'a> {
-    pub pair: Pair,
+pub(crate) struct ServedVersion<'a> {
+    pub pair: &'a Pair,
     pub structure: &'a Structure,
     pub structure_hash: &'a str,
     pub max_concurrent_runs: Option<i32>,
@@ -39,14 +53,7 @@ pub(crate) struct Served<'a> {
 pub(crate) struct Registration {
     /// In the order of what was served.
     pub definitions: Vec<DefinitionId>,
-    pub revision_id: Option<i32>,
-}
-
-/// How many runs of a definition a host has ended since its last report.
-#[derive(Clone, Copy, Debug, Default)]
-pub(crate) struct Tally {
-    pub completed: i32,
-    pub failed: i32,
+    pub revision_id: Option<RevisionId>,
 }
 
 /// What a host learns of the others when it reports.
@@ -54,10 +61,12 @@ pub(crate) struct Tally {
 pub(crate) struct Fleet {
     /// The definitions that another live host may claim.
     pub shared: Vec<DefinitionId>,
-    /// Every definition of this host's workflows.
-    pub related: Vec<DefinitionId>,
+    /// The queues of the versions that this host registered.
+    pub own_queues: Vec<Queue>,
+    /// Those of every version of its workflows that its engine can run.
+    pub related_queues: Vec<Queue>,
     /// Those of them that a pool owns.
-    pub owned: Vec<DefinitionId>,
+    pub owned_queues: Vec<Queue>,
     /// The definitions whose finished runs this host may purge.
     pub purgeable: Vec<DefinitionId>,
 }
@@ -67,67 +76,61 @@ impl Store {
     pub async fn register(
         &self,
         host: &Identity,
-        served: &[Served<'_>],
+        served: &[ServedVersion<'_>],
         stats: &HostStats,
     ) -> Result<Registration> {
         let mut tx = self.transaction().await?;
-        tx.execute(query(
-            "SELECT pg_advisory_xact_lock('host'::regclass::oid::int, 0)",
+        tx.execute(sql!(
+            "SELECT pg_advisory_xact_lock('host'::regclass::oid::int, 0)"
         ))
         .await?;
         let mut definitions = vec![];
+        let mut offers = HashMap::new();
         for version in served {
-            definitions.push(tx.register_definition(host, version).await?);
+            let id = tx.register_definition(host, version).await?;
+            definitions.push(id);
+            offers.insert(version.pair.workflow.clone(), id);
         }
-        let offers: HashMap<_, _> = served
-            .iter()
-            .map(|version| version.pair.workflow.clone())
-            .zip(definitions.iter().copied())
-            .collect();
-        let (workflows, offers): (Vec<_>, Vec<_>) = offers.into_iter().unzip();
+        let (workflows, mut offers): (Vec<_>, Vec<_>) = offers.into_iter().unzip();
+        offers.sort_unstable();
+
         let mut revision_id = None;
-        if let Some((pool, name)) = &host.revision {
-            let upsert = query(
-                "INSERT INTO revision (pool, name, serves, offers, sink) VALUES ($1, $2, $3, ARRAY(SELECT unnest($4) ORDER BY 1), $5)
-                 ON CONFLICT (pool, name) DO UPDATE SET (serves, offers, sink) = (excluded.serves, excluded.offers, excluded.sink)
-                 RETURNING id",
-            );
-            (revision_id,) = tx
-                .one(
-                    upsert
-                        .bind(pool)
-                        .bind(name)
-                        .bind(&definitions)
-                        .bind(&offers)
-                        .bind(&host.sink),
-                )
-                .await?;
+        if let Some(revision) = &host.revision {
+            let upsert = sql_file!("revision_register")
+                .bind("pool", &revision.pool)
+                .bind("name", &revision.name)
+                .bind("serves", &definitions)
+                .bind("offers", &offers)
+                .bind("sink", &host.sink);
+            (revision_id,) = tx.one(upsert).await?;
         } else if let Some(sink) = &host.sink {
-            tx.execute(
-                query("UPDATE workflow SET sink = $2 WHERE name = ANY ($1) AND owner IS NULL")
-                    .bind(&workflows)
-                    .bind(sink),
-            )
-            .await?;
+            let set_sink = sql!(
+                "UPDATE workflow SET sink = $sink WHERE name = ANY ($workflows) AND owner IS NULL"
+            );
+            tx.execute(set_sink.bind("sink", sink).bind("workflows", &workflows))
+                .await?;
         }
-        let insert = query(
-            "INSERT INTO host (id, worker_id, revision_id, pod, pod_uid, process_started_at, serves, offers, sink, slots,
-                               retention_seconds, retention_statuses, stats)
-             VALUES ($1, $2, $3, $4, $5, $6, $7, $8, $9, $10, $11, $12, $13::json) ON CONFLICT DO NOTHING",
-        )
-        .bind(host.id)
-        .bind(&host.worker_id)
-        .bind(revision_id)
-        .bind(&host.pod)
-        .bind(&host.pod_uid)
-        .bind(host.process_started_at)
-        .bind(&definitions)
-        .bind(&offers)
-        .bind(&host.sink)
-        .bind(stats.slots as i32)
-        .bind(host.retention.as_ref().map(|retention| retention.older_than.0.as_secs_f64()))
-        .bind(host.retention.as_ref().map(|retention| retention.statuses().iter().map(ToString::to_string).collect::<Vec<_>>()))
-        .bind(to_text(stats));
+        let retention = host.retention.as_ref();
+        let insert = sql_file!("host_register")
+            .bind("id", host.id)
+            .bind("worker_id", &host.worker_id)
+            .bind("revision", revision_id)
+            .bind("pod", &host.pod)
+            .bind("pod_uid", &host.pod_uid)
+            .bind("started_at", host.process_started_at)
+            .bind("serves", &definitions)
+            .bind("offers", &offers)
+            .bind("sink", &host.sink)
+            .bind("slots", stats.slots as i32)
+            .bind(
+                "retention_seconds",
+                retention.map(|retention| retention.older_than.0.as_secs_f64()),
+            )
+            .bind(
+                "retention_statuses",
+                retention.map(RetentionOptions::statuses),
+            )
+            .bind("stats", to_text(stats));
         tx.execute(insert).await?;
         tx.reroute(&workflows).await?;
         tx.commit().await?;
@@ -138,40 +141,27 @@ impl Store {
         })
     }
 
-    /// Refreshes a host's row and adds its tallies. `None` means that the row is gone, and the host must register again.
+    /// Refreshes a host's row, and adds up the runs that have ended. `limits` are those of the
+    /// versions that it serves. `None` means that the row is gone, and the host must register again.
     pub async fn report(
         &self,
         id: Uuid,
         stats: &HostStats,
-        stopped: bool,
-        tallies: &HashMap<DefinitionId, Tally>,
+        is_stopping: bool,
         limits: &[Option<i32>],
     ) -> Result<Option<Fleet>> {
-        let report = query(include_str!("sql/host_report.sql"))
-            .bind(id)
-            .bind(to_text(stats))
-            .bind(stopped);
-        self.optional(
-            bind_columns!(
-                report,
-                tallies,
-                |(id, tally)| *id,
-                tally.completed,
-                tally.failed
-            )
-            .bind(limits),
-        )
-        .await
+        let report = sql_file!("host_report")
+            .bind("host", id)
+            .bind("stats", to_text(stats))
+            .bind("is_stopping", is_stopping)
+            .bind("limits", limits);
+        self.optional(report).await
     }
 
     /// Moves unowned routes to what live hosts offer, and forgets hosts and tallies that are long past.
     pub async fn tidy_fleet(&self, workflows: &[String]) -> Result<()> {
-        let tidy = concat!(
-            "WITH hosts AS (DELETE FROM host WHERE id IN (SELECT id FROM host WHERE seen_at < clock() - interval '1 day' FOR UPDATE SKIP LOCKED)),
-                  tallies AS (DELETE FROM tally WHERE minute < clock() - interval '8 days') ",
-            include_str!("sql/workflow_reroute_if_unowned.sql")
-        );
-        self.execute(query(tidy).bind(workflows)).await
+        let tidy = sql_file!("workflow_reroute_if_unowned", after "host_forget_past");
+        self.execute(tidy.bind("workflows", workflows)).await
     }
 }
 
@@ -179,45 +169,41 @@ impl Session {
     async fn register_definition(
         &mut self,
         host: &Identity,
-        version: &Served<'_>,
+        version: &ServedVersion<'_>,
     ) -> Result<DefinitionId> {
-        let (
-            Pair {
-                workflow,
-                version: label,
-            },
-            structure,
-        ) = (&version.pair, version.structure);
-        let first = &structure.groups[0];
-        let register = query(include_str!("sql/definition_register.sql"))
-            .bind(workflow)
-            .bind(label)
-            .bind(version.structure_hash)
-            .bind(to_text(structure))
-            .bind(if first.parallel {
-                first.stages.len() as i32
-            } else {
-                0
-            })
-            .bind(structure.groups.last().map(|last| last.stages.start as i32))
-            .bind(version.max_concurrent_runs);
-        match self
-            .one::<(Option<DefinitionId>, Option<String>)>(register)
-            .await?
+        let ServedVersion {
+            pair, structure, ..
+        } = version;
+        let first = structure.first_group();
+        let first_branches = if first.parallel {
+            first.stages.len()
+        } else {
+            0
+        };
+        let register = sql_file!("definition_register")
+            .bind("workflow", &pair.workflow)
+            .bind("version", &pair.version)
+            .bind("hash", version.structure_hash)
+            .bind("structure", to_text(structure))
+            .bind("first_branches", first_branches as i32)
+            .bind(
+                "output_position",
+                structure.output_group().stages.start as i32,
+            )
+            .bind("max_concurrent_runs", version.max_concurrent_runs)
+            .bind("engine", structure.engine());
+        let (id, owner): (Option<DefinitionId>, Option<String>) = self.one(register).await?;
+        if let Some(pool) = owner
+            && !host.may_serve_owned()
         {
-            (_, Some(owner)) if host.revision.is_none() && !host.join => {
-                Err(Error::Conflict(crate::Conflict::ServedByPool {
-                    workflow: workflow.clone(),
-                    pool: owner,
-                }))
-            }
-            (Some(id), _) => Ok(id),
-            (None, _) => Err(version.pair.label_taken()),
+            let workflow = pair.workflow.clone();
+            return Err(Conflict::ServedByPool { workflow, pool }.into());
         }
+        id.ok_or_else(|| pair.label_taken())
     }
 
     pub(super) async fn reroute(&mut self, workflows: &[String]) -> Result<()> {
-        self.execute(query(include_str!("sql/workflow_reroute_if_unowned.sql")).bind(workflows))
+        self.execute(sql_file!("workflow_reroute_if_unowned").bind("workflows", workflows))
             .await
     }
 }

@@ -1,34 +1,36 @@
-//! The queue as a host sees it: peeking, claiming, renewing, waking and admitting.
+//! The queues as a host sees them: peeking, claiming, renewing and waking.
 
 use std::ops::Range;
 
+use serde::Deserialize;
+use sqlx::FromRow;
 use sqlx::postgres::PgRow;
-use sqlx::{FromRow, Row, query};
 use uuid::Uuid;
 
-use super::{Store, connection::Query};
+use super::job_row::{self, Columns};
+use super::{Store, statement::Statement};
 use crate::Result;
-use crate::model::job::{Job, JobState, LeaseTerms, Queue, StepRecord};
-use crate::model::{DefinitionId, Json, Payload, RunId, Timestamp, limits};
+use crate::model::job::{ClaimKey, Job, JobState};
+use crate::model::report::LeaseTerms;
+use crate::model::{Json, Known, Payload, Queue, RevisionId, StepRecord, Timestamp, limits};
+
+/// About the most that one claim brings of inputs, and again of steps.
+const CLAIM_BYTES: usize = 8 << 20;
 
 /// What a host asks to take. Its revision's row decides how much of that it gets.
 #[derive(Clone, Debug)]
 pub(crate) struct Scope {
     pub host_id: Uuid,
-    pub definitions: Vec<DefinitionId>,
-    pub revision_id: Option<i32>,
+    pub queues: Vec<Queue>,
+    pub revision_id: Option<RevisionId>,
 }
 
-/// A statement that starts from the `queues` that a [`Scope`] may take from.
-macro_rules! in_scope {
-    ($scope:expr, $($sql:expr),+) => {
-        $scope.bind(query(concat!(include_str!("sql/queue_list_allowed.sql"), $($sql),+)))
-    };
-}
-
-impl Scope {
-    fn bind<'q>(&self, query: Query<'q>) -> Query<'q> {
-        query.bind(&self.definitions).bind(self.revision_id)
+impl Statement {
+    /// Binds what `queue_list_allowed.sql` needs.
+    pub(super) fn within(self, scope: &Scope) -> Self {
+        self.bind("asked_queues", &scope.queues)
+            .bind("revision", scope.revision_id)
+            .bind("gate_queue", scope.revision_id.map(Queue::Gate))
     }
 }
 
@@ -42,59 +44,102 @@ pub(crate) struct Peek {
     pub top_priority: Option<i16>,
     pub has_suspects: bool,
     pub next_timer: Option<Timestamp>,
-    /// The workflows with runs that wait to be admitted.
+    /// Those of its workflows that limit their concurrent runs.
+    #[sqlx(json)]
+    pub limits: Vec<RunLimit>,
+    /// The queues of those.
+    pub limited_queues: Vec<Queue>,
+    /// The workflows with runs that are held back.
     pub holding: Vec<String>,
+    /// The limited workflows with runs that are neither admitted nor held back, since the limit came later.
+    pub with_unadmitted: Vec<String>,
     pub has_events: bool,
+}
+
+#[derive(Clone, Debug, PartialEq, Deserialize)]
+pub(crate) struct RunLimit {
+    pub workflow: String,
+    pub runs: i32,
+}
+
+/// What a host asks a claim for.
+pub(crate) struct ClaimRequest<'a> {
+    pub state: JobState,
+    /// One for each job that it wants.
+    pub tokens: Range<i64>,
+    pub terms: LeaseTerms,
+    /// In these, only the jobs of admitted runs are taken.
+    pub limited_queues: &'a [Queue],
 }
 
 /// A job that a host has just claimed, with what it needs of the run.
 #[derive(Debug)]
 pub(crate) struct Claimed {
     pub job: Job,
+    now: Timestamp,
     pub run_created_at: Timestamp,
     pub input_checked: bool,
     pub config: Option<Json>,
     pub traceparent: Option<String>,
-    /// The run's input in its first group, else the output of the last stage before the group; unless that is large.
-    pub previous: Option<Payload>,
-    /// The recorded steps of its stage and of those after it; unless they are many or large.
+    /// The run's latest value, unless that is large.
+    pub latest: Option<Known>,
+    /// The recorded steps of its stage and of those after it, unless they are many, large or failed.
     pub steps: Option<Vec<StepRecord>>,
-    now: Timestamp,
 }
 
 impl FromRow<'_, PgRow> for Claimed {
     fn from_row(row: &PgRow) -> sqlx::Result<Self> {
-        let first = row.len() - 6;
-        let steps: Option<Vec<_>> = row.try_get_unchecked(first + 5)?;
-        let record =
-            |(position, name, kind, started_at, deadline, finished_at, result)| StepRecord {
-                position,
-                name,
-                kind,
-                started_at,
-                deadline,
-                finished_at,
-                result,
-            };
+        let mut columns = Columns::starting_at(row, job_row::WIDTH);
         Ok(Self {
             job: Job::from_row(row)?,
-            run_created_at: row.try_get_unchecked(first)?,
-            input_checked: row.try_get_unchecked(first + 1)?,
-            config: row.try_get_unchecked(first + 2)?,
-            traceparent: row.try_get_unchecked(first + 3)?,
-            previous: row.try_get_unchecked(first + 4)?,
-            steps: steps.map(|steps| steps.into_iter().map(record).collect()),
-            now: row.try_get_unchecked(first - 1)?,
+            now: columns.next()?,
+            run_created_at: columns.next()?,
+            input_checked: columns.next()?,
+            config: columns.next()?,
+            traceparent: columns.next()?,
+            latest: read_latest(&mut columns)?,
+            steps: read_steps(&mut columns)?,
         })
     }
 }
 
-/// Names one claim for as long as it lasts, from stage to stage.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
-pub(crate) struct ClaimKey {
-    pub run_id: RunId,
-    pub branch: i32,
+fn read_latest(columns: &mut Columns<'_>) -> sqlx::Result<Option<Known>> {
+    let position: i32 = columns.next()?;
+    let Some(Payload::Inline(value)) = columns.next()? else {
+        return Ok(None);
+    };
+    Ok(Some(match usize::try_from(position) {
+        Ok(position) => Known::StageOutput {
+            position,
+            output: value,
+        },
+        Err(_) => Known::RunInput(value),
+    }))
+}
+
+fn read_steps(columns: &mut Columns<'_>) -> sqlx::Result<Option<Vec<StepRecord>>> {
+    let rows: Option<Vec<_>> = columns.next()?;
+    let record = |(position, name, kind, started_at, deadline, finished_at, result)| StepRecord {
+        position,
+        name,
+        kind,
+        started_at,
+        deadline,
+        finished_at,
+        result,
+        error: None,
+        failures: 0,
+        retry_at: None,
+    };
+    Ok(rows.map(|rows| rows.into_iter().map(record).collect()))
+}
+
+/// A claim that still holds.
+#[derive(FromRow)]
+pub(crate) struct Renewal {
     pub token: i64,
+    /// False for one in mid-write.
+    pub is_renewed: bool,
 }
 
 impl Store {
@@ -105,43 +150,33 @@ impl Store {
         workflows: &[String],
         sink: Option<&str>,
     ) -> Result<Peek> {
-        let peek = in_scope!(
-            scope,
-            include_str!("sql/queue_peek.sql"),
-            ", ",
-            now_column!()
-        );
-        let peek: Peek = self
-            .one(peek.bind(scope.host_id).bind(workflows).bind(sink))
-            .await?;
+        let peek = sql_file!("queue_peek", after "queue_list_allowed")
+            .within(scope)
+            .bind("host", scope.host_id)
+            .bind("workflows", workflows)
+            .bind("sink", sink);
+        let peek: Peek = self.one(peek).await?;
         self.set_clock(peek.now);
         Ok(peek)
     }
 
-    /// Claims a job in `state` for each of `tokens`, as far as there are any.
-    pub async fn claim(
-        &self,
-        scope: &Scope,
-        state: JobState,
-        tokens: Range<i64>,
-        terms: LeaseTerms,
-    ) -> Result<Vec<Claimed>> {
-        let claim = in_scope!(
-            scope,
-            include_str!("sql/job_claim.sql"),
-            "SELECT ",
-            job_columns!(),
-            ", ",
-            now_column!(),
-            include_str!("sql/job_claim_details.sql")
-        )
-        .bind(scope.host_id)
-        .bind(state)
-        .bind(tokens.start)
-        .bind(tokens.end - tokens.start)
-        .bind(terms.lease.as_secs_f64())
-        .bind(terms.cap.map(|cap| cap.as_secs_f64()))
-        .bind(limits::INLINE_BYTES as i32);
+    /// Claims as many of the jobs that are asked for as there are.
+    pub async fn claim(&self, scope: &Scope, request: ClaimRequest<'_>) -> Result<Vec<Claimed>> {
+        let wanted = request.tokens.end - request.tokens.start;
+        let bytes_each = limits::INLINE_BYTES.min(CLAIM_BYTES / wanted as usize);
+        let claim = sql_file!("job_claim", after "queue_list_allowed")
+            .within(scope)
+            .bind("host", scope.host_id)
+            .bind("state", request.state)
+            .bind("limited_queues", request.limited_queues)
+            .bind("first_token", request.tokens.start)
+            .bind("wanted", wanted)
+            .bind("lease_seconds", request.terms.lease.as_secs_f64())
+            .bind(
+                "cap_seconds",
+                request.terms.cap.map(|cap| cap.as_secs_f64()),
+            )
+            .bind("bytes_each", bytes_each as i32);
         let claimed: Vec<Claimed> = self.all(claim).await?;
         if let Some(last) = claimed.last() {
             self.set_clock(last.now);
@@ -149,128 +184,39 @@ impl Store {
         Ok(claimed)
     }
 
-    /// Renews leases. Returns the tokens that still hold, each with whether it was renewed: one in mid-write is not.
-    pub async fn heartbeat(
-        &self,
-        claims: &[ClaimKey],
-        terms: LeaseTerms,
-    ) -> Result<Vec<(i64, bool)>> {
-        let renew =
-            query(include_str!("sql/job_renew_if_held.sql")).bind(terms.lease.as_secs_f64());
-        self.all(bind_columns!(
-            renew,
-            claims,
-            |claim| claim.run_id.0,
-            claim.branch,
-            claim.token
-        ))
-        .await
+    /// Renews leases, and returns those of `claims` that still hold.
+    pub async fn renew(&self, claims: &[ClaimKey], terms: LeaseTerms) -> Result<Vec<Renewal>> {
+        let renew = sql_file!("job_renew_if_held")
+            .bind("lease_seconds", terms.lease.as_secs_f64())
+            .table("claims", claims, |table| {
+                table
+                    .column("run_id", |claim| claim.run_id)
+                    .column("branch", |claim| claim.branch)
+                    .column("token", |claim| claim.token)
+            });
+        self.all(renew).await
     }
 
-    /// Frees jobs that this host holds without knowing it, because the answer to a claim or a write never came.
-    pub async fn hand_back(&self, scope: &Scope, tokens: &[Range<i64>]) -> Result<usize> {
-        let free = query(include_str!("sql/job_hand_back_if_held.sql"));
-        let free = scope
-            .bind(free)
-            .bind(scope.host_id)
-            .bind(Job::SUSPECT_LOSSES);
-        Ok(self
-            .all::<()>(bind_columns!(free, tokens, |range| range.start, range.end))
-            .await?
-            .len())
+    /// Frees the jobs that this host holds under any of `tokens`.
+    pub async fn hand_back(&self, scope: &Scope, tokens: &[Range<i64>]) -> Result<()> {
+        let free = sql_file!("job_hand_back_if_held")
+            .bind("queues", &scope.queues)
+            .bind("gate_queue", scope.revision_id.map(Queue::Gate))
+            .bind("host", scope.host_id)
+            .bind("suspect_losses", Job::SUSPECT_LOSSES)
+            .table("tokens", tokens, |table| {
+                table
+                    .column("first", |range| range.start)
+                    .column("past", |range| range.end)
+            });
+        self.execute(free).await
     }
 
     /// Turns a page of due timers into jobs, and says how many.
     pub async fn wake_due(&self, scope: &Scope, page: u32) -> Result<usize> {
-        let wake = in_scope!(scope, include_str!("sql/job_wake_if_due.sql")).bind(i64::from(page));
+        let wake = sql_file!("job_wake_if_due", after "queue_list_allowed")
+            .within(scope)
+            .bind("page", i64::from(page));
         Ok(self.all::<()>(wake).await?.len())
-    }
-
-    /// Admits a page of the held-back runs of `workflow`, as far as its limit allows, and says how many.
-    pub async fn admit(&self, scope: &Scope, workflow: &str, page: u32) -> Result<usize> {
-        let mut tx = self.transaction().await?;
-        // Taken first, so that the count sees every admission before this one.
-        tx.execute(
-            query("SELECT pg_advisory_xact_lock('workflow'::regclass::oid::int, hashtext($1))")
-                .bind(workflow),
-        )
-        .await?;
-        let admit = in_scope!(scope, include_str!("sql/run_admit_within_limit.sql"))
-            .bind(workflow)
-            .bind(i64::from(page));
-        let admitted = tx.all::<()>(admit).await?.len();
-        tx.commit().await?;
-        Ok(admitted)
-    }
-
-    /// The jobs past a deadline of their claim, and the runs that nothing has been able to move for `stuck_after`.
-    pub async fn find_overdue(
-        &self,
-        scope: &Scope,
-        stuck_after: std::time::Duration,
-    ) -> Result<Vec<(RunId, i32, bool)>> {
-        self.all(
-            in_scope!(scope, include_str!("sql/job_list_overdue.sql"))
-                .bind(stuck_after.as_secs_f64()),
-        )
-        .await
-    }
-
-    /// Clears the dead rows at the head of the queues, which every claim would otherwise walk past.
-    /// Autovacuum comes at most once a minute, too seldom for a busy fleet.
-    pub async fn vacuum_queues(&self) -> Result<()> {
-        let schema = self.schema();
-        self.script(format!(
-            "VACUUM (SKIP_LOCKED, INDEX_CLEANUP ON, TRUNCATE false, PARALLEL 0) \"{schema}\".job, \"{schema}\".outbox"
-        ))
-        .await
-    }
-
-    /// What slows claims: the dead rows of `job`, and the age in seconds of the oldest transaction, which keeps them there.
-    pub async fn queue_drag(&self) -> Result<(i64, i64)> {
-        let read =
-            "SELECT pg_stat_get_dead_tuples('job'::regclass), coalesce(extract(epoch FROM now() - min(xact_start)), 0)::bigint
-                    FROM pg_stat_activity WHERE datname = current_database() AND backend_type = 'client backend'";
-        self.one(query(read)).await
-    }
-
-    pub async fn run_input(&self, run_id: RunId) -> Result<Json> {
-        let found = self
-            .optional(query("SELECT input FROM run WHERE id = $1").bind(run_id))
-            .await?;
-        found
-            .map(|(input,)| input)
-            .ok_or_else(|| run_id.not_found())
-    }
-
-    /// The outputs of the completed stages at `positions`, in order.
-    pub async fn stage_outputs(
-        &self,
-        run_id: RunId,
-        positions: Range<usize>,
-    ) -> Result<Vec<Payload>> {
-        let read = query(
-            "SELECT output FROM stage WHERE run_id = $1 AND position >= $2 AND position < $3 AND output IS NOT NULL ORDER BY position",
-        );
-        let outputs = self
-            .all(
-                read.bind(run_id)
-                    .bind(positions.start as i32)
-                    .bind(positions.end as i32),
-            )
-            .await?;
-        Ok(outputs.into_iter().map(|(output,)| output).collect())
-    }
-
-    pub async fn step_records(&self, run_id: RunId, position: i32) -> Result<Vec<StepRecord>> {
-        let read = "SELECT position, name, kind, started_at, deadline, finished_at, result FROM step WHERE run_id = $1 AND position = $2";
-        self.all(query(read).bind(run_id).bind(position)).await
-    }
-
-    pub async fn signal_payload(&self, run_id: RunId, name: &str) -> Result<Option<Json>> {
-        let read = query("SELECT payload FROM signal WHERE run_id = $1 AND name = $2")
-            .bind(run_id)
-            .bind(name);
-        Ok(self.optional(read).await?.map(|(payload,)| payload))
     }
 }

@@ -10,28 +10,17 @@ macro_rules! bind_columns {
     }};
 }
 
-/// The columns of a [`Job`](crate::model::job::Job), in the order of its fields.
-/// Never `*`: a migration that added a column would break the prepared statements of older revisions.
-macro_rules! job_columns {
-    () => {
-        "j.run_id, j.branch, j.queue, j.definition_id, j.state::text, j.position, j.attempt, j.losses, j.writes, j.open_branches,
-         j.priority, j.has_steps, j.interrupted, j.begun, j.cost, j.tokens, j.token, j.started_at, j.wake_at, j.lease_until,
-         j.cap_at, j.host_id, j.awaits"
-    };
-}
-
-/// The database's time as the row is made, which is what [`Store::now`] is set by.
-macro_rules! now_column {
-    () => {
-        "clock() + (clock_timestamp() - statement_timestamp()) AS now"
-    };
-}
+// First, because the others use its macros.
+#[macro_use]
+mod statement;
 
 #[cfg(feature = "cli")]
 mod activity;
+mod admission;
 mod apply;
 mod blobs;
 mod columns;
+mod commit;
 mod config;
 mod connection;
 pub(crate) mod create;
@@ -39,23 +28,31 @@ mod definitions;
 #[cfg(feature = "operator")]
 pub(crate) mod fleet;
 pub(crate) mod hosts;
+mod interventions;
+mod job_row;
 pub(crate) mod jobs;
+mod lock;
 mod migrate;
 mod notice;
-mod open_runs;
 pub(crate) mod outbox;
 pub(crate) mod overview;
+pub(crate) mod payloads;
 mod purge;
 pub(crate) mod reopen;
 pub(crate) mod runs;
+pub(crate) mod signals;
 #[cfg(feature = "cli")]
 mod sizes;
+pub(crate) mod steps;
 mod testing;
+pub(crate) mod upkeep;
 
 use std::{collections::HashMap, sync::Arc, time::Instant};
 
+pub(crate) use commit::Committed;
 pub use config::DatabaseConfig;
 pub(crate) use connection::{Session, past_contention};
+pub(crate) use interventions::JobKey;
 pub(crate) use notice::{Channel, Listener, Notice, Subscription};
 use parking_lot::{Mutex, RwLock};
 

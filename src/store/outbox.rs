@@ -8,7 +8,7 @@ use uuid::Uuid;
 
 use super::{Notice, Store};
 use crate::Result;
-use crate::model::{Event, RunId, Timestamp};
+use crate::model::{DeadLetter, Event, EventBacklog, RunId, Timestamp};
 
 /// The right to flush some workflows, and what else the attempt to get it showed.
 #[derive(Debug, FromRow)]
@@ -240,5 +240,32 @@ impl Store {
                SELECT (SELECT coalesce(sum(size), 0) FROM fresh) + (SELECT count(*) FROM held)"#,
         );
         Ok(self.one::<(i64,)>(discard.bind(workflow)).await?.0 as u64)
+    }
+}
+
+impl Store {
+    pub async fn event_backlogs(&self) -> Result<Vec<EventBacklog>> {
+        self.all(query(include_str!("sql/outbox_list_backlogs.sql")))
+            .await
+    }
+
+    pub async fn dead_letters(
+        &self,
+        filter: &EventFilter,
+        limit: usize,
+    ) -> Result<Vec<DeadLetter>> {
+        let list = query(
+            "SELECT run_id, workflow, failures, first_failed_at, last_error, sequence, split_part(event, ' ', 1) AS event,
+                    (SELECT count(*) - 1 FROM held_event WHERE run_id = h.run_id) AS held_behind
+             FROM (SELECT * FROM event_hold WHERE retry_at IS NULL AND ($1::text IS NULL OR workflow = $1) AND ($2::uuid IS NULL OR run_id = $2)
+                   ORDER BY run_id LIMIT $3) h,
+                  LATERAL (SELECT sequence, event FROM held_event WHERE run_id = h.run_id ORDER BY sequence LIMIT 1) first",
+        );
+        self.all(
+            list.bind(&filter.workflow)
+                .bind(filter.run_id)
+                .bind(limit as i64),
+        )
+        .await
     }
 }

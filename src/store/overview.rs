@@ -1,18 +1,16 @@
-//! What is registered, who serves it, and how events are getting on.
+//! What is registered, and who serves it.
 
-use sqlx::query;
-
-use super::{Store, outbox::EventFilter};
+use super::Store;
 use crate::Result;
-use crate::model::{DeadLetter, EventBacklog, HostInfo, VersionInfo, WorkflowInfo};
+use crate::model::{HostInfo, VersionInfo, WorkflowInfo};
 
 impl Store {
     pub async fn workflows(&self) -> Result<Vec<WorkflowInfo>> {
-        self.all(query(include_str!("sql/workflow_list.sql"))).await
+        self.all(sql_file!("workflow_list")).await
     }
 
     pub async fn versions(&self, definitions: &[i32]) -> Result<Vec<VersionInfo>> {
-        self.all(query(include_str!("sql/definition_list.sql")).bind(definitions))
+        self.all(sql_file!("definition_list").bind("definitions", definitions))
             .await
     }
 
@@ -23,9 +21,11 @@ impl Store {
         workflow: &str,
         version: &str,
     ) -> Result<Option<crate::model::Structure>> {
-        let read = query("SELECT structure FROM definition WHERE workflow = $1 AND version = $2")
-            .bind(workflow)
-            .bind(version);
+        let read = sql!(
+            "SELECT structure FROM definition WHERE workflow = $workflow AND version = $version"
+        )
+        .bind("workflow", workflow)
+        .bind("version", version);
         self.optional::<(crate::Json,)>(read)
             .await?
             .map(|(structure,)| structure.decode())
@@ -33,32 +33,7 @@ impl Store {
     }
 
     pub async fn hosts(&self, with_gone: bool) -> Result<Vec<HostInfo>> {
-        self.all(query(include_str!("sql/host_list.sql")).bind(with_gone))
+        self.all(sql_file!("host_list").bind("with_gone", with_gone))
             .await
-    }
-
-    pub async fn event_backlogs(&self) -> Result<Vec<EventBacklog>> {
-        self.all(query(include_str!("sql/outbox_list_backlogs.sql")))
-            .await
-    }
-
-    pub async fn dead_letters(
-        &self,
-        filter: &EventFilter,
-        limit: usize,
-    ) -> Result<Vec<DeadLetter>> {
-        let list = query(
-            "SELECT run_id, workflow, failures, first_failed_at, last_error, sequence, split_part(event, ' ', 1) AS event,
-                    (SELECT count(*) - 1 FROM held_event WHERE run_id = h.run_id) AS held_behind
-             FROM (SELECT * FROM event_hold WHERE retry_at IS NULL AND ($1::text IS NULL OR workflow = $1) AND ($2::uuid IS NULL OR run_id = $2)
-                   ORDER BY run_id LIMIT $3) h,
-                  LATERAL (SELECT sequence, event FROM held_event WHERE run_id = h.run_id ORDER BY sequence LIMIT 1) first",
-        );
-        self.all(
-            list.bind(&filter.workflow)
-                .bind(filter.run_id)
-                .bind(limit as i64),
-        )
-        .await
     }
 }

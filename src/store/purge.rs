@@ -2,8 +2,6 @@
 
 use std::time::Duration;
 
-use sqlx::query;
-
 use super::Store;
 use crate::Result;
 use crate::model::{DefinitionId, RunId, RunStatus, Timestamp};
@@ -29,26 +27,23 @@ impl Store {
         statuses: &[RunStatus],
         age: Duration,
     ) -> Result<Vec<PurgeRange>> {
-        let statuses: Vec<_> = statuses.iter().map(RunStatus::to_string).collect();
-        self.all(
-            query(include_str!("sql/result_list_purgeable.sql"))
-                .bind(definitions)
-                .bind(statuses)
-                .bind(age.as_secs_f64()),
-        )
-        .await
+        let list = sql_file!("result_list_purgeable")
+            .bind("definitions", definitions)
+            .bind("statuses", statuses)
+            .bind("age_seconds", age.as_secs_f64());
+        self.all(list).await
     }
 
     /// Deletes the next `page` runs of `range`, and says how many there were.
     pub async fn purge_page(&self, range: &mut PurgeRange, page: u32) -> Result<usize> {
-        let purge = query(include_str!("sql/run_purge_if_delivered.sql"))
-            .bind(range.definition_id)
-            .bind(range.status)
-            .bind(range.finished_before)
-            .bind(range.after)
-            .bind(i64::from(page))
-            .bind(range.undelivered_from)
-            .bind(range.undelivered_until);
+        let purge = sql_file!("run_purge_if_delivered")
+            .bind("definition", range.definition_id)
+            .bind("status", range.status)
+            .bind("cutoff", range.finished_before)
+            .bind("after", range.after)
+            .bind("page", i64::from(page))
+            .bind("undelivered_from", range.undelivered_from)
+            .bind("undelivered_until", range.undelivered_until);
         let (purged,): (Vec<RunId>,) = self.one(purge).await?;
         range.after = purged.iter().copied().max().unwrap_or(range.after);
         Ok(purged.len())

@@ -3,269 +3,173 @@
 use std::collections::HashMap;
 use std::sync::Arc;
 
-use sqlx::query;
+use super::{Session, Store, lock::LockedRuns, runs::Payloads};
+use crate::model::fit::FitCheck;
+use crate::model::repin::counterpart;
+use crate::model::{Definition, DefinitionId, Json, RedriveFrom, RunId, limits};
+use crate::{Conflict, Result};
 
-use super::{Store, apply::RunStage, runs::Payloads};
-use crate::model::job::JobState;
-use crate::model::repin::{counterpart, plan_move, plan_redrive};
-use crate::model::schema::Schema;
-use crate::model::transition::{JournalRecord, OpenRun, StageRecord};
-use crate::model::{Definition, DefinitionId, Entry, Json, Payload, RedriveFrom, RunId, limits};
-use crate::{Error, Result};
+/// Which runs can be moved, and why the others cannot.
+#[derive(Default)]
+pub(crate) struct MoveCheck {
+    pub fit: Vec<RunId>,
+    pub refused: Vec<(RunId, String)>,
+}
 
-/// What came of trying to move runs.
-pub(crate) enum Moved {
-    /// The runs that fit, and why the others do not. They were moved if all fit and it was no dry run.
-    Checked {
-        fit: Vec<RunId>,
-        misfits: Vec<(RunId, String)>,
-    },
-    /// These outputs must be read first, which is not done while runs are locked: a blob's key, and its stage in the target.
-    NeedsBlobs(Vec<(String, usize)>),
+/// What a move must know of a run beside its cursor and its outcomes.
+#[derive(sqlx::FromRow)]
+struct MovingRun {
+    id: RunId,
+    config: Option<Json>,
+    /// A large one is read by itself.
+    input: Option<Json>,
+    /// The positions of the stages that have finished steps.
+    remembered: Vec<i32>,
 }
 
 impl Store {
     /// Reopens a finished run.
     pub async fn redrive(&self, run_id: RunId, from: &RedriveFrom) -> Result<()> {
         let mut tx = self.transaction().await?;
-        let reopened = tx
-            .optional(query(include_str!("sql/run_reopen_if_finished.sql")).bind(run_id))
-            .await?;
-        let Some((definition_id, is_limited)): Option<(DefinitionId, bool)> = reopened else {
+        let reopen = sql_file!("run_reopen_if_finished").bind("run", run_id);
+        let Some((definition_id,)) = tx.optional(reopen).await? else {
             tx.commit().await?;
             let status = self.run(run_id, Payloads::Never).await?.summary.status;
-            return Err(Error::Conflict(crate::Conflict::RunOpen { run_id, status }));
+            return Err(Conflict::RunOpen { run_id, status }.into());
         };
-        tx.execute(query("SELECT require_open($1)").bind(definition_id))
-            .await?;
-        let outcomes: Vec<_> = tx
-            .read_stages(&[(run_id, 0)], 0)
-            .await?
-            .into_iter()
-            .map(|row| row.stage)
-            .collect();
-        let mut runs = tx.lock_runs([run_id]).await?;
+        tx.require_open(definition_id).await?;
+        let mut outcomes = tx.read_outcomes(&[(run_id, 0)], 0).await?;
+        let outcomes = outcomes.remove(&run_id).unwrap_or_default();
+        let mut runs = tx.lock_runs(vec![run_id]).await?;
         let run = runs.get_mut(&run_id).ok_or_else(|| run_id.not_found())?;
-        let plan = plan_redrive(&run.definition, &outcomes, from)
-            .map_err(|reason| Error::Conflict(crate::Conflict::NotRedrivable { run_id, reason }))?;
-        let superseded: Vec<_> = outcomes
+        let plan = run
+            .redrive(&outcomes, from)
+            .map_err(|reason| Conflict::NotRedrivable { run_id, reason })?;
+
+        let mut superseded: Vec<_> = outcomes.iter().map(|stage| stage.position).collect();
+        superseded.retain(|position| !plan.kept.contains(&(*position as usize)));
+        let afresh: Vec<_> = plan
+            .forgotten
             .iter()
-            .filter(|stage| !plan.kept.contains(&(stage.position as usize)))
+            .map(|position| *position as i32)
             .collect();
-        for stage in superseded.iter().filter(|stage| stage.attempt > 0) {
-            let worker_id = stage.worker_id.as_deref().map(String::from);
-            let entry = Entry::Attempt {
-                started_at: stage.started_at,
-                worker_id,
-                error: stage.error.clone(),
-            };
-            run.change.journal.push(JournalRecord {
-                position: stage.position,
-                attempt: stage.attempt,
-                at: stage.finished_at,
-                entry,
-            });
-        }
-        run.resume(
-            &plan.next,
-            if is_limited {
-                JobState::Held
-            } else {
-                JobState::Ready
-            },
-            |_| 1,
-        );
-        let forget = query(include_str!("sql/stage_forget_superseded.sql"))
-            .bind(run_id)
-            .bind(
-                superseded
-                    .iter()
-                    .map(|stage| stage.position)
-                    .collect::<Vec<_>>(),
-            )
-            .bind(
-                plan.forgotten
-                    .iter()
-                    .map(|position| *position as i32)
-                    .collect::<Vec<_>>(),
-            );
+        let forget = sql_file!("stage_forget_superseded")
+            .bind("run", run_id)
+            .bind("superseded", superseded)
+            .bind("afresh", afresh);
         tx.execute(forget).await?;
-        self.finish(tx, runs).await.map(drop)
+        self.finish(tx, runs, None).await?;
+        Ok(())
     }
 
-    /// The open runs of a definition, gate runs aside.
-    pub async fn open_run_ids(&self, definition: DefinitionId) -> Result<Vec<RunId>> {
-        let ids = self
-            .all(
-                query("SELECT run_id FROM job WHERE queue = $1 AND branch + 0 = 0")
-                    .bind(definition),
-            )
-            .await?;
+    /// The open runs of a version, gate runs aside.
+    pub async fn open_run_ids(&self, definition: &Definition) -> Result<Vec<RunId>> {
+        // `branch + 0` keeps the planner from reading the whole primary key.
+        let list = sql!("SELECT run_id FROM job WHERE queue = $queue AND branch + 0 = 0");
+        let ids = self.all(list.bind("queue", definition.queue)).await?;
         Ok(ids.into_iter().map(|(id,)| id).collect())
     }
 
-    /// Pins the open runs among `ids` to `target`, all or none. `blobs` says of the blobs read so far whether they fit.
+    /// Pins the open runs among `ids` to `target`, if all fit it and it is no `dry_run`.
+    ///
+    /// Blobs are not read while runs are locked. If `check` is left with any unread, nothing is moved.
     pub async fn move_runs(
         &self,
         ids: &[RunId],
         target: &Arc<Definition>,
-        blobs: &HashMap<String, Result<(), String>>,
+        check: &mut FitCheck<'_>,
         dry_run: bool,
-    ) -> Result<Moved> {
+    ) -> Result<MoveCheck> {
         let mut tx = self.transaction().await?.patient();
-        tx.execute(query("SELECT require_open($1)").bind(target.id))
-            .await?;
-        let mut runs = tx.lock_runs(ids.iter().copied()).await?;
+        tx.require_open(target.id).await?;
+        let mut runs = tx.lock_runs(ids.to_vec()).await?;
         runs.retain(|_, run| run.definition.id != target.id);
         tx.read_all_branches(&mut runs).await?;
-        let mut check = FitCheck {
-            target,
-            blobs,
-            schemas: HashMap::new(),
-            unread: vec![],
-        };
-        let (mut fit, mut misfits, mut sources) = (vec![], vec![], HashMap::new());
-        for page in runs.keys().copied().collect::<Vec<_>>().chunks(200) {
-            let mut outcomes: HashMap<_, Vec<_>> = HashMap::new();
-            let whole: Vec<_> = page.iter().map(|id| (*id, 0)).collect();
-            for RunStage { run_id, stage } in tx.read_stages(&whole, limits::INLINE_BYTES).await? {
-                outcomes.entry(run_id).or_default().push(stage);
-            }
-            let read = query(
-                "SELECT id, input, config, ARRAY(SELECT DISTINCT position FROM step WHERE run_id = run.id AND finished_at IS NOT NULL)
-                 FROM run WHERE id = ANY ($1)",
-            );
-            for (id, input, config, remembered) in tx
-                .all::<(RunId, Json, Option<Json>, Vec<i32>)>(read.bind(page))
-                .await?
-            {
-                let Some(run) = runs.get_mut(&id) else {
-                    continue;
-                };
-                let source = run.definition.clone();
-                match check.repin(
-                    run,
-                    &input,
-                    config.as_ref(),
-                    &outcomes.remove(&id).unwrap_or_default(),
-                    &remembered,
-                ) {
-                    Ok(()) => fit.push(id),
-                    Err(why) => misfits.push((id, why)),
-                }
-                sources
-                    .entry(source.id)
-                    .or_insert((source, vec![]))
-                    .1
-                    .push(id);
-            }
+        let mut by_source: HashMap<DefinitionId, Vec<RunId>> = HashMap::new();
+        for (id, run) in &runs {
+            by_source.entry(run.definition.id).or_default().push(*id);
         }
-        if !check.unread.is_empty() || !misfits.is_empty() || dry_run {
+
+        let mut result = MoveCheck::default();
+        for page in by_source.values().flat_map(|ids| ids.chunks(200)) {
+            tx.move_page(page, &mut runs, target, check, &mut result)
+                .await?;
+        }
+        if dry_run || !check.unread.is_empty() || !result.refused.is_empty() {
             tx.commit().await?;
-            return Ok(if check.unread.is_empty() {
-                Moved::Checked { fit, misfits }
-            } else {
-                Moved::NeedsBlobs(check.unread)
-            });
+            return Ok(result);
         }
-        for (source, ids) in sources.into_values() {
-            let positions = (0..source.structure.stages.len())
-                .map(|position| counterpart(&source, target, position).map(|found| found as i32));
-            let renumber = query(include_str!("sql/run_renumber_stages.sql"))
-                .bind(&ids)
-                .bind(positions.collect::<Vec<_>>());
-            tx.execute(renumber.bind(target.id)).await?;
-            let unflip = "WITH stages AS (UPDATE stage SET position = -position - 1 WHERE run_id = ANY ($1) AND position < 0)
-                          UPDATE step SET position = -position - 1 WHERE run_id = ANY ($1) AND position < 0";
-            tx.execute(query(unflip).bind(&ids)).await?;
+        for (source, ids) in by_source {
+            let source = tx.definition(source).await?;
+            tx.renumber(&ids, &source, target).await?;
         }
-        self.finish(tx, runs).await?;
-        Ok(Moved::Checked { fit, misfits })
+        self.finish(tx, runs, None).await?;
+        Ok(result)
     }
 }
 
-struct FitCheck<'a> {
-    target: &'a Arc<Definition>,
-    blobs: &'a HashMap<String, Result<(), String>>,
-    /// The target's output schemas, by position.
-    schemas: HashMap<usize, Result<Schema, String>>,
-    unread: Vec<(String, usize)>,
-}
-
-impl FitCheck<'_> {
-    /// Changes `run` to go on with the target, or says why its stored data does not fit there.
-    fn repin(
+impl Session {
+    /// Changes the runs of `page` to go on with `target`, as far as they fit it. Nothing is written yet.
+    async fn move_page(
         &mut self,
-        run: &mut OpenRun,
-        input: &Json,
-        config: Option<&Json>,
-        outcomes: &[StageRecord],
-        remembered: &[i32],
-    ) -> Result<(), String> {
-        let (source, target) = (run.definition.clone(), self.target);
-        if run.cursor.queue < 0 {
-            return Err("it is a gate run, which belongs to its revision".into());
-        }
-        target.check_input(input)?;
-        config.map_or(Ok(()), |config| target.check_config(config))?;
-        let next = plan_move(
-            &source,
-            target,
-            outcomes,
-            &remembered
-                .iter()
-                .map(|position| *position as usize)
-                .collect::<Vec<_>>(),
-        )?;
-        for stage in outcomes {
-            let Some(position) = counterpart(&source, target, stage.position as usize) else {
+        page: &[RunId],
+        runs: &mut LockedRuns,
+        target: &Arc<Definition>,
+        check: &mut FitCheck<'_>,
+        result: &mut MoveCheck,
+    ) -> Result<()> {
+        let from_start: Vec<_> = page.iter().map(|id| (*id, 0)).collect();
+        let mut outcomes = self
+            .read_outcomes(&from_start, limits::INLINE_BYTES)
+            .await?;
+        let read = sql_file!("run_read_for_move")
+            .bind("runs", page)
+            .bind("bytes", limits::INLINE_BYTES as i32);
+        for stored in self.all::<MovingRun>(read).await? {
+            let Some(run) = runs.get_mut(&stored.id) else {
                 continue;
             };
-            let spec = &target.structure.stages[position];
-            let fits = match &stage.output {
-                Some(Payload::Inline(output)) => self
-                    .schemas
-                    .entry(position)
-                    .or_insert_with(|| Schema::compile(&spec.output))
-                    .as_ref()?
-                    .check(output),
-                Some(Payload::Blob(key)) => self.blobs.get(key).cloned().unwrap_or_else(|| {
-                    self.unread.push((key.clone(), position));
-                    Ok(())
-                }),
-                None => Ok(()),
+            let input = match stored.input {
+                Some(input) => input,
+                None => {
+                    let read = sql!("SELECT input FROM run WHERE id = $run").bind("run", stored.id);
+                    self.one::<(Json,)>(read).await?.0
+                }
             };
-            fits.map_err(|misfit| {
-                format!(
-                    "the output of stage {} does not fit {}: {misfit}",
-                    spec.id, target.pair
-                )
-            })?;
+            let outcomes = outcomes.remove(&stored.id).unwrap_or_default();
+            let remembered: Vec<_> = stored
+                .remembered
+                .iter()
+                .map(|position| *position as usize)
+                .collect();
+            let source = run.definition.clone();
+            let moved = run
+                .move_to(target, &outcomes, &remembered)
+                .and_then(|()| check.check(&source, &input, stored.config.as_ref(), &outcomes));
+            match moved {
+                Ok(()) => result.fit.push(stored.id),
+                Err(why) => result.refused.push((stored.id, why)),
+            }
         }
-        let open = run.branches.values().chain(
-            [&run.cursor]
-                .into_iter()
-                .filter(|cursor| cursor.open_branches == 0),
-        );
-        let attempts: HashMap<_, _> = open
-            .filter_map(|job| {
-                Some((
-                    counterpart(&source, target, job.position as usize)?,
-                    job.attempt,
-                ))
-            })
-            .collect();
-        let held_back = matches!(run.cursor.state, JobState::Scheduled | JobState::Held);
-        run.repin(target.clone());
-        run.resume(
-            &next,
-            if held_back {
-                run.cursor.state
-            } else {
-                JobState::Ready
-            },
-            |position| attempts.get(&position).copied().unwrap_or(1),
-        );
         Ok(())
+    }
+
+    /// Gives the stored outcomes and steps of runs of `source` their positions in `target`.
+    async fn renumber(
+        &mut self,
+        ids: &[RunId],
+        source: &Definition,
+        target: &Definition,
+    ) -> Result<()> {
+        let positions: Vec<_> = (0..source.structure.stages.len())
+            .map(|position| counterpart(source, target, position).map(|found| found as i32))
+            .collect();
+        let renumber = sql_file!("run_renumber_stages")
+            .bind("runs", ids)
+            .bind("positions", positions)
+            .bind("target", target.id);
+        self.execute(renumber).await?;
+        self.execute(sql_file!("run_flip_renumbered").bind("runs", ids))
+            .await
     }
 }

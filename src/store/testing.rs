@@ -1,21 +1,19 @@
 //! What only the test kit does, and only to its own server.
 
-use sqlx::query;
-
 use super::{Notice, Store};
 use crate::{Result, Timestamp};
 
 impl Store {
     pub async fn read_clock(&self) -> Result<Timestamp> {
-        Ok(self.one::<(Timestamp,)>(query("SELECT clock()")).await?.0)
+        Ok(self.one::<(Timestamp,)>(sql!("SELECT clock()")).await?.0)
     }
 
     /// Moves the database's clock forward for every session.
     pub async fn advance_clock(&self, by: std::time::Duration) -> Result<()> {
         let mut tx = self.transaction().await?;
         let (ahead,): (f64,) = tx
-            .one(query(
-                "SELECT extract(epoch FROM clock() - statement_timestamp())::float8",
+            .one(sql!(
+                "SELECT extract(epoch FROM clock() - statement_timestamp())::float8"
             ))
             .await?;
         let ahead = ahead + by.as_secs_f64();

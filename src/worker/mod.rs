@@ -1,19 +1,18 @@
 //! A host as a process: its flags, its signals and its probes. `hostpool worker` and a user's own binary are both this.
 
+mod entry;
 pub(crate) mod probes;
 mod process;
 
 use std::net::SocketAddr;
 use std::path::{Path, PathBuf};
-use std::process::ExitCode;
 use std::time::Duration;
 
-use clap::Parser;
-use tokio::runtime::Builder;
+use tokio_util::sync::CancellationToken;
 
+pub use self::entry::{Worker, worker, worker_with};
 use crate::host::Placement;
-use crate::program::{self, ShutdownSignal};
-use crate::telemetry::{self, LogArgs};
+use crate::program::ShutdownSignal;
 use crate::{DatabaseConfig, Error, Host, HostBuilder, HostOptions, Registry, Result, Serves};
 
 /// The flags of a host.
@@ -89,10 +88,14 @@ impl WorkerArgs {
                 .collect::<Vec<_>>(),
         );
         let mut builder = equip(Host::builder(database.clone(), registry))
-            .options(self.options.clone())
-            .serves(self.serves.clone().unwrap_or_default())
-            .join(self.join)
+            .override_options(self.options.clone())
             .placement(self.placement.clone());
+        if let Some(serves) = &self.serves {
+            builder = builder.serves(serves.clone());
+        }
+        if self.join {
+            builder = builder.join(true);
+        }
         if let Some(label) = &self.worker_id {
             builder = builder.worker_id(label);
         }
@@ -109,7 +112,11 @@ impl WorkerArgs {
         if let Some(address) = self.listen {
             let (listener, bound) = crate::net::listen(address).await?;
             tracing::info!(url = %format_args!("http://{bound}"), "serving probes and metrics");
-            tokio::spawn(axum::serve(listener, probes::router(host.clone())).into_future());
+            tokio::spawn(crate::net::serve(
+                listener,
+                probes::router(host.clone()),
+                CancellationToken::new(),
+            ));
         }
         let start = async {
             loop {
@@ -124,16 +131,21 @@ impl WorkerArgs {
             }
         };
         let mut start = Box::pin(start);
+        let mut failure = None;
         tokio::select! {
             started = &mut start => {
                 started?;
-                signal.wait().await;
+                tokio::select! {
+                    () = signal.wait() => {}
+                    error = host.failure() => failure = Some(error),
+                }
             }
             // It may already have registered, and would then count as live until its row went stale.
             () = signal.wait() => drop(tokio::time::timeout(Duration::from_secs(1), &mut start).await),
         }
         drop(start);
-        stop_unless_signalled(&host, signal).await
+        stop_unless_signalled(&host, signal).await?;
+        failure.map_or(Ok(()), Err)
     }
 }
 
@@ -166,40 +178,4 @@ pub(crate) async fn run(
     registry: Registry,
 ) -> Result<()> {
     args.serve(args.host(database, registry)?).await
-}
-
-/// Runs a hostpool worker until SIGTERM or SIGINT.
-#[derive(Parser)]
-struct Command {
-    /// A pool passes `worker`, as it does to the stock binary.
-    #[arg(value_parser = ["worker"], hide = true)]
-    _worker: Option<String>,
-    #[command(flatten)]
-    args: WorkerArgs,
-    #[command(flatten)]
-    database: DatabaseConfig,
-    #[command(flatten)]
-    logs: LogArgs,
-}
-
-/// Makes the calling program a complete worker for `registry`, with every flag and variable of `hostpool worker`.
-/// Return its result from `main`.
-pub fn worker(registry: Registry) -> ExitCode {
-    worker_with(registry, |host| host)
-}
-
-/// Like [`worker`], and lets `equip` give the host a sink or a blob store of your own.
-/// The flags are applied after it: they set the options, and `--event-sink` replaces your sink.
-pub fn worker_with(registry: Registry, equip: impl FnOnce(HostBuilder) -> HostBuilder) -> ExitCode {
-    let Command {
-        args,
-        database,
-        logs,
-        ..
-    } = Command::parse();
-    program::run(Builder::new_multi_thread(), async {
-        let _telemetry = telemetry::init(&logs)?;
-        args.serve(args.host_with(&database, registry, equip)?)
-            .await
-    })
 }

@@ -19,7 +19,7 @@ pub(crate) fn router(host: Host) -> Router {
         .route(
             "/healthz",
             get(async move |State(host): State<Host>| {
-                verdict(!host.is_wedged(), "the job loop is wedged\n")
+                verdict(!host.is_broken(), "one of the loops has stopped\n")
             }),
         )
         .route(

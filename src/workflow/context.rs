@@ -6,7 +6,8 @@ use std::sync::Arc;
 use serde::{Serialize, de::DeserializeOwned};
 use sha2::{Digest, Sha256};
 
-use super::execution::{Execution, claim_lost};
+use super::execution::Execution;
+use super::steps::is_in_step;
 use super::{StageError, StageResult};
 use crate::model::{Entry, Failure, Json, Level, RunId, Usage, check_name, limits};
 
@@ -43,38 +44,47 @@ impl Context {
 
     /// The stage's config: its default, with the fields that the run gave it in their place.
     pub fn config<C: DeserializeOwned>(&self) -> StageResult<C> {
-        let config = || {
-            let by_stage: Option<BTreeMap<String, Json>> =
-                self.0.run_config.as_ref().map(Json::decode).transpose()?;
-            let given = by_stage.and_then(|mut by_stage| by_stage.remove(self.stage_id()));
-            let default = Json::encode(&self.0.workflow.code(self.0.position).default_config)?;
-            let Some(given) = given else {
-                return default.decode();
-            };
-            match (
-                default.decode::<BTreeMap<String, Json>>(),
-                given.decode::<BTreeMap<String, Json>>(),
-            ) {
-                (Ok(default), Ok(given)) => {
-                    Json::encode(&default.into_iter().chain(given).collect::<BTreeMap<_, _>>())?
-                        .decode()
-                }
-                _ => given.decode(),
-            }
+        self.merged_config()
+            .and_then(|config| config.decode())
+            .map_err(StageError::unfit(
+                Failure::INVALID_INPUT,
+                "the config does not fit",
+            ))
+    }
+
+    fn merged_config(&self) -> crate::Result<Json> {
+        type Fields = BTreeMap<String, Json>;
+        let default = Json::encode(&self.0.code().default_config)?;
+        let given = match &self.0.run_config {
+            Some(by_stage) => by_stage.decode::<Fields>()?.remove(self.stage_id()),
+            None => None,
         };
-        config().map_err(StageError::misfit(
-            Failure::INVALID_INPUT,
-            "the config does not fit",
-        ))
+        let Some(given) = given else {
+            return Ok(default);
+        };
+        match (default.decode::<Fields>(), given.decode::<Fields>()) {
+            (Ok(mut fields), Ok(given)) => {
+                fields.extend(given);
+                Json::encode(&fields)
+            }
+            _ => Ok(given),
+        }
+    }
+
+    /// What the host's registry was [given](super::Registry::with_state) of this type.
+    pub fn state<T: Send + Sync + 'static>(&self) -> StageResult<&T> {
+        self.0.services.shared_state.get().ok_or_else(|| {
+            let name = std::any::type_name::<T>();
+            StageError::new(format_args!(
+                "the worker has no state of type {name}: give it with Registry::with_state"
+            ))
+        })
     }
 
     /// The run's own input.
     pub async fn run_input<T: DeserializeOwned>(&self) -> StageResult<T> {
-        let input = self
-            .0
-            .persist(|| self.0.client.store.run_input(self.run_id()))
-            .await?;
-        input.decode().map_err(StageError::misfit(
+        let input = self.0.read_run_input().await?;
+        input.decode().map_err(StageError::unfit(
             Failure::INVALID_INPUT,
             "the run's input does not fit",
         ))
@@ -82,68 +92,39 @@ impl Context {
 
     /// The output of a stage of an earlier group.
     pub async fn output<T: DeserializeOwned>(&self, stage_id: &str) -> StageResult<T> {
-        let definition = &self.0.definition;
-        let position = definition
-            .position_of(stage_id)
-            .ok_or_else(|| StageError::permanent(definition.no_such_stage(stage_id)))?;
-        if definition.structure.group_of(position) >= definition.structure.group_of(self.0.position)
-        {
-            return Err(StageError::permanent(format_args!(
-                "stage {stage_id} is not in an earlier group, so it has no output yet"
-            )));
-        }
-        let output = self
-            .0
-            .outputs(position..position + 1)
-            .await?
-            .pop()
-            .ok_or_else(claim_lost)?;
-        output.decode().map_err(StageError::misfit(
+        let output = self.output_json(stage_id).await?;
+        output.decode().map_err(StageError::unfit(
             Failure::INVALID_INPUT,
             "an earlier output does not fit",
         ))
     }
 
+    pub(crate) async fn output_json(&self, stage_id: &str) -> StageResult<Json> {
+        let definition = &self.0.definition;
+        let position = definition
+            .position_of(stage_id)
+            .ok_or_else(|| StageError::permanent(definition.no_such_stage(stage_id)))?;
+        if !definition.structure.precedes(position, self.0.position) {
+            return Err(StageError::permanent(format_args!(
+                "stage {stage_id} is not in an earlier group, so it has no output yet"
+            )));
+        }
+        self.0.read_output(position).await
+    }
+
     /// Adds a line to the stage's log, which `hostpool run logs` shows while it runs.
+    /// A replay does not add the lines again that come before its recorded steps.
     pub fn log(&self, message: impl Into<String>) {
         self.log_at(Level::Info, message);
     }
 
     /// Like [`log`](Self::log), at another level.
     pub fn log_at(&self, level: Level, message: impl Into<String>) {
-        let line = Entry::Log {
-            level,
-            message: limits::clip(message.into()),
-        };
-        let before = {
-            let mut state = self.0.state.lock();
-            let total = state.log_bytes.saturating_add(line.bytes());
-            (std::mem::replace(&mut state.log_bytes, total), total)
-        };
-        match before {
-            (_, ..=limits::LOG_BYTES) => self.note(line),
-            (..=limits::LOG_BYTES, _) => {
-                let message = format!(
-                    "{}; the rest is dropped",
-                    limits::too_large("this log", limits::LOG_BYTES)
-                );
-                self.note(Entry::Log {
-                    level: Level::Warn,
-                    message,
-                });
-            }
-            _ => {}
-        }
+        self.0.log(level, message.into(), is_in_step());
     }
 
     /// Says how far the stage has come, from 0 to 1. Of reports in quick succession only the last is kept.
     pub fn progress(&self, fraction: f64, message: impl Into<String>) {
-        self.0
-            .state
-            .lock()
-            .notes
-            .entries
-            .pop_if(|(_, entry)| matches!(entry, Entry::Progress { .. }));
         let fraction = if fraction.is_nan() {
             0.0
         } else {
@@ -157,7 +138,7 @@ impl Context {
 
     /// Adds to the run's total cost, in whatever unit you count. Call it inside a step, or each replay adds it again.
     pub fn add_cost(&self, cost: f64) {
-        self.spend(Usage {
+        self.0.spend(Usage {
             cost: (cost * Usage::COST_UNITS).round() as i64,
             tokens: 0,
         });
@@ -165,7 +146,7 @@ impl Context {
 
     /// Adds to the run's total of tokens, like [`add_cost`](Self::add_cost).
     pub fn add_tokens(&self, tokens: u64) {
-        self.spend(Usage {
+        self.0.spend(Usage {
             cost: 0,
             tokens: tokens.try_into().unwrap_or(i64::MAX),
         });
@@ -175,7 +156,7 @@ impl Context {
     pub fn annotate(&self, key: &str, value: impl Serialize) -> StageResult<()> {
         check_name("an annotation's key", key).map_err(StageError::permanent)?;
         let value = Json::encode(&value)
-            .map_err(StageError::misfit(Failure::INVALID_OUTPUT, "an annotation"))?;
+            .map_err(StageError::unfit(Failure::INVALID_OUTPUT, "an annotation"))?;
         if value.as_str().len() > limits::CONFIG_BYTES {
             return Err(StageError::permanent(limits::too_large(
                 "an annotation",
@@ -186,19 +167,7 @@ impl Context {
             key: key.into(),
             value,
         };
-        let total = {
-            let mut state = self.0.state.lock();
-            state.annotation_bytes = state.annotation_bytes.saturating_add(annotation.bytes());
-            state.annotation_bytes
-        };
-        if total > limits::LOG_BYTES {
-            return Err(StageError::permanent(limits::too_large(
-                "the sum of its annotations",
-                limits::LOG_BYTES,
-            )));
-        }
-        self.note(annotation);
-        Ok(())
+        self.0.annotate(annotation, is_in_step())
     }
 
     /// Stores a file with the run.
@@ -218,7 +187,7 @@ impl Context {
                 limits::PAYLOAD_BYTES,
             )));
         }
-        let key = self.0.put_blob(content).await?;
+        let key = self.0.store_artifact(content).await?;
         self.note(Entry::Artifact {
             name: name.into(),
             size: content.len() as u64,
@@ -248,34 +217,17 @@ impl Context {
     /// Waits until the host has memory for an output of `bytes`, which is then kept until the execution is over.
     #[cfg(feature = "yaml")]
     pub(crate) async fn make_room_for_output(&self, bytes: usize) {
-        if bytes > limits::INLINE_BYTES {
-            self.0.state.lock().output_room = None;
-            let room = self.0.output_budget.reserve(bytes).await;
-            self.0.state.lock().output_room = Some(room);
-        }
+        self.0.make_room_for_output(bytes).await;
     }
 
     /// The size of the log lines and reports that wait to be written.
     #[cfg(feature = "yaml")]
     pub(crate) fn unwritten_bytes(&self) -> usize {
-        let state = self.0.state.lock();
-        let entries = state.notes.entries.iter();
-        entries.map(|(_, entry)| entry.bytes()).sum()
+        self.0.unwritten_bytes()
     }
 
     fn note(&self, entry: Entry) {
-        self.0
-            .state
-            .lock()
-            .notes
-            .entries
-            .push((self.0.client.store.now(), entry));
-        self.0.noted.notify_one();
-    }
-
-    fn spend(&self, usage: Usage) {
-        self.0.state.lock().notes.usage += usage;
-        self.0.noted.notify_one();
+        self.0.note(entry, is_in_step());
     }
 }
 

@@ -3,7 +3,7 @@
 use std::fmt;
 use std::time::Duration;
 
-use crate::model::Failure;
+use crate::model::{Failure, Retry};
 use crate::{BoxError, error::with_sources};
 
 /// What a stage or a step returns.
@@ -51,16 +51,40 @@ impl StageError {
         }
     }
 
+    /// Its code and message.
+    pub fn failure(&self) -> &Failure {
+        &self.failure
+    }
+
     /// Whether it is a wait that ran out of time. A stage may handle that and go on.
     pub fn is_timeout(&self) -> bool {
         self.failure.code == Failure::TIMEOUT
     }
 
+    /// A step's last failure. A replay would only see it again, so the stage is not retried for it.
+    pub(crate) fn final_failure(failure: Failure) -> Self {
+        Self {
+            failure,
+            is_permanent: true,
+            retry_after: None,
+        }
+    }
+
+    /// The pause after `attempt` has failed with this, or `None` if there is to be no other.
+    pub(crate) fn pause_before_retry(
+        &self,
+        policy: &Retry,
+        attempt: u32,
+        default_attempts: u32,
+    ) -> Option<Duration> {
+        if self.is_permanent {
+            return None;
+        }
+        policy.after(attempt, default_attempts, self.retry_after)
+    }
+
     /// Turns the engine's complaint about `what` into a permanent failure with `code`.
-    pub(crate) fn misfit<E: fmt::Display>(
-        code: &'static str,
-        what: &str,
-    ) -> impl FnOnce(E) -> Self {
+    pub(crate) fn unfit<E: fmt::Display>(code: &'static str, what: &str) -> impl FnOnce(E) -> Self {
         move |error| Self::permanent(format_args!("{what}: {error}")).code(code)
     }
 }

@@ -12,6 +12,7 @@ pub use builder::{Parallel, Workflow, WorkflowBuilder};
 pub use context::Context;
 pub use error::{StageError, StageResult};
 pub use registry::Registry;
+pub(crate) use registry::SharedState;
 pub use stage::Stage;
 pub(crate) use stage::StageCode;
 pub use steps::Poll;

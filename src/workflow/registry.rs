@@ -1,5 +1,9 @@
 //! The workflows that a host can run.
 
+use std::any::{Any, TypeId};
+use std::collections::HashMap;
+use std::sync::Arc;
+
 use super::Workflow;
 use crate::{Error, Result};
 
@@ -7,6 +11,17 @@ use crate::{Error, Result};
 #[derive(Clone, Debug, Default)]
 pub struct Registry {
     workflows: Vec<Workflow>,
+    state: SharedState,
+}
+
+/// What all stages share, by type.
+#[derive(Clone, Debug, Default)]
+pub(crate) struct SharedState(HashMap<TypeId, Arc<dyn Any + Send + Sync>>);
+
+impl SharedState {
+    pub fn get<T: 'static>(&self) -> Option<&T> {
+        self.0.get(&TypeId::of::<T>())?.downcast_ref()
+    }
 }
 
 impl Registry {
@@ -19,6 +34,17 @@ impl Registry {
     pub fn with(mut self, workflow: Workflow) -> Self {
         self.workflows.push(workflow);
         self
+    }
+
+    /// Gives every stage `state`, such as a connection pool, through [`Context::state`](super::Context::state).
+    /// It keeps one value of each type.
+    pub fn with_state<T: Send + Sync + 'static>(mut self, state: T) -> Self {
+        self.state.0.insert(TypeId::of::<T>(), Arc::new(state));
+        self
+    }
+
+    pub(crate) fn state(&self) -> &SharedState {
+        &self.state
     }
 
     /// Its workflows, in the order in which they were added.

@@ -44,13 +44,13 @@ where
             Ok(input) => {
                 let encode = |output: O| {
                     Json::encode(&output)
-                        .map_err(StageError::misfit(Failure::INVALID_OUTPUT, "the output"))
+                        .map_err(StageError::unfit(Failure::INVALID_OUTPUT, "the output"))
                 };
                 body(input, context)
                     .map(move |output| output.and_then(encode))
                     .boxed()
             }
-            Err(error) => std::future::ready(Err(StageError::misfit(
+            Err(error) => std::future::ready(Err(StageError::unfit(
                 Failure::INVALID_INPUT,
                 "the input does not fit",
             )(error)))

@@ -58,7 +58,7 @@ fn act(id: &str, action: Action) -> Stage<Json, Json> {
                 let target = target.clone();
                 async move {
                     let check = || target.call(&input, &context, true);
-                    context.wait_for("poll", poll, check).await
+                    context.wait_for_json("poll", poll, check).await
                 }
             };
             Stage::untyped(id, body).kind(StageKind::Poll)

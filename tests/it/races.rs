@@ -299,11 +299,7 @@ async fn finished_run(world: &World) -> (RunId, PgConnection) {
 }
 
 async fn purge_all(world: &World) -> u64 {
-    let everything = Purge {
-        older_than: Duration::ZERO,
-        workflow: None,
-        statuses: vec![],
-    };
+    let everything = Purge::older_than(Duration::ZERO);
     world.client().purge(&everything, |_| ()).await.unwrap()
 }
 

@@ -6,12 +6,14 @@ use std::collections::HashMap;
 use std::sync::Arc;
 use std::time::Duration;
 
+use parking_lot::Mutex;
+use tokio::sync::Notify;
 use tokio::time::{Instant, sleep};
 use tokio_util::sync::CancellationToken;
 
 use self::deliver::{Delivery, deliver};
 use super::state::{HostState, wait_for};
-use crate::model::{Backoff, RunId, SinkStatus, Timestamp};
+use crate::model::{Backoff, RunId, SinkHealth, SinkStatus, Timestamp};
 use crate::store::outbox::Hold;
 use crate::{EventSink, Result};
 
@@ -23,6 +25,29 @@ const LINGER: Duration = Duration::from_millis(10);
 /// A page holds this many batches.
 const BATCHES: usize = 32;
 const FIRST_BACKOFF: Duration = Duration::from_millis(250);
+
+pub(super) struct Handle {
+    wake: Notify,
+    health: Mutex<SinkHealth>,
+}
+
+impl Handle {
+    pub fn new(health: SinkHealth) -> Self {
+        Self {
+            wake: Notify::new(),
+            health: Mutex::new(health),
+        }
+    }
+
+    /// There are events to deliver.
+    pub fn wake(&self) {
+        self.wake.notify_one();
+    }
+
+    pub fn health(&self) -> SinkHealth {
+        self.health.lock().clone()
+    }
+}
 
 /// What a round says about when to make the next.
 enum Next {
@@ -42,7 +67,7 @@ pub(super) async fn run(state: Arc<HostState>, sink: Arc<dyn EventSink>, stop: C
     while !stop.is_cancelled() {
         let next = round(&state, &*sink, &mut batch)
             .await
-            .inspect_err(|error| state.complain("flush events", error));
+            .inspect_err(|error| state.log_failure("flush events", error));
         let pause = async {
             match next {
                 Ok(Next::Now) => {}
@@ -52,13 +77,13 @@ pub(super) async fn run(state: Arc<HostState>, sink: Arc<dyn EventSink>, stop: C
                         // Another host may get the retry through, which this one must notice to turn healthy.
                         Some(at) => {
                             wait_for(
-                                &state.bells.flush,
+                                &state.flush.wake,
                                 at.since(state.store().now())
                                     .min(options.job_poll_interval()),
                             )
                             .await
                         }
-                        None => state.bells.flush.notified().await,
+                        None => state.flush.wake.notified().await,
                     }
                     sleep(LINGER).await;
                 }
@@ -80,7 +105,7 @@ pub(super) async fn run(state: Arc<HostState>, sink: Arc<dyn EventSink>, stop: C
             Ok(Next::Now) => {}
             Ok(Next::Soon) if Instant::now() < patience => sleep(LINGER).await,
             Ok(_) => break,
-            Err(error) => return state.complain("flush its last events", &error),
+            Err(error) => return state.log_failure("flush its last events", &error),
         }
     }
 }
@@ -125,7 +150,7 @@ async fn round(state: &HostState, sink: &dyn EventSink, batch: &mut usize) -> Re
     }
     let delivered = page.events.len() - delivery.undelivered.len();
     state.setup.metrics.events_delivered(delivered);
-    state.add_churn(page.row_count());
+    state.vacuum.add_dead_rows(page.row_count());
     match delivery.errors.values().next() {
         Some(error) => degraded(
             state,
@@ -133,7 +158,7 @@ async fn round(state: &HostState, sink: &dyn EventSink, batch: &mut usize) -> Re
             holds.iter().filter(|hold| hold.retry_at.is_none()).count(),
         ),
         None if claim.next_retry.is_none() => recovered(state),
-        None => state.sink_health.lock().consecutive_failures = 0,
+        None => state.flush.health.lock().consecutive_failures = 0,
     }
     let is_full = page.events.len() + page.blocked.len() >= size || page.row_count() >= size / 4;
     Ok(match () {
@@ -197,7 +222,7 @@ fn holds(state: &HostState, delivery: &Delivery<'_>, retried: &[Hold]) -> Vec<Ho
 }
 
 fn degraded(state: &HostState, error: &str, dead_lettered: usize) {
-    let (worker, mut health) = (&*state.setup.worker_id, state.sink_health.lock());
+    let (worker, mut health) = (&*state.setup.worker_id, state.flush.health.lock());
     if health.status == SinkStatus::Healthy {
         (health.status, health.since) = (SinkStatus::Degraded, state.store().now().micros() / 1000);
         tracing::warn!(
@@ -205,7 +230,7 @@ fn degraded(state: &HostState, error: &str, dead_lettered: usize) {
             error,
             "event sink DEGRADED: runs go on, and their events will be retried"
         );
-        state.bells.presence.notify_one();
+        state.presence.wake();
     }
     health.consecutive_failures += 1;
     health.last_error = Some(error.into());
@@ -217,12 +242,12 @@ fn degraded(state: &HostState, error: &str, dead_lettered: usize) {
             error,
             "event sink DEAD-LETTERED {dead_lettered} event(s), {total} in this process: see `hostpool events replay`"
         );
-        state.bells.presence.notify_one();
+        state.presence.wake();
     }
 }
 
 fn recovered(state: &HostState) {
-    let mut health = state.sink_health.lock();
+    let mut health = state.flush.health.lock();
     if health.status == SinkStatus::Degraded {
         (health.status, health.since) = (SinkStatus::Healthy, state.store().now().micros() / 1000);
         (health.consecutive_failures, health.last_error) = (0, None);
@@ -230,6 +255,6 @@ fn recovered(state: &HostState) {
             worker = &*state.setup.worker_id,
             "event sink recovered: no event awaits a retry"
         );
-        state.bells.presence.notify_one();
+        state.presence.wake();
     }
 }

@@ -76,8 +76,3 @@ fn accepts_anything(schema: &Value) -> bool {
         other => *other == true,
     }
 }
-
-/// The former name and type, until `Structure::hash` has switched.
-pub(crate) fn meaning(schema: &Value) -> Value {
-    serde_json::from_str(&canonical_form(schema)).expect("the form is JSON")
-}

@@ -42,7 +42,7 @@ pub(super) struct Data<'a> {
 }
 
 /// Whether a value goes into an event itself, rather than by reference.
-pub(super) fn small(value: &Json) -> bool {
+pub(super) fn fits_in_event(value: &Json) -> bool {
     value.as_str().len() <= limits::EVENT_VALUE_BYTES
 }
 
@@ -84,7 +84,7 @@ impl OpenRun {
                 EventKind::AnnotationCreated,
                 Data {
                     key: Some(key),
-                    value: small(value).then_some(value),
+                    value: fits_in_event(value).then_some(value),
                     ..Data::default()
                 },
             ),

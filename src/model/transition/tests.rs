@@ -1,225 +1,366 @@
-//! The rule under any order of claims, outcomes, lost leases, stale reports and signals.
+//! The rule under any order of claims, outcomes, lost leases, stale reports, signals,
+//! cancellations, redrives and moves.
 
+use std::collections::BTreeSet;
 use std::time::Duration;
 
 use proptest::prelude::*;
-use proptest::test_runner::{Config, RngSeed};
+use proptest::test_runner::{Config, RngSeed, TestRunner};
 
 use super::*;
-use crate::model::RunId;
-use crate::model::job::{LeaseTerms, Notes};
+use crate::model::job::JobState;
+use crate::model::repin::counterpart;
+use crate::model::report::{ClaimState, Handoff, LeaseTerms, Notes, Outcome, Report, Suspension};
+use crate::model::{Json, Payload, Queue, RedriveFrom, RunId, StageStatus, Usage};
 
 const TERMS: LeaseTerms = LeaseTerms {
     lease: Duration::from_secs(60),
     cap: None,
 };
+const PAUSE: Duration = Duration::from_secs(1);
+const SKETCHES: [&str; 6] = ["a", "a b c", "a|b|c", "a b|c d", "a|b c|d e", "b|a x c"];
 
-/// The happening that no case picks, and that ends each.
-const FINISH_ONE: u8 = 12;
+#[derive(Clone, Debug)]
+enum Happening {
+    /// Every timer is due, and all that is ready is claimed.
+    Claim,
+    /// A report on one of the latest claims, which may be stale.
+    Report(usize, Option<Outcome>, Handoff),
+    LoseLease(usize),
+    Signal,
+    Cancel,
+    Redrive(RedriveFrom),
+    Move(&'static str),
+}
+
+fn completed() -> Option<Outcome> {
+    Some(Outcome::Completed(Payload::Inline(Json::null())))
+}
+
+fn happenings() -> impl Strategy<Value = Happening> {
+    let failure = Failure::new("X", "");
+    let failed = |retry_in| {
+        Some(Outcome::Failed {
+            failure: failure.clone(),
+            retry_in,
+        })
+    };
+    let awaiting = Suspension {
+        awaits: vec!["go".into()],
+        is_new: true,
+        ..Suspension::default()
+    };
+    let retrying = Suspension {
+        wake_at: Some(Timestamp::default()),
+        retrying: Some(failure.clone()),
+        ..Suspension::default()
+    };
+    let outcome = prop_oneof![
+        8 => Just(completed()),
+        1 => Just(failed(None)),
+        2 => Just(failed(Some(PAUSE))),
+        2 => Just(Some(Outcome::Suspended(awaiting))),
+        1 => Just(Some(Outcome::Suspended(retrying))),
+        1 => Just(Some(Outcome::HandedBack)),
+        1 => Just(None),
+    ];
+    let handoff = prop_oneof![3 => Just(Handoff::Keep), 1 => Just(Handoff::Yield(PAUSE))];
+    let from = prop_oneof![
+        Just(RedriveFrom::Failure),
+        Just(RedriveFrom::Start),
+        Just(RedriveFrom::Stage("b".into())),
+    ];
+    prop_oneof![
+        8 => Just(Happening::Claim),
+        14 => (0..4usize, outcome, handoff).prop_map(|(age, outcome, handoff)| Happening::Report(age, outcome, handoff)),
+        2 => (0..4usize).prop_map(Happening::LoseLease),
+        1 => Just(Happening::Signal),
+        1 => Just(Happening::Cancel),
+        4 => from.prop_map(Happening::Redrive),
+        2 => prop::sample::select(&SKETCHES[..]).prop_map(Happening::Move),
+    ]
+}
 
 /// The tables, for one run.
 struct Tables {
     run: OpenRun,
-    stages: Vec<StageRecord>,
+    stages: BTreeMap<i32, StageRecord>,
     end: Option<RunStatus>,
     /// Every claim that was ever held, stale ones too.
     claims: Vec<Job>,
+    /// The claims before this one were ended by a cancellation, a redrive or a move.
+    first_valid_claim: usize,
     tokens_spent: i64,
+    /// Which interventions took effect.
+    seen: BTreeSet<&'static str>,
 }
 
 impl Tables {
     fn new(sketch: &str) -> Self {
-        let cursor = Job {
-            run_id: RunId(uuid::Uuid::nil()),
-            branch: CURSOR,
-            queue: 1,
-            definition_id: 1,
-            state: JobState::Held,
-            position: 0,
-            attempt: 1,
-            losses: 0,
-            writes: 0,
-            open_branches: 0,
-            priority: 5,
-            has_steps: false,
-            interrupted: false,
-            begun: false,
-            cost: 0,
-            tokens: 0,
-            token: None,
-            started_at: None,
-            wake_at: None,
-            lease_until: None,
-            cap_at: None,
-            host_id: None,
-            awaits: vec![],
-        };
-        let mut run = OpenRun::new(
-            Arc::new(Definition::sketch(1, sketch)),
-            cursor,
-            Timestamp::default(),
-            Timestamp::default(),
-        );
-        run.resume(
-            &run.definition.structure.groups[0]
-                .stages
-                .clone()
-                .collect::<Vec<_>>(),
-            JobState::Ready,
-            |_| 1,
-        );
+        let definition = Arc::new(Definition::sketch(1, sketch));
+        let first: Vec<_> = definition.structure.first_group().stages.clone().collect();
+        let now = Timestamp::default();
+        let mut run = OpenRun::new(definition, new_cursor(1, 0), now, now);
+        run.resume(&first);
         Self {
             run,
-            stages: vec![],
+            stages: BTreeMap::new(),
             end: None,
             claims: vec![],
+            first_valid_claim: 0,
             tokens_spent: 0,
+            seen: BTreeSet::new(),
         }
     }
 
-    fn jobs(&mut self) -> impl Iterator<Item = &mut Job> {
-        self.run.branches.values_mut().chain([&mut self.run.cursor])
+    fn happen(&mut self, happening: Happening) {
+        let claim = |age: usize| self.claims.len().checked_sub(1 + age);
+        match happening {
+            Happening::Redrive(from) if self.end.is_some() => self.redrive(&from),
+            Happening::Redrive(_) => {}
+            _ if self.end.is_some() => {}
+            Happening::Claim => self.claim(),
+            Happening::Report(age, outcome, handoff) => {
+                if let Some(claim) = claim(age) {
+                    self.report(claim, outcome, handoff);
+                }
+            }
+            Happening::LoseLease(age) => {
+                if let Some(claim) = claim(age) {
+                    self.run.now = self.run.now + TERMS.lease;
+                    self.run.reap(self.claims[claim].branch);
+                }
+            }
+            Happening::Signal => {
+                self.run.signals.push("go".into());
+                self.run.signal("go", &Json::null());
+            }
+            Happening::Cancel => {
+                self.run.cancel(None);
+                self.intervened("cancel");
+            }
+            Happening::Move(sketch) => self.move_to(sketch),
+        }
+        self.commit();
     }
 
-    /// Wakes every timer, and claims all that is ready.
     fn claim(&mut self) {
-        let mut claims = std::mem::take(&mut self.claims);
         let lease_until = Some(self.run.now + TERMS.lease);
-        for job in self.jobs().filter(|job| {
-            matches!(job.state, JobState::Ready | JobState::Suspect) || job.wake_at.is_some()
-        }) {
-            job.release(JobState::Running);
-            (job.token, job.writes, job.lease_until) = (Some(claims.len() as i64), 0, lease_until);
-            claims.push(job.clone());
+        for job in self.run.branches.values_mut().chain([&mut self.run.cursor]) {
+            if matches!(job.state, JobState::Ready | JobState::Suspect) || job.wake_at.is_some() {
+                job.release(JobState::Running);
+                job.claim_token = Some(self.claims.len() as i64);
+                job.writes = 0;
+                job.lease_until = lease_until;
+                self.claims.push(job.clone());
+            }
         }
-        self.claims = claims;
     }
 
     fn report(&mut self, claim: usize, outcome: Option<Outcome>, handoff: Handoff) {
-        let (job, now) = (self.claims[claim].clone(), self.run.now);
-        let notes = Notes {
-            usage: Usage { cost: 0, tokens: 1 },
-            ..Notes::default()
-        };
         let report = Report {
-            job,
+            job: self.claims[claim].clone(),
             worker_id: "w".into(),
             terms: TERMS,
-            began_at: now,
-            run_created_at: now,
-            notes,
+            began_at: self.run.now,
+            run_created_at: self.run.now,
+            notes: Notes {
+                usage: Usage { cost: 0, tokens: 1 },
+                ..Notes::default()
+            },
             outcome,
             handoff,
         };
-        let verdict = self.run.report(&report);
-        self.tokens_spent += i64::from(verdict != Verdict::Lost);
-        if let Verdict::Holding(job) = verdict {
+        let state = self.run.report(&report);
+        if state != ClaimState::Lost {
+            assert!(claim >= self.first_valid_claim, "an ended claim wrote");
+            self.tokens_spent += 1;
+        }
+        if let ClaimState::Holding(job) = state {
             self.claims.push(job);
         }
         assert_eq!(
             self.run.report(&report),
-            Verdict::Lost,
+            ClaimState::Lost,
             "a report counts once"
         );
-        self.commit();
     }
 
+    fn redrive(&mut self, from: &RedriveFrom) {
+        let definition = self.run.definition.clone();
+        let cursor = new_cursor(definition.id, self.run.cursor.tokens);
+        let mut run = OpenRun::new(definition, cursor, self.run.created_at, self.run.now);
+        run.signals = self.run.signals.clone();
+        let Ok(plan) = run.redrive(&self.outcomes(), from) else {
+            return;
+        };
+        if *from == RedriveFrom::Failure {
+            let completed = self
+                .stages
+                .values()
+                .filter(|stage| stage.status == StageStatus::Completed);
+            assert_eq!(plan.kept.len(), completed.count(), "finished work is kept");
+        }
+        self.stages
+            .retain(|position, _| plan.kept.contains(&(*position as usize)));
+        self.run = run;
+        self.end = None;
+        self.intervened("redrive");
+    }
+
+    fn move_to(&mut self, sketch: &str) {
+        let source = self.run.definition.clone();
+        let target = Arc::new(Definition::sketch(source.id + 1, sketch));
+        let jobs_before = self.run.stage_jobs();
+        if self.run.move_to(&target, &self.outcomes(), &[]).is_err() {
+            assert_eq!(
+                self.run.stage_jobs(),
+                jobs_before,
+                "a refused move changes nothing"
+            );
+            return;
+        }
+        for mut stage in std::mem::take(&mut self.stages).into_values() {
+            stage.position = counterpart(&source, &target, stage.position as usize).unwrap() as i32;
+            self.stages.insert(stage.position, stage);
+        }
+        self.intervened("move");
+    }
+
+    fn intervened(&mut self, how: &'static str) {
+        self.first_valid_claim = self.claims.len();
+        self.seen.insert(how);
+    }
+
+    fn outcomes(&self) -> Vec<StageRecord> {
+        self.stages.values().cloned().collect()
+    }
+
+    /// Writes the change as the store would, and checks what must hold between transactions.
     fn commit(&mut self) {
         let change = std::mem::take(&mut self.run.change);
-        self.stages.extend(change.stages);
-        self.end = change.end.map(|(status, _)| status);
-        let first = self.run.cursor.position;
-        self.run.settled = self
-            .stages
-            .iter()
-            .filter(|stage| stage.position >= first)
-            .cloned()
-            .collect();
-    }
-
-    fn happen(&mut self, what: u8, pick: usize) {
-        let claim = self
-            .claims
-            .len()
-            .checked_sub(1 + pick % self.claims.len().clamp(1, 6));
-        let failed = |retry_in| {
-            Some(Outcome::Failed {
-                failure: Failure::new("X", ""),
-                retry_in,
-            })
-        };
-        let done = || Some(Outcome::Completed(Payload::Inline(Json::null())));
-        match (what, claim) {
-            (0..=2, Some(claim)) => self.report(claim, done(), Handoff::Keep),
-            (3, Some(claim)) => self.report(claim, done(), Handoff::Yield(Duration::from_secs(1))),
-            (4, Some(claim)) => self.report(
-                claim,
-                failed((!pick.is_multiple_of(5)).then_some(Duration::from_secs(1))),
-                Handoff::Keep,
-            ),
-            (5, Some(claim)) => {
-                self.report(
-                    claim,
-                    Some(Outcome::Suspended {
-                        wake_at: None,
-                        awaits: vec!["go".into()],
-                        is_new: true,
-                    }),
-                    Handoff::Keep,
+        for stage in change.stages {
+            assert!(
+                self.stages.insert(stage.position, stage).is_none(),
+                "a stage has two outcomes"
+            );
+        }
+        self.end = self.end.or(change.end.map(|end| end.status));
+        let group = self.stages.range(self.run.cursor.position..);
+        self.run.settled = group.map(|(_, stage)| stage.clone()).collect();
+        if self.end.is_some() {
+            return;
+        }
+        assert_eq!(
+            self.run.cursor.open_branches as usize,
+            self.run.branches.len()
+        );
+        let structure = &self.run.definition.structure;
+        for job in self.run.stage_jobs() {
+            assert_eq!(job.queue, self.run.definition.queue);
+            assert!(
+                !self.stages.contains_key(&job.position),
+                "an ended stage is open"
+            );
+            for earlier in 0..structure.group_of(job.position as usize).stages.start {
+                assert_eq!(
+                    self.stages[&(earlier as i32)].status,
+                    StageStatus::Completed
                 );
             }
-            (6, Some(claim)) => self.report(
-                claim,
-                pick.is_multiple_of(2).then_some(Outcome::HandedBack),
-                Handoff::Keep,
-            ),
-            (7, Some(claim)) => {
-                self.run.now = self.run.now + TERMS.lease;
-                self.run.reap(self.claims[claim].branch);
-                self.commit();
-            }
-            (8, _) => {
-                self.run.signals.push("go".into());
-                self.run.signal("go", &Json::null());
-                self.commit();
-            }
-            (FINISH_ONE, _) => {
-                self.claim();
-                let running = self
-                    .jobs()
-                    .find(|job| job.state == JobState::Running)
-                    .expect("an open run has a job")
-                    .clone();
-                self.claims.push(running);
-                self.report(self.claims.len() - 1, done(), Handoff::Keep);
-            }
-            _ => self.claim(),
+        }
+    }
+
+    /// Completes every stage that is left.
+    fn finish(&mut self) {
+        self.happen(Happening::Signal);
+        while self.end.is_none() {
+            self.claim();
+            let jobs = self.run.stage_jobs();
+            let running = jobs.into_iter().find(|job| job.state == JobState::Running);
+            self.claims.push(running.expect("an open run has a job"));
+            self.happen(Happening::Report(0, completed(), Handoff::Keep));
         }
     }
 }
 
-proptest! {
-    #![proptest_config(Config { rng_seed: RngSeed::Fixed(1), failure_persistence: None, ..Config::default() })]
-
-    #[test]
-    fn a_run_can_always_end_with_one_outcome_for_each_stage(
-        sketch in prop::sample::select(vec!["a", "a b c", "a|b|c", "a b|c d", "a|b c|d e"]),
-        happenings in prop::collection::vec((0..FINISH_ONE, 0..1000usize), 0..60),
-    ) {
-        let mut tables = Tables::new(sketch);
-        let to_the_end = [(8, 0)].into_iter().chain([(FINISH_ONE, 0); 5]);
-        for (what, pick) in happenings.into_iter().chain(to_the_end) {
-            if tables.end.is_none() {
-                tables.happen(what, pick);
-                prop_assert_eq!(tables.run.cursor.open_branches as usize, tables.run.branches.len());
-            }
-        }
-        let mut positions: Vec<_> = tables.stages.iter().map(|stage| stage.position as usize).collect();
-        positions.sort_unstable();
-        prop_assert_eq!(&positions, &(0..positions.len()).collect::<Vec<_>>());
-        let has_failure = tables.stages.iter().any(|stage| stage.status == StageStatus::Failed);
-        prop_assert_eq!(tables.end, Some(if has_failure { RunStatus::Failed } else { RunStatus::Completed }));
-        prop_assert!(has_failure || positions.len() == tables.run.definition.structure.stages.len());
-        prop_assert_eq!(tables.run.cursor.tokens, tables.tokens_spent);
+fn new_cursor(definition_id: i32, tokens: i64) -> Job {
+    Job {
+        run_id: RunId(uuid::Uuid::nil()),
+        branch: CURSOR,
+        queue: Queue::Version(definition_id),
+        definition_id,
+        state: JobState::Ready,
+        position: 0,
+        attempt: 1,
+        forgiven_attempts: 0,
+        losses: 0,
+        writes: 0,
+        open_branches: 0,
+        priority: 5,
+        has_steps: false,
+        interrupted: false,
+        begun: false,
+        cost: 0,
+        tokens,
+        claim_token: None,
+        started_at: None,
+        wake_at: None,
+        lease_until: None,
+        cap_at: None,
+        host_id: None,
+        awaits: vec![],
     }
+}
+
+#[test]
+fn a_run_can_always_end_with_one_outcome_for_each_stage() {
+    let config = Config {
+        cases: 500,
+        rng_seed: RngSeed::Fixed(1),
+        failure_persistence: None,
+        ..Config::default()
+    };
+    let histories = (
+        prop::sample::select(&SKETCHES[..]),
+        prop::collection::vec(happenings(), 0..80),
+    );
+    let seen = std::cell::RefCell::new(BTreeSet::new());
+    let checked = TestRunner::new(config).run(&histories, |(sketch, history)| {
+        let mut tables = Tables::new(sketch);
+        for happening in history {
+            tables.happen(happening);
+        }
+        tables.finish();
+
+        let has = |status| tables.stages.values().any(|stage| stage.status == status);
+        let expected = if has(StageStatus::Cancelled) {
+            RunStatus::Cancelled
+        } else if has(StageStatus::Failed) {
+            RunStatus::Failed
+        } else {
+            prop_assert_eq!(
+                tables.stages.len(),
+                tables.run.definition.structure.stages.len()
+            );
+            RunStatus::Completed
+        };
+        prop_assert_eq!(tables.end, Some(expected));
+        prop_assert!(
+            tables
+                .stages
+                .keys()
+                .copied()
+                .eq(0..tables.stages.len() as i32),
+            "a stage was left out"
+        );
+        prop_assert_eq!(tables.run.cursor.tokens, tables.tokens_spent);
+        seen.borrow_mut().append(&mut tables.seen);
+        Ok(())
+    });
+    checked.unwrap();
+    assert_eq!(
+        seen.into_inner(),
+        BTreeSet::from(["cancel", "move", "redrive"])
+    );
 }

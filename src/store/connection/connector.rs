@@ -17,7 +17,7 @@ pub(in crate::store) type Pool = managed::Pool<Connector>;
 
 /// The statements are written for one plan each, and the hot tables' statistics are always stale.
 const SETTINGS: [(&str, &str); 9] = [
-    // `model::ENGINE`. The database keeps a session off the runs of definitions that need more.
+    // Our `Engine`. The database keeps a session off the runs of definitions that need more.
     ("hostpool.engine", "2"),
     ("enable_seqscan", "off"),
     ("enable_bitmapscan", "off"),

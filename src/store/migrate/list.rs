@@ -7,4 +7,14 @@ use super::Migration;
 pub(super) const MIGRATIONS: &[Migration] = &[
     Migration::Script(include_str!("../../../migrations/0001_tables.sql")),
     Migration::Script(include_str!("../../../migrations/0002_create_run.sql")),
+    Migration::Script(include_str!(
+        "../../../migrations/0003_definition_engine.sql"
+    )),
+    Migration::Script(include_str!("../../../migrations/0004_job_progress.sql")),
+    Migration::Script(include_str!("../../../migrations/0005_run_engine.sql")),
+    Migration::Script(include_str!("../../../migrations/0006_result_engine.sql")),
+    Migration::Script(include_str!("../../../migrations/0007_step_failures.sql")),
+    Migration::Script(include_str!("../../../migrations/0008_blob_size.sql")),
+    Migration::Script(include_str!("../../../migrations/0009_admission.sql")),
+    Migration::Script(include_str!("../../../migrations/0010_tally_entry.sql")),
 ];

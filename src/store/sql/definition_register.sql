@@ -1,21 +1,22 @@
 -- Returns the definition's id, or NULL if its label is taken by another structure; and the workflow's owner.
 WITH registered AS (
-  INSERT INTO definition AS d (workflow, version, structure_hash, structure, first_branches, output_position, max_concurrent_runs)
-  VALUES ($1, $2, $3, $4, $5, $6, $7)
+  INSERT INTO definition AS d (workflow, version, structure_hash, structure, first_branches, output_position,
+                               max_concurrent_runs, engine)
+  VALUES ($workflow, $version, $hash, $structure, $first_branches, $output_position, $max_concurrent_runs, $engine)
   ON CONFLICT (workflow, version) DO UPDATE
   SET structure = excluded.structure, retired = false,
       -- An owned workflow's limit is its current revision's to set, when its hosts report.
-      max_concurrent_runs = CASE WHEN (SELECT owner FROM workflow WHERE name = $1) IS NULL
+      max_concurrent_runs = CASE WHEN (SELECT owner FROM workflow WHERE name = $workflow) IS NULL
                                  THEN excluded.max_concurrent_runs ELSE d.max_concurrent_runs END
   WHERE d.structure_hash = excluded.structure_hash
   RETURNING id
 ), new_workflow AS (
-  INSERT INTO workflow (name) VALUES ($1) ON CONFLICT DO NOTHING
+  INSERT INTO workflow (name) VALUES ($workflow) ON CONFLICT DO NOTHING
 ), new_claim AS (
-  INSERT INTO outbox_claim (workflow) VALUES ($1) ON CONFLICT DO NOTHING
+  INSERT INTO outbox_claim (workflow) VALUES ($workflow) ON CONFLICT DO NOTHING
 ), unpinned AS (
   -- A route set by hand lasts until a new version is introduced.
   UPDATE workflow SET pinned = false
-  WHERE name = $1 AND pinned AND NOT EXISTS (SELECT FROM definition WHERE workflow = $1 AND version = $2)
+  WHERE name = $workflow AND pinned AND NOT EXISTS (SELECT FROM definition WHERE workflow = $workflow AND version = $version)
 )
-SELECT (SELECT id FROM registered), (SELECT owner FROM workflow WHERE name = $1)
+SELECT (SELECT id FROM registered), (SELECT owner FROM workflow WHERE name = $workflow)

@@ -1,8 +1,9 @@
 WITH ended AS (
-  UPDATE host SET stopped = true WHERE id = $1
+  UPDATE host SET stopped = true WHERE id = $host
 ), flushes AS (
-  UPDATE outbox_claim SET host_id = NULL, token = NULL, until = '-infinity' WHERE host_id = $1
+  UPDATE outbox_claim SET host_id = NULL, token = NULL, until = '-infinity' WHERE host_id = $host
 )
 UPDATE job SET lease_until = clock()
-WHERE queue = ANY (ARRAY(SELECT id FROM definition UNION ALL SELECT -id FROM revision)) AND state = 'running' AND host_id = $1
+WHERE queue = ANY (ARRAY(SELECT queue FROM definition WHERE engine <= session_engine() UNION ALL SELECT -id FROM revision))
+  AND state = 'running' AND host_id = $host
 RETURNING run_id, branch

@@ -1,7 +1,8 @@
--- The queues that a host may take from: of the definitions $1, those that its revision $2 is allowed; and its gate run's.
+-- The queues that a host may take from: of those that it asks for, what its revision is allowed; and its gate runs'.
 WITH queues AS MATERIALIZED (
-  SELECT id FROM unnest($1::int[]) AS asked(id)
-  WHERE $2::int IS NULL OR (SELECT claims IS NULL OR asked.id = ANY (claims) FROM revision WHERE revision.id = $2)
+  SELECT id FROM unnest($asked_queues) AS asked(id)
+  WHERE $revision IS NULL
+     OR (SELECT claims IS NULL OR definition_of(asked.id) = ANY (claims) FROM revision WHERE revision.id = $revision)
   UNION ALL
-  SELECT -$2 WHERE $2 IS NOT NULL
+  SELECT $gate_queue WHERE $gate_queue IS NOT NULL
 )

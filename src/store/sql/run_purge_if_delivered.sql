@@ -1,13 +1,12 @@
--- $1 the definition, $2 the status, $3 the cutoff, $4 the last run of the page before, $5 the page size.
--- A run that was open at any time between the outbox's oldest row ($6) and its newest ($7) may have events there.
+-- A run that was open at any time between the outbox's oldest row and its newest may have events there.
 -- A redrive deletes the result too, so whichever gets that row decides the run's fate.
 WITH doomed AS MATERIALIZED (
   SELECT ARRAY(
     SELECT run_id FROM result x
-    WHERE definition_id = $1 AND status = $2 AND run_id > $4 AND run_id < (SELECT run_id_at($3, 1048575)) AND finished_at < $3
-      AND (finished_at >= $6 AND run_id <= $7) IS NOT TRUE
+    WHERE definition_id = $definition AND status = $status AND run_id > $after AND run_id < (SELECT run_id_at($cutoff, 1048575)) AND finished_at < $cutoff
+      AND (finished_at >= $undelivered_from AND run_id <= $undelivered_until) IS NOT TRUE
       AND (SELECT true FROM event_hold WHERE run_id = x.run_id) IS NULL
-    ORDER BY run_id LIMIT $5 FOR UPDATE SKIP LOCKED) AS ids
+    ORDER BY run_id LIMIT $page FOR UPDATE SKIP LOCKED) AS ids
 ),
 results AS (DELETE FROM result WHERE run_id = ANY ((SELECT ids FROM doomed)::uuid[])),
 runs AS (DELETE FROM run WHERE id = ANY ((SELECT ids FROM doomed)::uuid[])),

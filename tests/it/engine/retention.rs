@@ -28,11 +28,7 @@ fn untidy() -> Workflow {
 }
 
 fn everything() -> Purge {
-    Purge {
-        older_than: Duration::ZERO,
-        workflow: None,
-        statuses: vec![],
-    }
+    Purge::older_than(Duration::ZERO)
 }
 
 #[derive(Clone, Default)]

@@ -386,8 +386,9 @@ async fn retries_back_off_and_usage_counts_failed_attempts() {
             })
             .await;
         let failed_at = world.client().attempts(id).await.unwrap().pop().unwrap().at;
-        assert_eq!(stage.wake_at.unwrap().since(failed_at), HOUR * attempt);
-        world.advance(HOUR * attempt).await;
+        let pause = stage.wake_at.unwrap().since(failed_at);
+        assert!((HOUR * attempt..=HOUR * attempt * 5 / 4).contains(&pause));
+        world.advance(pause).await;
     }
     assert_eq!(world.output(id).await, json!([1, true]));
     let run = world.get(id).await;

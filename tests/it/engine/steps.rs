@@ -155,9 +155,8 @@ async fn waits_time_out_for_good_and_a_stage_may_handle_that() {
     let id = kit.run(NewRun::new("w", ())).await.unwrap().run_id;
     kit.advance(HOUR).await.unwrap();
     assert_eq!(kit.settle(id).await.unwrap().stages[0].awaits, ["then"]);
-    for name in ["late", "then"] {
-        kit.client().signal(id, name, ()).await.unwrap();
-    }
+    assert!(kit.client().signal(id, "late", ()).await.is_err());
+    kit.client().signal(id, "then", ()).await.unwrap();
     let run = kit.settle(id).await.unwrap();
     assert_eq!(
         (

@@ -124,14 +124,7 @@ pub async fn settle(test: &Test, pool: &Pool) -> Vec<Objection> {
 pub async fn purge(database: &Database) -> Vec<Objection> {
     let client = Client::connect(&database.url()).await.unwrap();
     client
-        .purge(
-            &Purge {
-                older_than: Duration::ZERO,
-                workflow: None,
-                statuses: Vec::new(),
-            },
-            drop,
-        )
+        .purge(&Purge::older_than(Duration::ZERO), drop)
         .await
         .unwrap();
     left_in(

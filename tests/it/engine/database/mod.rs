@@ -81,7 +81,7 @@ async fn a_plain_role_runs_in_a_schema_of_its_own_whatever_the_databases_default
 
     // A later release's migration leaves this one running.
     world
-        .sql(r#"ALTER TABLE "order".job ADD later int; INSERT INTO "order".migration VALUES (3)"#)
+        .sql(r#"ALTER TABLE "order".job ADD later int; INSERT INTO "order".migration SELECT max(number) + 1 FROM "order".migration"#)
         .await;
     assert_eq!(host.client().migrate().await.unwrap(), 0);
     assert!(

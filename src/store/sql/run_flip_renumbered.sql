@@ -1,0 +1,4 @@
+WITH stages AS (
+  UPDATE stage SET position = -position - 1 WHERE run_id = ANY ($runs) AND position < 0
+)
+UPDATE step SET position = -position - 1 WHERE run_id = ANY ($runs) AND position < 0

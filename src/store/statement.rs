@@ -1,0 +1,230 @@
+//! Statements with named parameters.
+//!
+//! SQL names a parameter as `$name`, and a batch of rows as `$name` in the place of a table.
+//! `{job}` and its like stand for lists of columns: see [`FRAGMENTS`].
+
+use std::sync::{LazyLock, OnceLock};
+
+use sqlx::postgres::{PgArguments, PgBindIterExt, PgHasArrayType};
+use sqlx::{Arguments, Encode, Postgres, Type};
+
+use super::connection::Query;
+use super::job_row;
+
+/// A [`Statement`] with this text.
+macro_rules! sql {
+    ($text:expr) => {{
+        static TEXT: $crate::store::statement::Text = $crate::store::statement::Text::new($text);
+        $crate::store::statement::Statement::new(&TEXT)
+    }};
+}
+
+/// A [`Statement`] from a file in `sql/`, after the files that it builds on. The database's logs
+/// and statistics show its name.
+macro_rules! sql_file {
+    ($name:literal $(, after $($before:literal),+)?) => {
+        sql!(concat!(
+            "/* ", $name, " */\n",
+            $($(include_str!(concat!(env!("CARGO_MANIFEST_DIR"), "/src/store/sql/", $before, ".sql")),)+)?
+            include_str!(concat!(env!("CARGO_MANIFEST_DIR"), "/src/store/sql/", $name, ".sql"))
+        ))
+    };
+}
+
+/// What stands in SQL, and what it stands for.
+static FRAGMENTS: LazyLock<[(&str, String); 5]> = LazyLock::new(|| {
+    [
+        // The database's time as the row is made, which is what `Store::now` is set by.
+        (
+            "{now}",
+            "clock() + (clock_timestamp() - statement_timestamp()) AS now".into(),
+        ),
+        // A whole `Job` from the table `j`. Never `*`: a new column would break the prepared
+        // statements of older revisions.
+        ("{read job}", job_row::select_list()),
+        // Its columns but for the key.
+        ("{job}", job_row::columns("")),
+        ("{new.job}", job_row::columns("new.")),
+        ("{excluded.job}", job_row::columns("excluded.")),
+    ]
+});
+
+/// A statement's text as it is written, and as it is sent.
+pub(crate) struct Text {
+    written: &'static str,
+    sent: OnceLock<String>,
+}
+
+impl Text {
+    pub const fn new(written: &'static str) -> Self {
+        Self {
+            written,
+            sent: OnceLock::new(),
+        }
+    }
+}
+
+/// A statement and its values. Each use of one text must bind the same names in the same order.
+pub(crate) struct Statement {
+    text: &'static Text,
+    arguments: PgArguments,
+    /// Each name with what replaces it. Gathered only until the text has been sent once.
+    replacements: Option<Vec<(&'static str, String)>>,
+}
+
+impl Statement {
+    pub fn new(text: &'static Text) -> Self {
+        let is_first_use = text.sent.get().is_none();
+        Self {
+            text,
+            arguments: PgArguments::default(),
+            replacements: is_first_use.then(Vec::new),
+        }
+    }
+
+    /// Gives `$name` its value.
+    pub fn bind<'v>(
+        mut self,
+        name: &'static str,
+        value: impl Encode<'v, Postgres> + Type<Postgres>,
+    ) -> Self {
+        let number = self.add(value);
+        if let Some(replacements) = &mut self.replacements {
+            replacements.push((name, format!("${number}")));
+        }
+        self
+    }
+
+    /// Makes `$name` a table of `rows`, with the columns that `describe` gives it.
+    pub fn table<'r, R>(
+        self,
+        name: &'static str,
+        rows: &'r [R],
+        describe: impl FnOnce(Table<'r, R>) -> Table<'r, R>,
+    ) -> Self {
+        let Table {
+            mut statement,
+            columns,
+            ..
+        } = describe(Table {
+            statement: self,
+            rows,
+            columns: vec![],
+        });
+        if let Some(replacements) = &mut statement.replacements {
+            // In FROM, `unnest` would first copy each array into a store of its own.
+            replacements.push((name, format!("(SELECT {})", columns.join(", "))));
+        }
+        statement
+    }
+
+    fn add<'v>(&mut self, value: impl Encode<'v, Postgres> + Type<Postgres>) -> usize {
+        self.arguments
+            .add(value)
+            .expect("the limits keep a value far below the protocol's 2 GiB");
+        self.arguments.len()
+    }
+}
+
+impl From<Statement> for Query<'_> {
+    fn from(statement: Statement) -> Self {
+        let Statement {
+            text,
+            arguments,
+            replacements,
+        } = statement;
+        let sent = text
+            .sent
+            .get_or_init(|| number_parameters(text.written, &replacements.unwrap_or_default()));
+        sqlx::query_with(sent.as_str(), arguments)
+    }
+}
+
+/// A batch of rows, which is sent as an array for each column.
+pub(crate) struct Table<'r, R> {
+    statement: Statement,
+    rows: &'r [R],
+    columns: Vec<String>,
+}
+
+impl<'r, R> Table<'r, R> {
+    pub fn column<T>(self, name: &'static str, value: impl Fn(&'r R) -> T) -> Self
+    where
+        T: Encode<'r, Postgres> + Type<Postgres> + PgHasArrayType,
+    {
+        self.converted_column(name, "{}", value)
+    }
+
+    /// A column that the SQL `conversion` makes from the value that stands at its `{}`.
+    pub fn converted_column<T>(
+        mut self,
+        name: &'static str,
+        conversion: &str,
+        value: impl Fn(&'r R) -> T,
+    ) -> Self
+    where
+        T: Encode<'r, Postgres> + Type<Postgres> + PgHasArrayType,
+    {
+        let number = self.statement.add(self.rows.iter().map(value).bind_iter());
+        if self.statement.replacements.is_some() {
+            let column = conversion.replace("{}", &format!("unnest(${number})"));
+            self.columns.push(format!("{column} AS {name}"));
+        }
+        self
+    }
+}
+
+/// # Panics
+/// If a name in the text has no value, or a value has no place: a mistake that any use shows.
+fn number_parameters(written: &str, replacements: &[(&str, String)]) -> String {
+    let code = written
+        .lines()
+        .map(|line| line.split_once("--").map_or(line, |(code, _comment)| code));
+    let mut text = code.map(str::trim).collect::<Vec<_>>().join(" ");
+    for (fragment, columns) in FRAGMENTS.iter() {
+        text = text.replace(fragment, columns);
+    }
+
+    let mut pieces = text.split('$');
+    let mut sent = pieces.next().unwrap_or_default().to_owned();
+    let mut unused: Vec<_> = replacements.iter().map(|(name, _)| *name).collect();
+    for piece in pieces {
+        let end = piece.find(|c: char| !c.is_ascii_alphanumeric() && c != '_');
+        let (name, rest) = piece.split_at(end.unwrap_or(piece.len()));
+        let Some((_, replacement)) = replacements.iter().find(|(bound, _)| *bound == name) else {
+            panic!("${name} has no value in: {written}");
+        };
+        unused.retain(|bound| *bound != name);
+        sent += replacement;
+        sent += rest;
+    }
+    assert!(unused.is_empty(), "{unused:?} has no place in: {written}");
+    sent
+}
+
+#[cfg(test)]
+mod tests {
+    use sqlx::Execute;
+
+    use super::*;
+
+    #[test]
+    fn names_become_numbers_in_the_order_of_binding() {
+        let statement = sql!("-- $ignored\nSELECT $id, $id_2, $id FROM $rows r")
+            .bind("id_2", 1)
+            .bind("id", 2)
+            .table("rows", &[3], |rows| {
+                rows.converted_column("n", "-{}", |n| *n)
+            });
+        assert_eq!(
+            Query::from(statement).sql().as_str(),
+            " SELECT $2, $1, $2 FROM (SELECT -unnest($3) AS n) r"
+        );
+    }
+
+    #[test]
+    #[should_panic(expected = "$idd has no value")]
+    fn a_mistyped_name_is_refused() {
+        let _ = Query::from(sql!("SELECT $idd").bind("id", 1));
+    }
+}
