@@ -9,8 +9,8 @@ use std::sync::{Arc, Weak};
 use std::time::Duration;
 
 use parking_lot::Mutex;
+use sqlx::Executor;
 use sqlx::postgres::PgListener;
-use sqlx::{Executor, query};
 use tokio::sync::{broadcast, watch};
 use tokio::time::{Instant, sleep, sleep_until, timeout};
 use tokio_util::task::AbortOnDropHandle;
@@ -147,12 +147,15 @@ impl Store {
             return;
         }
         *next_send = Instant::now().max(*next_send) + PACE;
-        let send = bind_columns!(
-            query("SELECT pg_notify(channel, payload) FROM unnest($1, $2) AS n(channel, payload)"),
-            unsent.iter().map(Notice::encode).collect::<Vec<_>>(),
-            |(channel, kind, workflow)| self.channel_name(*channel),
-            format!("{} {kind} {workflow}", notices.origin),
-        );
+        let unsent: Vec<_> = unsent.iter().map(Notice::encode).collect();
+        let send = sql!("SELECT pg_notify(channel, payload) FROM $notices n");
+        let send = send.table("notices", &unsent, |table| {
+            table
+                .column("channel", |(channel, ..)| self.channel_name(*channel))
+                .column("payload", |(_, kind, workflow)| {
+                    format!("{} {kind} {workflow}", notices.origin)
+                })
+        });
         if let Err(error) = self.execute(send).await {
             tracing::debug!(%error, "could not send a notification");
         }

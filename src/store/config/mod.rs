@@ -61,9 +61,6 @@ pub struct DatabaseConfig {
     #[arg(long, env = "HOSTPOOL_SCHEMA", default_value = DEFAULT_SCHEMA)]
     #[arg(global = true, value_name = "NAME")]
     pub schema: String,
-    /// Takes the place of a password in the URL.
-    #[arg(skip)]
-    pub(crate) password: Option<String>,
     /// Is added to each host name without a dot, for a URL that was written for another namespace.
     #[arg(skip)]
     pub(crate) short_host_domain: Option<String>,
@@ -80,7 +77,6 @@ impl DatabaseConfig {
             ca: None,
             password_file: None,
             schema: DEFAULT_SCHEMA.into(),
-            password: None,
             short_host_domain: None,
         }
     }

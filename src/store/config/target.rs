@@ -89,9 +89,6 @@ impl Target {
                 login.push((name, value.into()));
             }
         }
-        if let Some(password) = &config.password {
-            login.push(("password", password_in(password).into()));
-        }
         let kinds = parameters.choice("target_session_attrs", &KINDS)?;
         Ok(Self {
             servers,

@@ -5,6 +5,7 @@ mod events;
 mod input;
 mod manual;
 mod mistakes;
+mod proxy;
 mod runs;
 mod terminal;
 mod workflows;
