@@ -11,7 +11,8 @@ use serde_json::value::RawValue;
 use super::limits;
 use crate::{Error, Reason, Result};
 
-/// Any JSON value of up to 32 MiB and 100 levels, kept as text so that no digit or key order is lost.
+/// Any JSON value of up to 32 MiB and 100 levels, kept as text so that no digit or key order is
+/// lost.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Json(Arc<str>);
 
@@ -24,10 +25,17 @@ impl Json {
     /// Reads JSON text.
     pub fn parse(text: &str) -> Result<Self> {
         check_limits(text.trim_ascii_end())?;
-        let raw: &RawValue = serde_json::from_str(text).map_err(|error| {
-            Error::InvalidInput(Reason::caused_by(format!("not valid JSON: {error}"), error))
-        })?;
-        Ok(Self(raw.get().into()))
+        Self::check_syntax(text)?;
+        Ok(Self(text.trim_ascii().into()))
+    }
+
+    /// Checks that `text` is one JSON value, of any size.
+    pub(crate) fn check_syntax(text: &str) -> Result<()> {
+        let Err(error) = serde_json::from_str::<&RawValue>(text) else {
+            return Ok(());
+        };
+        let message = format!("not valid JSON: {}", describe_syntax_error(text, &error));
+        Err(Error::InvalidInput(Reason::caused_by(message, error)))
     }
 
     /// Writes `value` as JSON.
@@ -76,6 +84,33 @@ impl Json {
             text += value.as_str();
         }
         Self::trusted(text + "}")
+    }
+}
+
+/// The parser's words, and the cause if it is one of the usual ones.
+fn describe_syntax_error(text: &str, error: &serde_json::Error) -> String {
+    const CAUSES: [(&[&str], &str); 5] = [
+        (&["NaN", "Infinity"], "JSON has no NaN or Infinity"),
+        (&["True", "False", "None"], "JSON has true, false and null"),
+        (&["'"], "JSON has double quotes"),
+        (&["//", "/*", "#"], "JSON has no comments"),
+        (&["```"], "remove the Markdown fence"),
+    ];
+    let earlier_lines = text
+        .split_inclusive('\n')
+        .take(error.line().saturating_sub(1));
+    let offset = earlier_lines.map(str::len).sum::<usize>() + error.column().saturating_sub(1);
+    let (before, rest) = text.split_at_checked(offset).unwrap_or_default();
+    if before.trim_end().ends_with(',') && rest.starts_with([']', '}']) {
+        return format!("{error}: JSON has no comma after the last item");
+    }
+    let starts_with = |start: &&str| rest.starts_with(start);
+    match CAUSES
+        .iter()
+        .find(|(starts, _)| starts.iter().any(starts_with))
+    {
+        Some((_, cause)) => format!("{error}: {cause}"),
+        None => error.to_string(),
     }
 }
 
@@ -238,6 +273,22 @@ mod tests {
                 .as_str(),
             text
         );
+    }
+
+    #[test]
+    fn the_usual_mistakes_are_named() {
+        for (text, cause) in [
+            ("{\"é\": 1,\n \"ü\": NaN}", "no NaN"),
+            ("[-Infinity]", "or Infinity"),
+            ("{'a': 1}", "double quotes"),
+            ("{\"a\": 1,\r\n}", "no comma"),
+            ("[None]", "null"),
+            ("// a\n1", "no comments"),
+            ("```json\n1\n```", "Markdown"),
+        ] {
+            let error = Json::parse(text).unwrap_err().to_string();
+            assert!(error.contains(cause), "{error}");
+        }
     }
 
     #[test]

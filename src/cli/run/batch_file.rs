@@ -113,11 +113,11 @@ impl BatchFile {
     }
 
     fn read_array(&mut self, text: &str) -> Result<()> {
-        let mut json = serde_json::Deserializer::from_str(text);
-        let items: Vec<&RawValue> = json
+        let wrong = |why: String| Error::invalid_input(format!("{}: {why}", self.name));
+        Json::check_syntax(text).map_err(|error| wrong(format!("{error} ({LAYOUT})")))?;
+        let items: Vec<&RawValue> = serde_json::Deserializer::from_str(text)
             .deserialize_seq(BoundedList::new(BATCH_RUNS))
-            .and_then(|items| json.end().map(|()| items))
-            .map_err(|error| Error::invalid_input(format!("{}: {error} ({LAYOUT})", self.name)))?;
+            .map_err(|error| wrong(error.to_string()))?;
         self.is_array = true;
         self.whole_array = Json::parse(text).ok();
         let mut line = 1;
@@ -161,5 +161,5 @@ impl BatchFile {
 /// Whether the first line is a whole value, and more follows.
 fn has_an_array_on_each_line(text: &str) -> bool {
     let first = text.trim().split_once('\n').map(|(first, _)| first);
-    first.is_some_and(|first| serde_json::from_str::<&RawValue>(first).is_ok())
+    first.is_some_and(|first| Json::check_syntax(first).is_ok())
 }
