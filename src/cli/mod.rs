@@ -58,14 +58,13 @@ struct Cli {
 #[derive(Subcommand)]
 enum HostpoolCommand {
     /// Try workflows on this machine: a private PostgreSQL, one worker, the API and the console.
-    #[command(
-        after_help = "Examples:\n  hostpool dev\n  hostpool dev -w workflows/ --event-sink log:"
-    )]
+    #[command(after_help = "Examples:
+  hostpool dev
+  hostpool dev -w workflows/ --event-sink log:")]
     Dev(dev::Dev),
     /// Run one worker, exactly as a pod does.
-    #[command(
-        after_help = "Examples:\n  hostpool worker -w workflows/ --concurrency 32 --listen 127.0.0.1:9090"
-    )]
+    #[command(after_help = "Examples:
+  hostpool worker -w workflows/ --concurrency 32 --listen 127.0.0.1:9090")]
     Worker {
         #[command(flatten)]
         worker: WorkerArgs,
@@ -73,9 +72,9 @@ enum HostpoolCommand {
         log: LogArgs,
     },
     /// Serve the HTTP API and the console.
-    #[command(
-        after_help = "Examples:\n  hostpool serve\n  HOSTPOOL_API_TOKEN=... hostpool serve --listen 0.0.0.0:8080"
-    )]
+    #[command(after_help = "Examples:
+  hostpool serve
+  HOSTPOOL_API_TOKEN=... hostpool serve --listen 0.0.0.0:8080")]
     Serve(serve::Serve),
     /// Create or update hostpool's schema. Workers do this when they start.
     Migrate,
@@ -95,9 +94,9 @@ enum HostpoolCommand {
     #[command(subcommand)]
     Pool(pool::PoolCommand),
     /// Print a shell's completion script.
-    #[command(
-        after_help = "Examples:\n  source <(hostpool completions bash)\n  hostpool completions fish | source"
-    )]
+    #[command(after_help = "Examples:
+  source <(hostpool completions bash)
+  hostpool completions fish | source")]
     Completions {
         /// The shell.
         shell: clap_complete::Shell,
@@ -111,7 +110,11 @@ type Context = Invocation;
 pub fn main() -> ExitCode {
     let cli = Cli::parse_from(arguments());
     let invocation = Invocation::new(cli.output, cli.database);
-    crate::program::run(tokio::runtime::Builder::new_multi_thread(), async move {
+    let mut runtime = tokio::runtime::Builder::new_multi_thread();
+    if matches!(cli.command, HostpoolCommand::Serve(_)) {
+        runtime.worker_threads(serve::THREADS);
+    }
+    crate::program::run(runtime, async move {
         let result = cli.command.run(&invocation).await;
         invocation.flush().await;
         match result {

@@ -1,4 +1,5 @@
-//! Results on stdout, as a table or as JSON, and notes on stderr. Users' text never reaches a terminal raw.
+//! Results on stdout, as a table or as JSON, and notes on stderr. Users' text never reaches a
+//! terminal raw.
 
 use std::fmt::Display;
 use std::io::Write;
@@ -37,7 +38,8 @@ impl Output {
         }
     }
 
-    /// Prints a list, with a row for each item. If there is none, a table gives way to the note `none`.
+    /// Prints a list, with a row for each item. If there is none, a table gives way to the note
+    /// `none`.
     pub fn list<T: Serialize, const N: usize>(
         self,
         items: &[T],

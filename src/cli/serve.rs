@@ -10,6 +10,10 @@ use crate::server::{Access, DEFAULT_ADDRESS, Server};
 use crate::telemetry::{self, LogArgs};
 use crate::{Error, Result};
 
+/// glibc keeps for each thread much of what it has freed, so with a thread for each core, the
+/// server's memory would grow with the machine.
+pub(super) const THREADS: usize = 2;
+
 #[derive(clap::Args)]
 pub(super) struct Serve {
     /// The address to listen on. Any but a loopback address needs a token.

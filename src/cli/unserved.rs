@@ -25,7 +25,8 @@ pub(super) async fn describe(client: &Client, run: Option<&RunSummary>) -> Resul
             .find(|other| other.workflow == *workflow && !other.served_by.is_empty())
         {
             Some(served) => format!(
-                " Start one, or: hostpool run move --workflow {workflow} --version {version} --to-version {}",
+                " Start one, or: hostpool run move --workflow {workflow} --version {version} \
+                 --to-version {}",
                 served.version
             ),
             None => String::new(),

@@ -43,7 +43,8 @@ impl Client {
         self.create_one(run, Some(transaction)).await
     }
 
-    /// Creates a [batch](NewRun::batch) of runs, all or none. `progress` is told how many are written so far.
+    /// Creates a [batch](NewRun::batch) of runs, all or none. `progress` is told how many are
+    /// written so far.
     pub async fn create_batch(
         &self,
         runs: NewRun<ManyInputs>,

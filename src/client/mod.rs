@@ -1,4 +1,5 @@
-//! The [`Client`], and what its calls take and return. The CLI, the HTTP API and the console all go through it.
+//! The [`Client`], and what its calls take and return. The CLI, the HTTP API and the console all go
+//! through it.
 
 mod artifacts;
 #[cfg(feature = "cli")]
@@ -47,7 +48,8 @@ pub struct Client {
 /// What the clones of a client share.
 #[derive(Default)]
 struct ClientState {
-    /// The definitions that each workflow's runs lately got, which its next inputs are checked against first.
+    /// The definitions that each workflow's runs lately got, which its next inputs are checked
+    /// against first.
     routed: Mutex<HashMap<String, Vec<Arc<Definition>>>>,
     waits: watcher::Waits,
 }
@@ -85,12 +87,14 @@ impl Client {
         }
     }
 
-    /// Creates or updates the schema, and says how many migrations that took. Hosts do this when they start.
+    /// Creates or updates the schema, and says how many migrations that took. Hosts do this when
+    /// they start.
     pub async fn migrate(&self) -> Result<usize> {
         self.store.migrate().await
     }
 
-    /// Tells the hosts of this client's last changes. Without it, a program that exits at once leaves them to the next poll.
+    /// Tells the hosts of this client's last changes. Without it, a program that exits at once
+    /// leaves them to the next poll.
     pub async fn flush(&self) {
         self.store.send_notices().await;
     }

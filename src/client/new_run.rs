@@ -11,7 +11,8 @@ use crate::{Error, Result};
 /// A run to create, or many that differ only in their inputs.
 ///
 /// ```no_run
-/// # async fn example(client: hostpool::Client, inputs: Vec<hostpool::Json>) -> hostpool::Result<()> {
+/// # use hostpool::{Client, Json, Result};
+/// # async fn example(client: Client, inputs: Vec<Json>) -> Result<()> {
 /// use hostpool::NewRun;
 ///
 /// client.create(NewRun::new("words", "to be").priority(9)).await?;

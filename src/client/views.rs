@@ -15,7 +15,8 @@ use crate::{Error, Result};
 pub(crate) struct Impact {
     /// Whether its version has not been registered before.
     pub is_new: bool,
-    /// The other versions of the workflow that have open runs. Those runs stay behind, on their own versions.
+    /// The other versions of the workflow that have open runs. Those runs stay behind, on their own
+    /// versions.
     pub left_behind: Vec<VersionInfo>,
 }
 
@@ -91,7 +92,8 @@ impl Client {
         self.store.last_logs(run_id, limit).await
     }
 
-    /// What happened to one workflow or to all in each of the last `periods`, oldest first. A period is whole minutes long.
+    /// What happened to one workflow or to all in each of the last `periods`, oldest first. A
+    /// period is whole minutes long.
     pub(crate) async fn activity(
         &self,
         workflow: Option<&str>,

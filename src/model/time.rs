@@ -225,7 +225,11 @@ impl schemars::JsonSchema for Span {
     }
 
     fn json_schema(_: &mut schemars::SchemaGenerator) -> schemars::Schema {
-        schemars::json_schema!({"type": "string", "maxLength": 32, "pattern": "^(0|([0-9]+(ms|s|m|h|d))+)$"})
+        schemars::json_schema!({
+            "type": "string",
+            "maxLength": 32,
+            "pattern": "^(0|([0-9]+(ms|s|m|h|d))+)$",
+        })
     }
 }
 

@@ -31,7 +31,8 @@ const CROWDED_HEAD_TIMEOUT: Duration = Duration::from_secs(1);
 /// How long a caller may take none of its answer.
 const WRITE_TIMEOUT: Duration = Duration::from_secs(30);
 
-/// Listens on `address`, and says on which port. `[::]` is every address, on a machine without IPv6 too.
+/// Listens on `address`, and says on which port. `[::]` is every address, on a machine without IPv6
+/// too.
 pub(crate) async fn listen(address: SocketAddr) -> Result<(TcpListener, SocketAddr)> {
     let ipv4 = (address.ip() == Ipv6Addr::UNSPECIFIED)
         .then(|| SocketAddr::from((Ipv4Addr::UNSPECIFIED, address.port())));

@@ -89,7 +89,8 @@ impl Entry {
 }
 
 impl VersionInfo {
-    /// Whether its open runs lack a host. While they only wait, a pool's revision may rightly have no pod.
+    /// Whether its open runs lack a host. While they only wait, a pool's revision may rightly have
+    /// no pod.
     pub(crate) fn is_unserved(&self) -> bool {
         self.open_runs > 0
             && self.served_by.is_empty()

@@ -34,7 +34,8 @@ const DRAIN: std::time::Duration = std::time::Duration::from_secs(5);
 
 #[derive(Clone, clap::Args)]
 pub(crate) struct Access {
-    /// The bearer token that the API and the console ask for. Prefer the variable: other users can see a flag.
+    /// The bearer token that the API and the console ask for. Prefer the variable: other users can
+    /// see a flag.
     #[arg(
         long,
         env = "HOSTPOOL_API_TOKEN",
@@ -58,7 +59,8 @@ impl Server {
         let token = access.api_token.as_deref().map(Token::new).transpose()?;
         if token.is_none() && !address.ip().to_canonical().is_loopback() {
             return Err(Error::invalid_config(format!(
-                "{address} is not a loopback address, so it needs a token: set HOSTPOOL_API_TOKEN, or listen on 127.0.0.1"
+                "{address} is not a loopback address, so it needs a token: \
+                 set HOSTPOOL_API_TOKEN, or listen on 127.0.0.1"
             )));
         }
         let (listener, address) = crate::net::listen(address).await?;

@@ -21,7 +21,8 @@ impl Token {
         let token = crate::text::trim_setting(token);
         if token.len() < SHORTEST || !token.bytes().all(|byte| byte.is_ascii_graphic()) {
             return Err(Error::invalid_config(format!(
-                "the API token must be at least {SHORTEST} ASCII characters with no space; `openssl rand -hex 32` makes one"
+                "the API token must be at least {SHORTEST} ASCII characters with no space; \
+                 `openssl rand -hex 32` makes one"
             )));
         }
         Ok(Self(

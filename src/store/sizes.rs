@@ -28,7 +28,8 @@ impl Store {
         Ok(self.optional(read).await?.unwrap_or_default())
     }
 
-    /// The bytes in the first `limit` of a run's journal entries of each kind, after the id `after`.
+    /// The bytes in the first `limit` of a run's journal entries of each kind, after the id
+    /// `after`.
     pub async fn journal_bytes(
         &self,
         run_id: RunId,

@@ -27,9 +27,9 @@ pub(super) enum RunCommand {
   hostpool run create invoice --batch orders.jsonl --wait")]
     Create(create::Create),
     /// Show a run, with its stages, input and output.
-    #[command(
-        after_help = "Examples:\n  hostpool run get $ID -o json | jq .output\n  hostpool run get $ID --stage fetch"
-    )]
+    #[command(after_help = "Examples:
+  hostpool run get $ID -o json | jq .output
+  hostpool run get $ID --stage fetch")]
     Get {
         /// The run.
         id: RunId,
@@ -41,17 +41,17 @@ pub(super) enum RunCommand {
     #[command(after_help = "Examples:\n  hostpool run wait $ID --timeout 10m")]
     Wait(wait::Wait),
     /// List runs, newest first.
-    #[command(
-        after_help = "Examples:\n  hostpool run list --workflow invoice --status failed\n  hostpool run list --before $ID"
-    )]
+    #[command(after_help = "Examples:
+  hostpool run list --workflow invoice --status failed
+  hostpool run list --before $ID")]
     List(list::List),
     /// Print what a run's stages logged.
     #[command(after_help = "Examples:\n  hostpool run logs $ID --follow")]
     Logs(logs::Logs),
     /// List a run's artifacts, or print one.
-    #[command(
-        after_help = "Examples:\n  hostpool run artifacts $ID\n  hostpool run artifacts $ID report.pdf > report.pdf"
-    )]
+    #[command(after_help = "Examples:
+  hostpool run artifacts $ID
+  hostpool run artifacts $ID report.pdf > report.pdf")]
     Artifacts(artifacts::Artifacts),
     /// Cancel a run, or all the open runs that match.
     #[command(after_help = "Examples:
@@ -59,9 +59,8 @@ pub(super) enum RunCommand {
   hostpool run cancel --workflow invoice --version 1 --dry-run")]
     Cancel(cancel::Cancel),
     /// Send a run a signal. It is kept until a stage awaits it.
-    #[command(
-        after_help = "Examples:\n  hostpool run signal $ID approve --payload '{\"by\": \"finance\"}'"
-    )]
+    #[command(after_help = "Examples:
+  hostpool run signal $ID approve --payload '{\"by\": \"finance\"}'")]
     Signal(signal::Signal),
     /// Reopen a finished run, or all the failed runs that match, keeping finished work.
     #[command(after_help = "Examples:
@@ -70,14 +69,13 @@ pub(super) enum RunCommand {
   hostpool run redrive --workflow invoice --since 2h --dry-run")]
     Redrive(redrive::RedriveRuns),
     /// Pin open runs to another version, if their finished work fits it: all of them or none.
-    #[command(
-        after_help = "Examples:\n  hostpool run move --workflow invoice --version 1 --to-version 2 --dry-run"
-    )]
+    #[command(after_help = "Examples:
+  hostpool run move --workflow invoice --version 1 --to-version 2 --dry-run")]
     Move(relocate::Move),
     /// Delete finished runs, with all that belongs to them.
-    #[command(
-        after_help = "Examples:\n  hostpool run purge --older-than 30d\n  hostpool run purge --older-than 1d --status completed"
-    )]
+    #[command(after_help = "Examples:
+  hostpool run purge --older-than 30d
+  hostpool run purge --older-than 1d --status completed")]
     Purge(purge::PurgeRuns),
 }
 

@@ -9,7 +9,8 @@ use crate::{Result, client};
 
 #[derive(clap::Args)]
 pub(in crate::cli) struct PurgeRuns {
-    /// Those that finished longer ago than this, such as 30d. Runs with undelivered events are spared.
+    /// Those that finished longer ago than this, such as 30d. Runs with undelivered events are
+    /// spared.
     #[arg(long, value_name = "DURATION")]
     older_than: Span,
     /// Only those of this workflow.

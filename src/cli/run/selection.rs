@@ -42,7 +42,8 @@ pub(super) struct Selection {
 }
 
 impl Selection {
-    /// The runs that match, oldest first. Without `--status` they are those with one of the `usual` statuses.
+    /// The runs that match, oldest first. Without `--status` they are those with one of the `usual`
+    /// statuses.
     pub async fn find(&self, invocation: &Invocation, usual: &[RunStatus]) -> Result<Vec<RunId>> {
         let client = invocation.client()?;
         if let Some(id) = self.id {

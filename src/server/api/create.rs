@@ -16,7 +16,8 @@ use crate::server::problem::Problem;
 /// A batch is answered in full, so it is bounded by more than its bytes.
 const BATCH_RUNS: usize = 10_000;
 
-/// Declares a request for runs. They differ only in their inputs, and a flattened struct cannot refuse unknown fields.
+/// Declares a request for runs. They differ only in their inputs, and a flattened struct cannot
+/// refuse unknown fields.
 macro_rules! request {
     ($(#[$meta:meta])* $name:ident { $($inputs:tt)* }) => {
         $(#[$meta])*
@@ -59,7 +60,8 @@ request! {
     RunRequest {
         /// Any JSON value that fits the workflow's schema. The default is `{}`.
         #[serde(default, deserialize_with = "given")]
-        #[schema(value_type = Value, required = false, examples(json!({"text": "to be or not to be"})))]
+        #[schema(value_type = Value, required = false)]
+        #[schema(examples(json!({"text": "to be or not to be"})))]
         input: Option<Json>,
     }
 }
@@ -95,7 +97,8 @@ fn whole<'de, D: Deserializer<'de>>(deserializer: D) -> Result<Option<i16>, D::E
 #[derive(IntoParams)]
 #[into_params(parameter_in = Header)]
 struct CreateHeaders<'a> {
-    /// Makes a repeat of the request give the same run. In a batch, input `n` (from 1) has the key `<key>/<n>`.
+    /// Makes a repeat of the request give the same run. In a batch, input `n` (from 1) has the key
+    /// `<key>/<n>`.
     #[param(
         rename = "Idempotency-Key",
         nullable = false,
@@ -123,10 +126,16 @@ impl<'a> CreateHeaders<'a> {
 }
 
 /// Create a run
-#[utoipa::path(post, path = "/v1/runs", tag = "runs", params(CreateHeaders), request_body = RunRequest, responses(
-    (status = 201, description = "The run was created.", body = Created, headers(("Location" = String, description = "The run's path."))),
-    (status = 200, description = "The idempotency key already had this run.", body = Created),
-))]
+#[utoipa::path(
+    post, path = "/v1/runs", tag = "runs", params(CreateHeaders), request_body = RunRequest,
+    responses(
+        (
+            status = 201, description = "The run was created.", body = Created,
+            headers(("Location" = String, description = "The run's path.")),
+        ),
+        (status = 200, description = "The idempotency key already had this run.", body = Created),
+    ),
+)]
 pub(super) async fn create_run(
     State(server): State<ServerState>,
     headers: HeaderMap,
@@ -144,10 +153,16 @@ pub(super) async fn create_run(
 }
 
 /// Create many runs, all or none
-#[utoipa::path(post, path = "/v1/batches", tag = "runs", params(CreateHeaders), request_body = BatchRequest, responses(
-    (status = 201, description = "A run for each input, in order.", body = Vec<Created>),
-    (status = 200, description = "The idempotency key already had all these runs.", body = Vec<Created>),
-))]
+#[utoipa::path(
+    post, path = "/v1/batches", tag = "runs", params(CreateHeaders), request_body = BatchRequest,
+    responses(
+        (status = 201, description = "A run for each input, in order.", body = Vec<Created>),
+        (
+            status = 200, description = "The idempotency key already had all these runs.",
+            body = Vec<Created>,
+        ),
+    ),
+)]
 pub(super) async fn create_batch(
     State(server): State<ServerState>,
     headers: HeaderMap,

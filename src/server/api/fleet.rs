@@ -11,7 +11,10 @@ use crate::model::{HostInfo, VersionInfo, WorkflowInfo};
 use crate::server::ServerState;
 
 /// List workflows, with their routes
-#[utoipa::path(get, path = "/v1/workflows", tag = "fleet", responses((status = 200, description = "All of them.", body = Vec<WorkflowInfo>)))]
+#[utoipa::path(
+    get, path = "/v1/workflows", tag = "fleet",
+    responses((status = 200, description = "All of them.", body = Vec<WorkflowInfo>)),
+)]
 pub(super) async fn list_workflows(
     State(server): State<ServerState>,
 ) -> JsonResult<Vec<WorkflowInfo>> {
@@ -27,9 +30,10 @@ pub(super) struct VersionQuery {
 }
 
 /// List versions, with who serves them
-#[utoipa::path(get, path = "/v1/versions", tag = "fleet", params(VersionQuery), responses(
-    (status = 200, description = "By workflow, newest first.", body = Vec<VersionInfo>),
-))]
+#[utoipa::path(
+    get, path = "/v1/versions", tag = "fleet", params(VersionQuery),
+    responses((status = 200, description = "By workflow, newest first.", body = Vec<VersionInfo>)),
+)]
 pub(super) async fn list_versions(
     State(server): State<ServerState>,
     Query(query): Query<VersionQuery>,
@@ -48,9 +52,10 @@ pub(super) struct HostQuery {
 }
 
 /// List hosts, with the health of their sinks
-#[utoipa::path(get, path = "/v1/hosts", tag = "fleet", params(HostQuery), responses(
-    (status = 200, description = "The hosts.", body = Vec<HostInfo>),
-))]
+#[utoipa::path(
+    get, path = "/v1/hosts", tag = "fleet", params(HostQuery),
+    responses((status = 200, description = "The hosts.", body = Vec<HostInfo>)),
+)]
 pub(super) async fn list_hosts(
     State(server): State<ServerState>,
     Query(query): Query<HostQuery>,

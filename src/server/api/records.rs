@@ -34,9 +34,10 @@ pub(super) struct LogPage {
 }
 
 /// Read a run's log
-#[utoipa::path(get, path = "/v1/runs/{id}/logs", tag = "runs", params(RunPath, LogQuery), responses(
-    (status = 200, description = "A page.", body = LogPage),
-))]
+#[utoipa::path(
+    get, path = "/v1/runs/{id}/logs", tag = "runs", params(RunPath, LogQuery),
+    responses((status = 200, description = "A page.", body = LogPage)),
+)]
 pub(super) async fn list_logs(
     State(server): State<ServerState>,
     Path(run): Path<RunPath>,
@@ -68,9 +69,10 @@ pub(super) struct History {
 }
 
 /// Get a run's earlier attempts, durable steps and annotations
-#[utoipa::path(get, path = "/v1/runs/{id}/history", tag = "runs", params(RunPath), responses(
-    (status = 200, description = "The history.", body = History),
-))]
+#[utoipa::path(
+    get, path = "/v1/runs/{id}/history", tag = "runs", params(RunPath),
+    responses((status = 200, description = "The history.", body = History)),
+)]
 pub(super) async fn get_history(
     State(server): State<ServerState>,
     Path(RunPath { id }): Path<RunPath>,

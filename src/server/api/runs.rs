@@ -51,7 +51,10 @@ pub(super) struct RunPage {
 }
 
 /// List runs
-#[utoipa::path(get, path = "/v1/runs", tag = "runs", params(ListQuery), responses((status = 200, description = "A page.", body = RunPage)))]
+#[utoipa::path(
+    get, path = "/v1/runs", tag = "runs", params(ListQuery),
+    responses((status = 200, description = "A page.", body = RunPage)),
+)]
 pub(super) async fn list_runs(
     State(server): State<ServerState>,
     Query(query): Query<ListQuery>,
@@ -79,7 +82,10 @@ pub(super) async fn list_runs(
 }
 
 /// Get a run
-#[utoipa::path(get, path = "/v1/runs/{id}", tag = "runs", params(RunPath), responses((status = 200, description = "The run.", body = Run)))]
+#[utoipa::path(
+    get, path = "/v1/runs/{id}", tag = "runs", params(RunPath),
+    responses((status = 200, description = "The run.", body = Run)),
+)]
 pub(super) async fn get_run(
     State(server): State<ServerState>,
     Path(run): Path<RunPath>,
@@ -98,10 +104,12 @@ pub(super) struct WaitQuery {
 
 /// Wait for a run to end
 ///
-/// Answers as soon as it has ended, and otherwise when the time is up or the server stops: look at its `status`.
-#[utoipa::path(get, path = "/v1/runs/{id}/wait", tag = "runs", params(RunPath, WaitQuery), responses(
-    (status = 200, description = "The run, ended or not.", body = Run),
-))]
+/// Answers as soon as it has ended, and otherwise when the time is up or the server stops: look at
+/// its `status`.
+#[utoipa::path(
+    get, path = "/v1/runs/{id}/wait", tag = "runs", params(RunPath, WaitQuery),
+    responses((status = 200, description = "The run, ended or not.", body = Run)),
+)]
 pub(super) async fn wait_for_run(
     State(server): State<ServerState>,
     Path(run): Path<RunPath>,

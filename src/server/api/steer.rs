@@ -26,9 +26,16 @@ pub(super) struct CancelRequest {
 }
 
 /// Cancel a run
-#[utoipa::path(post, path = "/v1/runs/{id}/cancel", tag = "runs", params(RunPath), request_body = Option<CancelRequest>, responses(
-    (status = 200, description = "`accepted` is false if the run had already ended.", body = Accepted),
-))]
+#[utoipa::path(
+    post, path = "/v1/runs/{id}/cancel", tag = "runs", params(RunPath),
+    request_body = Option<CancelRequest>,
+    responses(
+        (
+            status = 200, description = "`accepted` is false if the run had already ended.",
+            body = Accepted,
+        ),
+    ),
+)]
 pub(super) async fn cancel_run(
     State(server): State<ServerState>,
     Path(run): Path<RunPath>,
@@ -55,10 +62,16 @@ pub(super) struct SignalPath {
 /// Send a run a signal
 ///
 /// The body is its payload. It is kept until a stage awaits it.
-#[utoipa::path(post, path = "/v1/runs/{id}/signals/{name}", tag = "runs",
-    params(SignalPath),
+#[utoipa::path(
+    post, path = "/v1/runs/{id}/signals/{name}", tag = "runs", params(SignalPath),
     request_body = Option<serde_json::Value>,
-    responses((status = 200, description = "`accepted` is false if the run already had a signal of this name.", body = Accepted)),
+    responses(
+        (
+            status = 200,
+            description = "`accepted` is false if the run already had a signal of this name.",
+            body = Accepted,
+        ),
+    ),
 )]
 pub(super) async fn signal_run(
     State(server): State<ServerState>,
@@ -82,9 +95,11 @@ pub(super) struct RedriveRequest {
 }
 
 /// Reopen a finished run
-#[utoipa::path(post, path = "/v1/runs/{id}/redrive", tag = "runs", params(RunPath), request_body = Option<RedriveRequest>, responses(
-    (status = 200, description = "The run, reopened.", body = RunSummary),
-))]
+#[utoipa::path(
+    post, path = "/v1/runs/{id}/redrive", tag = "runs", params(RunPath),
+    request_body = Option<RedriveRequest>,
+    responses((status = 200, description = "The run, reopened.", body = RunSummary)),
+)]
 pub(super) async fn redrive_run(
     State(server): State<ServerState>,
     Path(run): Path<RunPath>,

@@ -7,7 +7,8 @@ use super::page::{Frame, Page, render};
 use crate::model::{HostInfo, VersionInfo, WorkflowInfo};
 use crate::server::ServerState;
 
-/// How many versions of a workflow are shown that nothing uses any more, and how many hosts that are gone.
+/// How many versions of a workflow are shown that nothing uses any more, and how many hosts that
+/// are gone.
 const PAST: usize = 10;
 
 #[derive(Template)]

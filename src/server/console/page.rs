@@ -46,7 +46,8 @@ pub(super) fn render(page: &impl Template) -> Html<String> {
     )
 }
 
-/// Escapes every value in every template (see `askama.toml`): markup, and also what [`printable_lines`] does.
+/// Escapes every value in every template (see `askama.toml`): markup, and also what
+/// [`printable_lines`] does.
 #[derive(Clone, Copy)]
 pub(super) struct AsText;
 

@@ -13,7 +13,9 @@ const LIMIT_MIB: u64 = 512;
 const MIB: usize = 1 << 20;
 
 async fn capped(local: &Local, cap: &MemoryCap) -> Api {
-    let serve = local.hostpool("serve --listen 127.0.0.1:0");
+    let mut serve = local.hostpool("serve --listen 127.0.0.1:0");
+    // As on a machine with many cores.
+    serve.env("TOKIO_WORKER_THREADS", "32");
     Api(Daemon::start(&mut cap.wrap(&serve)).await)
 }
 
@@ -163,4 +165,15 @@ async fn an_input_that_fits_no_option_is_refused_cheaply() {
         answer.assert_problem(422, "INVALID_INPUT", "oneOf");
     }
     assert!(cap.assert_kept() < LIMIT_MIB / 4);
+}
+
+#[tokio::test]
+async fn without_a_temporary_folder_only_large_bodies_fail_and_say_why() {
+    let local = with_schema(json!(true)).await;
+    let mut serve = local.hostpool("serve --listen 127.0.0.1:0");
+    let api = Api(Daemon::start(serve.env("TMPDIR", local.path("missing"))).await);
+    let run = |bytes: usize| json!({"workflow": "w", "input": "x".repeat(bytes)});
+    api.post("/v1/runs", run(MIB / 2)).await.json(201);
+    let failed = api.post("/v1/runs", run(MIB)).await;
+    failed.assert_problem(500, "IO_ERROR", "TMPDIR");
 }

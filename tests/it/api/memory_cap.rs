@@ -18,7 +18,8 @@ use tokio::process::Command;
 
 use crate::common::programs::command;
 
-/// A limit for one program and its descendants. Declare it before the program, which must end first.
+/// A limit for one program and its descendants. Declare it before the program, which must end
+/// first.
 pub struct MemoryCap {
     limit_mib: u64,
     /// `None` where this user may make none. Then only the peak is judged.

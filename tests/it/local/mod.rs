@@ -1,4 +1,5 @@
-//! hostpool on one machine, as its users meet it: the binary, a database, and a folder with workflows.
+//! hostpool on one machine, as its users meet it: the binary, a database, and a folder with
+//! workflows.
 
 mod webhook;
 
@@ -18,7 +19,8 @@ pub use crate::common::programs::{Daemon, Ended, Finish, command};
 
 pub const BINARY: &str = env!("CARGO_BIN_EXE_hostpool");
 
-/// Text that does harm wherever it is taken for markup, SQL, a shell command or a terminal's controls.
+/// Text that does harm wherever it is taken for markup, SQL, a shell command or a terminal's
+/// controls.
 pub const HOSTILE: &str = "<script>document.title='owned'</script><img src=x onerror=alert(1)>\"'; DROP TABLE run; -- $(touch owned) \
                            \x1b[2J\x1b]0;owned\x07\u{9b}31m\u{202e}";
 
@@ -179,7 +181,8 @@ impl Local {
         (worker, id)
     }
 
-    /// Starts a worker whose webhook refuses everything, and makes `count` runs that each have a dead letter.
+    /// Starts a worker whose webhook refuses everything, and makes `count` runs that each have a
+    /// dead letter.
     pub async fn with_dead_letters(count: usize) -> (Self, Daemon, Webhook, Vec<RunId>) {
         let (local, webhook) = (Self::new().await, Webhook::refusing().await);
         let hasty = [
