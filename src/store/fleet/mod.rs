@@ -1,7 +1,9 @@
 //! What the operator reads and writes: all pools of a database in one snapshot, and each pool's
 //! claims and routes.
 
-use sqlx::query;
+#[cfg(test)]
+mod tests;
+
 use sqlx::types::Json;
 use uuid::Uuid;
 
@@ -9,15 +11,13 @@ use super::create::NewRuns;
 pub(crate) use super::migrate::SchemaState;
 use super::{Notice, Store};
 use crate::Result;
-use crate::model::fleet::{
-    CandidateResults, FleetChanges, GateRun, Promotion, Retention, Snapshot,
-};
+use crate::model::fleet::{CandidateResults, FleetChanges, GateRun, Retention, Snapshot};
 use crate::model::{DefinitionId, Timestamp};
 
 impl Store {
     /// What tells this database from any other. The schema of any release has it.
     pub async fn installation(&self) -> Result<Uuid> {
-        let (id,) = self.one(query("SELECT id FROM installation")).await?;
+        let (id,) = self.one(sql!("SELECT id FROM installation")).await?;
         Ok(id)
     }
 
@@ -25,7 +25,7 @@ impl Store {
     /// open.
     pub async fn fleet_snapshot(&self, limit: Option<u32>) -> Result<Snapshot> {
         let (Json(snapshot),) = self
-            .one(query(include_str!("snapshot.sql")).bind(limit.map(i64::from)))
+            .one(sql_file!("fleet_read_snapshot").bind("limit", limit.map(i64::from)))
             .await?;
         Ok(snapshot)
     }
@@ -40,76 +40,63 @@ impl Store {
         gate_workflow: Option<&str>,
         gate_key: &str,
     ) -> Result<CandidateResults> {
-        let statement = query(include_str!("candidate_results.sql"))
-            .bind(pool)
-            .bind(revision)
-            .bind(since)
-            .bind(gate_workflow)
-            .bind(gate_key);
+        let statement = sql_file!("revision_read_results")
+            .bind("pool", pool)
+            .bind("revision", revision)
+            .bind("since", since)
+            .bind("gate_workflow", gate_workflow)
+            .bind("gate_key", gate_key);
         let (Json(candidate_results),) = self.one(statement).await?;
         Ok(candidate_results)
     }
 
     /// Whether a pool's hosts would find a run to delete.
     pub async fn retention_is_due(&self, pool: &str, retention: &Retention) -> Result<bool> {
-        let statement = query(include_str!("retention_due.sql"));
-        let (due,) = self
-            .one(
-                statement
-                    .bind(pool)
-                    .bind(retention.older_than.0.as_secs_f64())
-                    .bind(&retention.statuses),
-            )
-            .await?;
+        let statement = sql_file!("result_check_purgeable")
+            .bind("pool", pool)
+            .bind("age_seconds", retention.older_than.0.as_secs_f64())
+            .bind("statuses", &retention.statuses);
+        let (due,) = self.one(statement).await?;
         Ok(due)
     }
 
-    pub async fn change_fleet(&self, pool: &str, fleet_changes: &FleetChanges) -> Result<()> {
-        let mut transaction = self.transaction().await?;
-        for claim in &fleet_changes.claims {
-            transaction
-                .execute(
-                    query("UPDATE revision SET claims = $2 WHERE id = $1")
-                        .bind(claim.revision_id)
-                        .bind(&claim.versions),
-                )
-                .await?;
+    pub async fn change_fleet(&self, pool: &str, changes: &FleetChanges) -> Result<()> {
+        let mut tx = self.transaction().await?;
+        for claim in &changes.claims {
+            let statement = sql!("UPDATE revision SET claims = $versions WHERE id = $id")
+                .bind("id", claim.revision_id)
+                .bind("versions", &claim.versions);
+            tx.execute(statement).await?;
         }
-        if let Some(Promotion {
-            revision_id,
-            workflows,
-        }) = &fleet_changes.promotion
-        {
-            transaction
-                .execute(
-                    query(include_str!("revision_promote.sql"))
-                        .bind(pool)
-                        .bind(revision_id)
-                        .bind(workflows),
-                )
-                .await?;
+        if let Some(promotion) = &changes.promotion {
+            let statement = sql_file!("revision_promote")
+                .bind("pool", pool)
+                .bind("revision_id", promotion.revision_id)
+                .bind("workflows", &promotion.workflows);
+            tx.execute(statement).await?;
         }
-        for takeover in &fleet_changes.takeovers {
-            let take =
-                "UPDATE workflow SET owner = $1, pinned = false WHERE name = $2 AND owner = $3";
-            let statement = query(take)
-                .bind(pool)
-                .bind(&takeover.workflow)
-                .bind(&takeover.from);
-            transaction.execute(statement).await?;
+        for takeover in &changes.takeovers {
+            let statement = sql!(
+                "UPDATE workflow SET owner = $pool, pinned = false
+                 WHERE name = $workflow AND owner = $from"
+            )
+            .bind("pool", pool)
+            .bind("workflow", &takeover.workflow)
+            .bind("from", &takeover.from);
+            tx.execute(statement).await?;
         }
-        for (workflow, routing) in &fleet_changes.routes {
-            let statement = query(include_str!("workflow_route_if_owned.sql"))
-                .bind(pool)
-                .bind(workflow)
-                .bind(routing.route)
-                .bind(routing.ramp_route)
-                .bind(routing.ramp_percent as i32)
-                .bind(routing.closed)
-                .bind(&routing.sink);
-            transaction.execute(statement).await?;
+        for (workflow, routing) in &changes.routes {
+            let statement = sql_file!("workflow_route_if_owned")
+                .bind("pool", pool)
+                .bind("workflow", workflow)
+                .bind("route", routing.route)
+                .bind("ramp_route", routing.ramp_route)
+                .bind("ramp_percent", routing.ramp_percent as i32)
+                .bind("closed", routing.closed)
+                .bind("sink", &routing.sink);
+            tx.execute(statement).await?;
         }
-        transaction.commit().await?;
+        tx.commit().await?;
         self.notify(Notice::Fleet);
         Ok(())
     }
@@ -136,21 +123,23 @@ impl Store {
         revision: &str,
         versions: &[DefinitionId],
     ) -> Result<bool> {
-        let mut transaction = self.transaction().await?;
-        let lock = "SELECT coalesce(bool_and(pg_try_advisory_xact_lock('definition'::regclass::oid::int, id)), true)
-                    FROM unnest($1::int[]) id";
-        let (locked,): (bool,) = transaction.one(query(lock).bind(versions)).await?;
+        let mut tx = self.transaction().await?;
+        let lock = sql!(
+            "SELECT bool_and(pg_try_advisory_xact_lock('definition'::regclass::oid::int, id))
+             IS NOT FALSE FROM unnest($versions::int[]) id"
+        );
+        let (locked,): (bool,) = tx.one(lock.bind("versions", versions)).await?;
         // A statement of its own, so that it sees whatever was committed before the locks were had.
-        let forget = query(include_str!("revision_forget_if_idle.sql"))
-            .bind(pool)
-            .bind(revision)
-            .bind(versions);
+        let forget = sql_file!("revision_forget_if_idle")
+            .bind("pool", pool)
+            .bind("revision", revision)
+            .bind("versions", versions);
         let (forgotten,) = if locked {
-            transaction.one(forget).await?
+            tx.one(forget).await?
         } else {
             (false,)
         };
-        transaction.commit().await?;
+        tx.commit().await?;
         Ok(forgotten)
     }
 }

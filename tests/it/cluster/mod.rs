@@ -14,4 +14,5 @@ mod quickstart;
 mod rollout;
 mod sizing;
 mod tls;
+mod upgrade;
 mod workers;

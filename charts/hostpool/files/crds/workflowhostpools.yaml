@@ -293,6 +293,12 @@ spec:
                     nullable: true
                     pattern: ^(0|([0-9]+(ms|s|m|h|d))+)$
                     type: string
+                  payloadMemory:
+                    description: 'The MiB of large inputs that a worker holds at once, and again of large outputs. Stages take turns within it. Default: 32.'
+                    format: uint32
+                    minimum: 0.0
+                    nullable: true
+                    type: integer
                   postJobYield:
                     description: 'The longest that a worker leaves a run''s next stage to its peers; 0 turns that off. Default: the job poll interval.'
                     maxLength: 32

@@ -1,30 +1,28 @@
--- A `Snapshot`, as JSON. $1: where counts stop, or NULL.
+-- A `Snapshot`, as JSON. Counts stop at $limit, unless that is NULL.
 WITH known AS MATERIALIZED (
-  SELECT id, workflow, version, structure_hash FROM definition
+  SELECT id, queue, workflow, version, structure_hash FROM definition
   WHERE NOT retired OR id IN (SELECT unnest(serves) FROM revision)
 ), lease AS MATERIALIZED (
+  -- A revision's gate runs are in the queue `-id`. `OFFSET 0` keeps each look-up to one queue's part of the index.
   SELECT j.queue, j.host_id
-  FROM (SELECT id FROM known UNION ALL SELECT -id FROM revision) q,
-       LATERAL (SELECT queue, host_id FROM job WHERE queue = q.id AND state = 'running' OFFSET 0) j
+  FROM (SELECT queue FROM known UNION ALL SELECT -id FROM revision) q,
+       LATERAL (SELECT queue, host_id FROM job WHERE queue = q.queue AND state = 'running' OFFSET 0) j
 ), load AS MATERIALIZED (
   SELECT d.id, json_build_object(
-    'open_runs', (SELECT count(*) FROM (SELECT FROM job WHERE queue = d.id AND branch = 0 LIMIT $1) counted),
-    'running', (SELECT count(*) FROM lease WHERE queue = d.id),
+    'open_runs', (SELECT count(*) FROM (SELECT FROM job WHERE queue = d.queue AND branch = 0 LIMIT $limit) counted),
+    'running', (SELECT count(*) FROM lease WHERE queue = d.queue),
     'due', backlog.jobs,
     'backlog_age', extract(epoch FROM clock() - backlog.since),
-    'next_timer_in', extract(epoch FROM (SELECT min(wake_at) FROM job WHERE queue = d.id AND wake_at IS NOT NULL) - clock()),
-    'admissible', EXISTS (SELECT FROM job WHERE queue = d.id AND state = 'held' AND branch = 0)
-      AND (SELECT count(*) FROM known sibling, LATERAL (SELECT FROM job WHERE admitted AND definition_id = sibling.id OFFSET 0) j
-           WHERE sibling.workflow = d.workflow)
-        < (SELECT coalesce(max_concurrent_runs, 2147483647) FROM definition
-           WHERE id = coalesce((SELECT route FROM workflow WHERE name = d.workflow), d.id))
+    'next_timer_in', extract(epoch FROM (SELECT min(wake_at) FROM job WHERE queue = d.queue AND wake_at IS NOT NULL) - clock()),
+    'admissible', EXISTS (SELECT FROM job WHERE queue = d.queue AND state = 'held' AND branch = 0)
+      AND coalesce(free_places(d.workflow) > 0, true)
   ) AS load
-  FROM (SELECT * FROM known WHERE (SELECT true FROM job WHERE queue = known.id LIMIT 1) OFFSET 0) d,
+  FROM (SELECT * FROM known WHERE (SELECT true FROM job WHERE queue = known.queue LIMIT 1) OFFSET 0) d,
   LATERAL (
     SELECT count(*) AS jobs, min(since) AS since FROM (
-      (SELECT changed_at AS since FROM job WHERE queue = d.id AND state IN ('ready', 'suspect') LIMIT $1)
+      (SELECT changed_at AS since FROM job WHERE queue = d.queue AND state IN ('ready', 'suspect') LIMIT $limit)
       UNION ALL
-      (SELECT wake_at FROM job WHERE queue = d.id AND wake_at <= clock() LIMIT $1)
+      (SELECT wake_at FROM job WHERE queue = d.queue AND wake_at <= clock() LIMIT $limit)
     ) due
   ) backlog
 ), host_report AS (
@@ -67,7 +65,7 @@ SELECT json_build_object(
     LATERAL (SELECT EXISTS (SELECT FROM event_hold WHERE workflow = w.name AND retry_at IS NOT NULL) AS pending OFFSET 0) retry,
     LATERAL (
       SELECT count(*) AS holds, count(*) FILTER (WHERE retry_at IS NULL) AS dead, min(oldest_at) AS oldest_at
-      FROM (SELECT retry_at, oldest_at FROM event_hold WHERE workflow = w.name ORDER BY retry_at DESC LIMIT $1) counted
+      FROM (SELECT retry_at, oldest_at FROM event_hold WHERE workflow = w.name ORDER BY retry_at DESC LIMIT $limit) counted
     ) held
   ),
 

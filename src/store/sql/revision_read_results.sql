@@ -1,4 +1,4 @@
--- A `CandidateResults`, as JSON. $1: pool, $2: revision, $3: since when, $4: the gate's workflow, $5: its idempotency key.
+-- A `CandidateResults`, as JSON.
 SELECT json_build_object(
   'gate', (
     SELECT json_build_object(
@@ -6,12 +6,12 @@ SELECT json_build_object(
       -- The message is left out: it is the user's text, and could hold anything.
       'code', coalesce(substring(e.error FROM '"code":"([A-Z_]+)"'), e.status))
     FROM run r LEFT JOIN result e ON e.run_id = r.id
-    WHERE r.workflow = $4 AND r.idempotency_key = $5
+    WHERE r.workflow = $gate_workflow AND r.idempotency_key = $gate_key
   ),
   'outcomes', (
     SELECT json_build_object('completed', coalesce(sum(completed), 0), 'failed', coalesce(sum(failed), 0))
     FROM tally
     -- With room for a difference between the operator's clock and the database's.
-    WHERE minute >= $3 - interval '5 minutes' AND revision_id = (SELECT id FROM revision WHERE pool = $1 AND name = $2)
+    WHERE minute >= $since - interval '5 minutes' AND revision_id = (SELECT id FROM revision WHERE pool = $pool AND name = $revision)
   )
 )
