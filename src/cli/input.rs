@@ -24,5 +24,6 @@ pub(super) fn json(flag: &str, argument: &str) -> Result<Json> {
     } else {
         "".into()
     };
-    Json::parse(&text).map_err(|error| Error::invalid_input(format!("{source}: {error}{hint}")))
+    Json::parse_owned(text)
+        .map_err(|error| Error::invalid_input(format!("{source}: {error}{hint}")))
 }

@@ -14,19 +14,32 @@ use crate::{Error, Reason, Result};
 /// Any JSON value of up to 32 MiB and 100 levels, kept as text so that no digit or key order is
 /// lost.
 #[derive(Clone, Debug, PartialEq, Eq)]
-pub struct Json(Arc<str>);
+pub struct Json(
+    // An `Arc<str>` could not be made from a `String` without a copy.
+    Arc<String>,
+);
 
 impl Json {
     /// `null`.
     pub fn null() -> Self {
-        Self("null".into())
+        Self::trusted("null")
     }
 
     /// Reads JSON text.
     pub fn parse(text: &str) -> Result<Self> {
         check_limits(text.trim_ascii_end())?;
         Self::check_syntax(text)?;
-        Ok(Self(text.trim_ascii().into()))
+        Ok(Self::trusted(text.trim_ascii()))
+    }
+
+    /// Like [`parse`](Self::parse), but it keeps `text` instead of a copy.
+    #[cfg(feature = "cli")]
+    pub(crate) fn parse_owned(mut text: String) -> Result<Self> {
+        check_limits(text.trim_ascii_end())?;
+        Self::check_syntax(&text)?;
+        text.truncate(text.trim_ascii_end().len());
+        text.drain(..text.len() - text.trim_ascii_start().len());
+        Ok(Self::trusted(text))
     }
 
     /// Checks that `text` is one JSON value, of any size.
@@ -47,7 +60,7 @@ impl Json {
             ))
         })?;
         check_limits(&text)?;
-        Ok(Self(text.into()))
+        Ok(Self::trusted(text))
     }
 
     /// Reads the value as a `T`. An error names the field that does not fit.
@@ -69,8 +82,10 @@ impl Json {
     }
 
     /// Text that the engine itself wrote or checked.
-    pub(crate) fn trusted(text: impl Into<Arc<str>>) -> Self {
-        Self(text.into())
+    pub(crate) fn trusted(text: impl Into<String>) -> Self {
+        let mut text = text.into();
+        text.shrink_to_fit();
+        Self(Arc::new(text))
     }
 
     /// An object of `members`, in their order.
@@ -209,7 +224,7 @@ impl<'de> Deserialize<'de> for Json {
     fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
         let raw = Box::<RawValue>::deserialize(deserializer)?;
         check_limits(raw.get()).map_err(D::Error::custom)?;
-        Ok(Self(raw.get().into()))
+        Ok(Self::trusted(Box::<str>::from(raw)))
     }
 }
 
@@ -289,6 +304,13 @@ mod tests {
             let error = Json::parse(text).unwrap_err().to_string();
             assert!(error.contains(cause), "{error}");
         }
+    }
+
+    #[test]
+    fn a_string_becomes_a_value_without_a_copy() {
+        let text = String::from("[1, 2]");
+        let address = text.as_ptr();
+        assert_eq!(Json::trusted(text).as_str().as_ptr(), address);
     }
 
     #[test]

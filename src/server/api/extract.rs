@@ -38,7 +38,7 @@ impl<S: Send + Sync> FromRequest<S> for JsonBody {
         let parsed = if text.trim().is_empty() {
             Ok(Json::null())
         } else {
-            Json::parse(&text)
+            Json::parse_owned(text)
         };
         parsed
             .map(Self)
