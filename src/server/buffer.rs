@@ -10,7 +10,7 @@ use axum::extract::{Request, State};
 use axum::http::{StatusCode, header};
 use axum::middleware::Next;
 use axum::response::Response;
-use futures::{FutureExt, StreamExt, TryStreamExt};
+use futures::{StreamExt, TryStreamExt};
 use tokio::fs::File;
 use tokio::io::{AsyncReadExt, AsyncSeekExt, AsyncWriteExt};
 use tokio::time::{Instant, timeout_at};
@@ -154,11 +154,6 @@ fn file_failed(error: io::Error) -> Error {
     Error::io(what)(error)
 }
 
-/// A share of `budget`, if it has one free now.
-fn try_reserve(budget: &Budget, bytes: usize) -> Option<Reservation> {
-    tokio::task::unconstrained(budget.reserve(bytes)).now_or_never()
-}
-
 /// One body: in `bytes` until that has no room, and from then on in `file`.
 struct Buffer {
     bytes: Vec<u8>,
@@ -177,7 +172,7 @@ impl Buffer {
         let mut shares = vec![];
         if expected > TINY_BYTES
             && expected <= LARGEST_IN_MEMORY
-            && let Some(share) = try_reserve(&buffers.memory, expected)
+            && let Some(share) = buffers.memory.try_reserve(expected)
         {
             room = expected;
             shares.push(share);
@@ -204,7 +199,7 @@ impl Buffer {
         while self.room < self.length {
             let full = || Problem::busy("too many large bodies are under way; try again");
             self.shares
-                .push(try_reserve(&self.disk, MIB).ok_or_else(full)?);
+                .push(self.disk.try_reserve(MIB).ok_or_else(full)?);
             self.room += MIB;
         }
         Ok(file.write_all(chunk).await.map_err(file_failed)?)

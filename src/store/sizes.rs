@@ -1,6 +1,6 @@
 //! How many bytes a read will take. PostgreSQL knows the length of a value without fetching it.
 
-use sqlx::{FromRow, query};
+use sqlx::FromRow;
 
 use super::Store;
 use crate::Result;
@@ -22,9 +22,9 @@ pub(crate) struct RunSizes {
 
 impl Store {
     pub async fn run_sizes(&self, run_id: RunId) -> Result<RunSizes> {
-        let read = query(include_str!("sql/run_read_sizes.sql"))
-            .bind(run_id)
-            .bind(limits::PAYLOAD_BYTES as i32);
+        let read = sql_file!("run_read_sizes")
+            .bind("run_id", run_id)
+            .bind("largest_payload", limits::PAYLOAD_BYTES as i32);
         Ok(self.optional(read).await?.unwrap_or_default())
     }
 
@@ -37,20 +37,22 @@ impl Store {
         after: i64,
         limit: usize,
     ) -> Result<usize> {
-        let read = query(include_str!("sql/journal_sum_bytes.sql"))
-            .bind(run_id)
-            .bind(kinds)
-            .bind(after)
-            .bind(i64::try_from(limit).unwrap_or(i64::MAX));
+        let read = sql_file!("journal_sum_bytes")
+            .bind("run_id", run_id)
+            .bind("kinds", kinds)
+            .bind("after", after)
+            .bind("limit", i64::try_from(limit).unwrap_or(i64::MAX));
         let (bytes,): (i64,) = self.one(read).await?;
         Ok(bytes as usize)
     }
 
     /// The bytes in a run's steps, without their results.
     pub async fn step_bytes(&self, run_id: RunId) -> Result<usize> {
-        let read =
-            query("SELECT coalesce(sum(200 + octet_length(name)), 0) FROM step WHERE run_id = $1");
-        let (bytes,): (i64,) = self.one(read.bind(run_id)).await?;
+        let read = sql!(
+            "SELECT coalesce(sum(200 + octet_length(name) + coalesce(octet_length(error), 0)), 0)
+             FROM step WHERE run_id = $run_id"
+        );
+        let (bytes,): (i64,) = self.one(read.bind("run_id", run_id)).await?;
         Ok(bytes as usize)
     }
 }

@@ -1,5 +1,4 @@
--- The `RunSizes` of run $1. A stage's state takes about 300 bytes beside its error. A blob in
--- another store counts as the largest payload, $2.
+-- A run's `RunSizes`. A stage's state takes about 300 bytes beside its error.
 SELECT octet_length(r.input) + 300 * d.output_position + coalesce(s.errors, 0) AS without_output,
        coalesce(s.output, 0) AS output,
        coalesce(s.largest_output, 0)::bigint AS largest_output
@@ -13,7 +12,8 @@ CROSS JOIN LATERAL (
     -- A blob's key is short, so a longer output is not fetched to look at its start.
     SELECT CASE WHEN octet_length(output) > 100 THEN octet_length(output)
                 WHEN output LIKE '@%'
-                THEN coalesce((SELECT octet_length(data) FROM blob WHERE key = substr(output, 2)), $2)
+                THEN (SELECT coalesce(size, octet_length(data), $largest_payload)
+                      FROM blob WHERE key = substr(output, 2))
                 ELSE octet_length(output) END AS bytes) sized
   WHERE run_id = r.id) s
-WHERE r.id = $1
+WHERE r.id = $run_id
