@@ -7,5 +7,6 @@ mod manual;
 mod mistakes;
 mod proxy;
 mod runs;
+mod schemas;
 mod terminal;
 mod workflows;
