@@ -146,7 +146,8 @@ impl Client {
         Ok(self.blobs.resolve_all(&stored).await?.pop())
     }
 
-    /// Up to `limit` of a run's log lines and progress reports, from the one after the id `after` (0 for the first).
+    /// Up to `limit` of a run's log lines and progress reports, from the one after the id `after`
+    /// (0 for the first).
     pub async fn logs(&self, run_id: RunId, after: i64, limit: usize) -> Result<Vec<JournalEntry>> {
         self.journal(run_id, LOG_KINDS, after, limit).await
     }
@@ -195,7 +196,8 @@ impl Client {
             .await
     }
 
-    /// The live hosts, and with `with_gone` those of the last day that have stopped or fallen silent.
+    /// The live hosts, and with `with_gone` those of the last day that have stopped or fallen
+    /// silent.
     pub async fn hosts(&self, with_gone: bool) -> Result<Vec<HostInfo>> {
         self.store.hosts(with_gone).await
     }

@@ -33,6 +33,10 @@ pub(super) fn run(run: &Run) -> String {
         ),
         ("Status", Some(format!("{}{took}", run.status))),
         (
+            "Waits for",
+            run.waiting_for.as_ref().map(|wait| line(&wait.message)),
+        ),
+        (
             "Created",
             Some(format!("{} ({})", run.created_at, run.created_at.ago())),
         ),

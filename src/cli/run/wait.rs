@@ -3,11 +3,12 @@
 use super::view;
 use crate::cli::{Invocation, Output, output::note, progress, unserved};
 use crate::model::{RunId, RunStatus, Span, StageState, StageStatus};
+use crate::text::escape::printable;
 use crate::{Client, Error, Result};
 
 /// How many stages are shown while a run goes on.
 const LIVE_STAGES: usize = 15;
-/// After this long, it is worth asking whether anything can take the run.
+/// After this long, it is worth saying what the run waits for.
 const EXPLAIN_AFTER: std::time::Duration = std::time::Duration::from_secs(2);
 
 #[derive(clap::Args)]
@@ -49,9 +50,7 @@ pub(in crate::cli) async fn show_end(client: &Client, output: Output, id: RunId)
     };
     let explain = async {
         tokio::time::sleep(EXPLAIN_AFTER).await;
-        if let Ok((run, _)) = client.status(id).await
-            && let Ok(lines) = unserved::describe(client, Some(&run)).await
-        {
+        if let Ok(lines) = explain_wait(client, id).await {
             live.suspend(|| lines.iter().for_each(note));
         }
         std::future::pending().await
@@ -65,6 +64,19 @@ pub(in crate::cli) async fn show_end(client: &Client, output: Output, id: RunId)
     match run.status {
         RunStatus::Completed => Ok(()),
         status => Err(Error::unsuccessful(format!("run {id} ended as {status}"))),
+    }
+}
+
+/// Why the run is not executing, if it is not.
+async fn explain_wait(client: &Client, id: RunId) -> Result<Vec<String>> {
+    let run = client.get_without_output(id).await?;
+    let unserved = unserved::describe(client, Some(&run)).await?;
+    match &run.waiting_for {
+        Some(wait) if unserved.is_empty() => Ok(vec![format!(
+            "The run waits for {}.",
+            printable(&wait.message)
+        )]),
+        _ => Ok(unserved),
     }
 }
 

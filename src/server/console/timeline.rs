@@ -143,6 +143,7 @@ impl Axis {
 
     fn step(&self, step: &Step, run_has_ended: bool) -> Row {
         let status = match (step.finished_at, step.kind) {
+            (Some(_), _) if step.error.is_some() => StageStatus::Failed,
             (Some(_), _) => StageStatus::Completed,
             _ if run_has_ended => StageStatus::Cancelled,
             (None, StepKind::Run) => StageStatus::Running,
@@ -153,8 +154,10 @@ impl Axis {
         } else {
             format!("{} {}", step.kind, step.name)
         };
+        let error = step.error.as_ref().map(ToString::to_string);
         Row {
             name,
+            detail: shorten(&error.unwrap_or_default(), 300).into(),
             ..self.row(status, Some(step.started_at), step.finished_at)
         }
     }

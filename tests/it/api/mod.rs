@@ -8,6 +8,7 @@ mod memory;
 pub mod memory_cap;
 mod runs;
 mod sql;
+mod waiting;
 
 use reqwest::header::HeaderMap;
 use reqwest::{Method, RequestBuilder};
