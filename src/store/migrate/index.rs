@@ -11,6 +11,7 @@ use crate::store::{Session, Store};
 const POLL: Duration = Duration::from_millis(250);
 
 /// `CREATE INDEX name ON table definition`.
+#[derive(Clone, Copy)]
 pub(super) struct Index {
     pub name: &'static str,
     pub table: &'static str,

@@ -19,14 +19,14 @@ use tokio::time::sleep;
 use self::history::History;
 use self::index::Index;
 use self::list::MIGRATIONS;
-use super::{Session, Store};
+use super::{DatabaseConfig, Session, Store};
 use crate::model::Backoff;
 use crate::{Error, Reason, Result};
 
 /// How many migrations release 0.1 has. Until those are applied, nothing can use the schema.
 const FIRST_RELEASE: usize = 2;
 /// Hosts queue behind a migration that holds or wants a lock, so a try is cut off after this long.
-const LONGEST_TRY: Duration = Duration::from_millis(1500);
+const LONGEST_TRY: Duration = Duration::from_millis(1200);
 const TRIES: u32 = 15;
 const PAUSES: Backoff = Backoff::doubling(Duration::from_millis(50), Duration::from_secs(1));
 
@@ -34,11 +34,11 @@ const INSUFFICIENT_PRIVILEGE: &str = "42501";
 const QUERY_CANCELED: &str = "57014";
 
 /// One change to the schema.
+#[derive(Clone, Copy)]
 enum Migration {
     /// Statements that together take well under [`LONGEST_TRY`], however many runs there are.
     Script(&'static str),
     /// An index on a table that may have rows.
-    #[cfg_attr(not(test), allow(dead_code, reason = "the list has none yet"))]
     Index(Index),
 }
 
@@ -182,6 +182,21 @@ impl Store {
             "migration {number} of schema {schema} failed, and those before it stay applied: {cause}"
         );
         Error::Migration(Reason::caused_by(message, error))
+    }
+}
+
+impl DatabaseConfig {
+    /// Migrates as a later release with one more index would. It is for the upgrade tests.
+    #[doc(hidden)]
+    pub async fn migrate_with_test_index(&self) -> Result<usize> {
+        let index = Migration::Index(Index {
+            name: "job_for_test",
+            table: "job",
+            definition: "(attempt) WHERE state = 'suspect'",
+        });
+        Store::lazy(self, 2)?
+            .migrate_to(&[MIGRATIONS, &[index]].concat())
+            .await
     }
 }
 

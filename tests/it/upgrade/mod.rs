@@ -3,8 +3,11 @@
 //! To cover a new feature, add to the file that fits:
 //! - `stored`: a case for each state that an older release can leave a run in.
 //! - `backlog`: takes in every new migration by itself.
+//! - `fence`: whatever 0.1 must not do to the runs of a workflow that uses the feature.
 //! - `manual`: the programs that users copied.
 
+mod backlog;
+mod fence;
 mod manual;
 mod receiver;
 mod site;
