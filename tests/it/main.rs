@@ -13,6 +13,7 @@ mod engine;
 mod layers;
 #[cfg(feature = "cli")]
 mod local;
+mod plans;
 mod races;
 #[cfg(feature = "cli")]
 mod stages;
