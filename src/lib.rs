@@ -1,16 +1,82 @@
 //! Durable workflows on PostgreSQL.
 //!
-//! Build a [`Workflow`] from typed [`Stage`]s, put it in a [`Registry`], and [`worker()`] makes that a complete worker
-//! binary. A [`Client`] creates and steers runs from any program. [`testing`] runs workflows in tests.
+//! A [`Workflow`] is a list of typed [`Stage`]s. Each run of it is stored in PostgreSQL, and any
+//! number of workers execute its stages. A stage runs at least once and exactly one outcome is
+//! recorded, through crashes and deploys.
+//!
+//! # A worker
+//!
+//! Put workflows in a [`Registry`], and [`worker()`] makes the program a complete worker. It reads
+//! `DATABASE_URL`, creates its schema, and stops gracefully on SIGTERM.
 //!
 //! ```no_run
 //! use hostpool::{Context, Registry, Stage, Workflow};
 //!
 //! fn main() -> std::process::ExitCode {
-//!     let count = Stage::new("count", |text: String, _: Context| async move { Ok(text.split_whitespace().count()) });
-//!     hostpool::worker(Registry::new().with(Workflow::builder("words").pipe(count).build()))
+//!     let count = Stage::new("count", async |text: String, _: Context| {
+//!         Ok(text.split_whitespace().count())
+//!     });
+//!     let words = Workflow::builder("words").pipe(count).build();
+//!     hostpool::worker(Registry::new().with(words))
 //! }
 //! ```
+//!
+//! | To | Use |
+//! |---|---|
+//! | Await set-up first, and share state between stages | [`Worker`], [`Registry::with_state`] |
+//! | Run workflows inside a program that does other things too | [`Host`] |
+//! | Send events or large payloads somewhere of your own | [`EventSink`], [`BlobStore`] |
+//!
+//! # Steps and waits
+//!
+//! A stage's [`Context`] has durable steps. Their results are remembered, so a retry does not
+//! repeat them, and a stage that waits holds no slot.
+//!
+//! ```
+//! use std::time::Duration;
+//! use hostpool::{Context, StageError, StageResult};
+//!
+//! # async fn charge(cents: u64, key: String) -> StageResult<String> { Ok(key) }
+//! async fn pay(cents: u64, context: Context) -> StageResult<String> {
+//!     let week = Duration::from_secs(7 * 24 * 3600);
+//!     if cents > 100_000 && !context.signal::<bool>("approval", week).await? {
+//!         return Err(StageError::permanent("not approved"));
+//!     }
+//!     let key = context.idempotency_key("charge");
+//!     context.step("charge", || charge(cents, key)).await
+//! }
+//! ```
+//!
+//! # Creating runs
+//!
+//! A [`Client`] creates, watches and steers runs from any program. It needs no workflow code.
+//!
+//! ```no_run
+//! use hostpool::{Client, NewRun};
+//!
+//! # async fn example() -> hostpool::Result<()> {
+//! let client = Client::connect("postgres://localhost/shop").await?;
+//! let created = client.create(NewRun::new("words", "to be or not to be")).await?;
+//! let run = client.wait(created.run_id).await?;
+//! println!("{}: {:?}", run.status, run.output);
+//! # Ok(()) }
+//! ```
+//!
+//! A call fails with an [`Error`], whose variant says what went wrong. [`testing`] runs workflows
+//! in tests, on a private PostgreSQL whose clock skips their waits.
+//!
+//! # Features
+//!
+//! All are on by default. A worker of your own turns them off, and adds those that it uses.
+//!
+//! | Feature | Adds |
+//! |---|---|
+//! | `yaml` | Workflow files, with their `exec` and `http` stages |
+//! | `webhook` | The event sink for `http://` and `https://` |
+//! | `nats` | The event sink for NATS JetStream |
+//! | `otlp` | OpenTelemetry traces |
+//! | `cli` | The `hostpool` command, the HTTP API and the console |
+//! | `operator` | The Kubernetes operator, and the `hostpool pool` commands |
 
 #[cfg(feature = "yaml")]
 mod action;

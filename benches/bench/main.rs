@@ -2,6 +2,7 @@
 
 mod core;
 mod interfaces;
+mod memory;
 mod peers;
 mod rig;
 mod scale;
@@ -25,6 +26,9 @@ async fn main() -> Result {
     }
     if wants("wide") {
         wide::run(&rig).await?;
+    }
+    if wants("memory") {
+        memory::run(&rig).await?;
     }
     if wants("history") {
         scale::history(&rig).await?;

@@ -166,7 +166,7 @@ impl Database {
     }
 }
 
-pub struct Worker(Child);
+pub struct Worker(pub Child);
 
 impl Worker {
     /// A line of its `/proc` status, such as `VmRSS`.

@@ -88,7 +88,8 @@ impl Host {
 
     async fn start_unless_running(&self, lifecycle: &mut Lifecycle) -> Result<()> {
         if lifecycle.running.is_none() {
-            let running = Running::start(self.0.setup.clone()).await?;
+            // Boxed, or a caller's future would nest past the compiler's limit.
+            let running = Box::pin(Running::start(self.0.setup.clone())).await?;
             *self.0.latest.lock() = Some(running.state.clone());
             lifecycle.watchdog = Some(self.stop_on_failure(running.state.clone()));
             lifecycle.running = Some(running);

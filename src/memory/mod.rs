@@ -1,8 +1,12 @@
 //! Bounds on memory, in bytes. Past one, work waits its turn.
 
+mod allocator;
+
 use std::sync::Arc;
 
 use tokio::sync::{OwnedSemaphorePermit, Semaphore};
+
+pub(crate) use self::allocator::return_large_blocks;
 
 /// Bytes that some kind of work may hold at once. Clones share them.
 #[derive(Clone, Debug)]

@@ -16,6 +16,7 @@ use crate::{Error, Result};
 
 /// Runs `program` to its end, prints its error if it has one, and gives the exit status.
 pub(crate) fn run(mut runtime: Builder, program: impl Future<Output = Result<()>>) -> ExitCode {
+    crate::memory::return_large_blocks();
     let result = runtime
         .enable_all()
         .build()

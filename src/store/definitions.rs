@@ -44,7 +44,7 @@ impl Store {
         if let Some(known) = self.known_definition(id) {
             return Ok(known);
         }
-        // Boxed, because every slot would otherwise carry the size of a connection being made.
+        // Boxed, because every slot would otherwise carry the size of a statement.
         Box::pin(async {
             let mut session = self.session().await?;
             let definition = session.definition(id).await?;

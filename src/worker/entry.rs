@@ -76,8 +76,9 @@ impl Worker {
         registry: Registry,
         equip: impl FnOnce(HostBuilder) -> HostBuilder,
     ) -> Result<()> {
+        crate::memory::return_large_blocks();
         let Flags { args, database, .. } = &self.flags;
-        args.serve(args.host_with(database, registry, equip)?).await
+        Box::pin(args.serve(args.host_with(database, registry, equip)?)).await
     }
 }
 

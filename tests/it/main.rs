@@ -21,3 +21,5 @@ mod stages;
 mod telemetry;
 #[cfg(feature = "cli")]
 mod upgrade;
+#[cfg(feature = "cli")]
+mod worker;

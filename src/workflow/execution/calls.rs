@@ -64,7 +64,7 @@ impl Execution {
             let mut failures = 0;
             let mut unexplained_since = None;
             loop {
-                // Boxed, or every step of a stage would carry the size of a connection being made.
+                // Boxed, or every step of a stage would carry the size of a statement.
                 let error = match Box::pin(call()).await {
                     Err(error) if error.is_transient() && !self.ended.is_cancelled() => error,
                     answer => return Ok(answer?),

@@ -305,10 +305,7 @@ async fn a_stage_does_not_begin_if_its_lease_ran_out_while_its_input_was_read() 
         ..no_polling()
     };
     let host = world.host(&workflow, options).await;
-    until("the claim", async || {
-        world.count("job WHERE started_at IS NOT NULL").await == 1
-    })
-    .await;
+    until("the read", async || world.count(BLOCKED).await == 1).await;
 
     // The lock keeps heartbeats from learning of the takeover until the read has ended and the lease has run out.
     let take_over = "BEGIN; LOCK job; UPDATE job SET token = token + 1000, lease_until = '3000-01-01'; SELECT pg_sleep(1)";

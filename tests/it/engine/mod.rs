@@ -2,10 +2,14 @@
 
 mod control;
 mod database;
+mod deadlines;
 mod events;
+mod failures;
 mod host;
 mod leases;
+mod limits;
 mod process;
+mod replay;
 mod retention;
 mod runs;
 mod scheduling;
