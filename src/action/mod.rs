@@ -11,7 +11,7 @@ pub(crate) use self::http::{Http, Request};
 use crate::{Context, Json, StageResult};
 
 /// Something outside the host that a stage calls.
-pub(crate) enum Target {
+pub(crate) enum Callee {
     Exec(Exec),
     Http(Http),
 }
@@ -25,7 +25,7 @@ pub(crate) enum Obstacle {
     OnThisMachine(String),
 }
 
-impl Target {
+impl Callee {
     /// `None` is "not ready yet", which only a poll may answer.
     pub async fn call(
         &self,

@@ -39,7 +39,7 @@ impl Waits {
         let mut current = self.watcher.lock();
         let watcher = current.upgrade().unwrap_or_else(|| Watcher::start(store));
         *current = Arc::downgrade(&watcher);
-        let wait = Arc::new(Wait {
+        let wait = Arc::new(WaitedRun {
             run_id,
             workflow: OnceLock::new(),
             wake: Notify::new(),
@@ -53,7 +53,7 @@ impl Waits {
 /// One wait, which lasts until this is dropped.
 pub(super) struct Waiter {
     watcher: Arc<Watcher>,
-    wait: Arc<Wait>,
+    wait: Arc<WaitedRun>,
 }
 
 impl Waiter {
@@ -74,13 +74,13 @@ impl Drop for Waiter {
     }
 }
 
-struct Wait {
+struct WaitedRun {
     run_id: RunId,
     workflow: OnceLock<String>,
     wake: Notify,
 }
 
-fn key(wait: &Arc<Wait>) -> usize {
+fn key(wait: &Arc<WaitedRun>) -> usize {
     Arc::as_ptr(wait).addr()
 }
 
@@ -92,7 +92,7 @@ struct Watcher {
 
 #[derive(Default)]
 struct WaitTable {
-    waits: Mutex<HashMap<usize, Arc<Wait>>>,
+    waits: Mutex<HashMap<usize, Arc<WaitedRun>>>,
     wait_began: Notify,
 }
 

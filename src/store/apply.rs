@@ -12,7 +12,7 @@ use crate::model::{Payload, RevisionId, RunId};
 
 /// What a statement wrote.
 #[derive(FromRow)]
-pub(super) struct Applied {
+pub(super) struct Written {
     /// The runs whose fence did not hold. Nothing was written about them.
     pub refused: Vec<RunId>,
     pub has_events: bool,
@@ -55,7 +55,7 @@ impl Session {
         &mut self,
         runs: &[OpenRun],
         revision: Option<RevisionId>,
-    ) -> Result<Applied> {
+    ) -> Result<Written> {
         // Most batches only move cursors, and each further part takes time even when it is empty.
         let statement = if runs.iter().all(|run| only_moves_cursor(&run.change)) {
             bind_cursors(sql_file!("run_apply", after "run_apply_cursors"), runs)

@@ -2,7 +2,7 @@
 
 use std::collections::HashSet;
 
-use super::{Store, lock::Branches};
+use super::{Store, lock::BranchRange};
 use crate::Result;
 use crate::model::report::{ClaimState, Report};
 use crate::model::transition::OpenRun;
@@ -78,7 +78,7 @@ impl Store {
         for report in reports {
             let run_id = report.job.run_id;
             run_ids.push(run_id);
-            branches.push(Branches {
+            branches.push(BranchRange {
                 run_id,
                 numbers: report.job.branch..=report.job.branch,
             });

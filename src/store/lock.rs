@@ -15,7 +15,7 @@ use crate::model::{RunId, StageRecord, Timestamp, limits};
 pub(super) type LockedRuns = BTreeMap<RunId, OpenRun>;
 
 /// Some of a run's branches.
-pub(super) struct Branches {
+pub(super) struct BranchRange {
     pub run_id: RunId,
     pub numbers: RangeInclusive<i32>,
 }
@@ -61,7 +61,7 @@ impl Session {
     }
 
     pub(super) async fn read_all_branches(&mut self, runs: &mut LockedRuns) -> Result<()> {
-        let all = |&run_id| Branches {
+        let all = |&run_id| BranchRange {
             run_id,
             numbers: 1..=i32::MAX,
         };
@@ -73,7 +73,7 @@ impl Session {
     pub(super) async fn read_branches(
         &mut self,
         runs: &mut LockedRuns,
-        mut wanted: Vec<Branches>,
+        mut wanted: Vec<BranchRange>,
     ) -> Result<()> {
         wanted.retain(|wanted| {
             runs.get(&wanted.run_id)

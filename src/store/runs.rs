@@ -46,7 +46,7 @@ struct RunRow {
 }
 
 #[derive(Deserialize)]
-struct Progress {
+struct LastProgress {
     fraction: f64,
 }
 
@@ -62,7 +62,7 @@ impl Store {
             .ok_or_else(|| run_id.not_found())?;
         let definition = self.definition(row.definition_id).await?;
         let open: Vec<OpenStage> = row.open.decode()?;
-        let progress: HashMap<String, Progress> = row.progress.decode()?;
+        let progress: HashMap<String, LastProgress> = row.progress.decode()?;
         let progress = progress
             .into_iter()
             .map(|(stage_id, last)| (stage_id, last.fraction))

@@ -11,7 +11,7 @@ use crate::{DatabaseConfig, HostBuilder, Registry, Result, program};
 
 /// Runs a hostpool worker until SIGTERM or SIGINT.
 #[derive(Parser)]
-struct Flags {
+struct WorkerFlags {
     /// A pool passes `worker`, as it does to the stock binary.
     #[arg(value_parser = ["worker"], hide = true)]
     _worker: Option<String>,
@@ -44,7 +44,7 @@ struct Flags {
 /// }
 /// ```
 pub struct Worker {
-    flags: Flags,
+    flags: WorkerFlags,
     _telemetry: telemetry::Guard,
 }
 
@@ -52,7 +52,7 @@ impl Worker {
     /// Reads the process's flags and variables, and starts logs and traces unless the program has
     /// its own. Call it first: it exits after `--help` or a wrong flag.
     pub fn from_args() -> Result<Self> {
-        let flags = Flags::parse();
+        let flags = WorkerFlags::parse();
         Ok(Self {
             _telemetry: telemetry::init(&flags.logs)?,
             flags,
@@ -77,7 +77,7 @@ impl Worker {
         equip: impl FnOnce(HostBuilder) -> HostBuilder,
     ) -> Result<()> {
         crate::memory::return_large_blocks();
-        let Flags { args, database, .. } = &self.flags;
+        let WorkerFlags { args, database, .. } = &self.flags;
         Box::pin(args.serve(args.host_with(database, registry, equip)?)).await
     }
 }

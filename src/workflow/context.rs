@@ -226,6 +226,13 @@ impl Context {
         self.0.unwritten_bytes()
     }
 
+    /// Waits until at most `bytes` of those are left, or the execution is over. An outage that makes
+    /// this long does not count against the stage's timeout.
+    #[cfg(feature = "yaml")]
+    pub(crate) async fn wait_until_written(&self, bytes: usize) {
+        self.0.wait_until_written(bytes).await;
+    }
+
     fn note(&self, entry: Entry) {
         self.0.note(entry, is_in_step());
     }

@@ -1,7 +1,7 @@
 //! Makes a [`Workflow`] of what a file declares.
 
 use super::file::{Action, StageFile, WorkflowFile};
-use crate::action::Target;
+use crate::action::Callee;
 use crate::model::{Json, StageKind};
 use crate::{Context, Parallel, Stage, StageError, Workflow};
 
@@ -41,8 +41,8 @@ fn act(id: &str, action: Action) -> Stage<Json, Json> {
     match action {
         Action::Call(target) => {
             let kind = match *target {
-                Target::Exec(_) => StageKind::Exec,
-                Target::Http(_) => StageKind::Http,
+                Callee::Exec(_) => StageKind::Exec,
+                Callee::Http(_) => StageKind::Http,
             };
             let body = move |input: Json, context: Context| {
                 let target = target.clone();

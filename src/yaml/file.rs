@@ -11,7 +11,7 @@ use serde_json::Value;
 use super::keys::{Item, ItemKeys, WorkflowKeys};
 use super::shapes::{List, Mapping, Words};
 use crate::Poll;
-use crate::action::{Exec, Http, Program, Request, Target};
+use crate::action::{Callee, Exec, Http, Program, Request};
 use crate::model::{Retry, check_name, schema::Schema};
 
 pub(super) struct WorkflowFile {
@@ -39,14 +39,14 @@ pub(super) struct StageFile {
 
 #[derive(Clone)]
 pub(super) enum Action {
-    Call(Arc<Target>),
-    Poll(Arc<Target>, Poll),
+    Call(Arc<Callee>),
+    Poll(Arc<Callee>, Poll),
     Sleep(Duration),
     Signal { timeout: Option<Duration> },
 }
 
 impl Action {
-    pub fn target(&self) -> Option<&Target> {
+    pub fn target(&self) -> Option<&Callee> {
         match self {
             Self::Call(target) | Self::Poll(target, _) => Some(target),
             Self::Sleep(_) | Self::Signal { .. } => None,
@@ -88,7 +88,7 @@ fn check_ids(groups: &[GroupFile]) -> Result<(), String> {
     let mut earlier = HashSet::new();
     for group in groups {
         for stage in &group.stages {
-            if let Some(Target::Exec(exec)) = stage.action.target()
+            if let Some(Callee::Exec(exec)) = stage.action.target()
                 && let Some(needed) = exec.needs.iter().find(|id| !earlier.contains(id))
             {
                 let id = &stage.id;
@@ -231,16 +231,16 @@ fn target(
     http: Option<Mapping<Request>>,
     keys: &mut ItemKeys,
     folder: &Path,
-) -> Result<Arc<Target>, String> {
+) -> Result<Arc<Callee>, String> {
     let target = match (exec, http) {
         (Some(Words(words)), None) => {
             let env = keys.env.take().unwrap_or_default();
-            Target::Exec(Exec {
+            Callee::Exec(Exec {
                 program: Arc::new(Program::new(words, env, folder, keys.cwd.take())?),
                 needs: keys.needs.take().map(|needs| needs.0).unwrap_or_default(),
             })
         }
-        (None, Some(Mapping(request))) => Target::Http(Http::new(request)?),
+        (None, Some(Mapping(request))) => Callee::Http(Http::new(request)?),
         _ => return Err("`poll` needs either `exec` or `http`".into()),
     };
     Ok(Arc::new(target))

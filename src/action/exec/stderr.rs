@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use tokio::process::ChildStderr;
-use tokio::time::{Instant, sleep, sleep_until};
+use tokio::time::{Instant, sleep_until};
 use tokio_util::sync::CancellationToken;
 
 use super::lines::{LastLines, Lines, log_line};
@@ -18,7 +18,7 @@ const BACKLOG_BYTES: usize = 64 * 1024;
 /// After an abort nothing is stored until the command is gone, so it cannot be made to wait.
 /// Lines past this are dropped.
 const ABORTED_BACKLOG_BYTES: usize = 4 * BACKLOG_BYTES;
-const BACKLOG_CHECK_INTERVAL: Duration = Duration::from_millis(10);
+
 /// How often the state of a progress bar is logged.
 const REDRAW_INTERVAL: Duration = Duration::from_secs(1);
 
@@ -57,14 +57,9 @@ impl<'a> Stderr<'a> {
                     None => return self.take(lines.finish()),
                 },
             }
-            stopped.run_until_cancelled(self.wait_for_backlog()).await;
+            let written = self.context.wait_until_written(BACKLOG_BYTES);
+            stopped.run_until_cancelled(written).await;
             tokio::task::yield_now().await;
-        }
-    }
-
-    async fn wait_for_backlog(&self) {
-        while self.context.unwritten_bytes() > BACKLOG_BYTES && !self.context.is_aborted() {
-            sleep(BACKLOG_CHECK_INTERVAL).await;
         }
     }
 

@@ -12,7 +12,7 @@ use tokio::sync::oneshot;
 use super::tag::{self, Tag};
 use super::watchdog;
 
-struct Request {
+struct SpawnRequest {
     command: Command,
     runtime: Handle,
     reply: oneshot::Sender<io::Result<(Child, Tag)>>,
@@ -21,7 +21,7 @@ struct Request {
 /// Starts `command` so that it cannot read its host's variables or memory.
 pub(super) async fn spawn(command: Command) -> io::Result<(Child, Tag)> {
     let (reply, spawned) = oneshot::channel();
-    let request = Request {
+    let request = SpawnRequest {
         command,
         runtime: Handle::current(),
         reply,
@@ -31,8 +31,8 @@ pub(super) async fn spawn(command: Command) -> io::Result<(Child, Tag)> {
     spawned.await.map_err(io::Error::other)?
 }
 
-fn spawner() -> io::Result<mpsc::Sender<Request>> {
-    static SPAWNER: Mutex<Option<mpsc::Sender<Request>>> = Mutex::new(None);
+fn spawner() -> io::Result<mpsc::Sender<SpawnRequest>> {
+    static SPAWNER: Mutex<Option<mpsc::Sender<SpawnRequest>>> = Mutex::new(None);
     let mut spawner = SPAWNER.lock();
     if let Some(sender) = &*spawner {
         return Ok(sender.clone());
@@ -43,7 +43,7 @@ fn spawner() -> io::Result<mpsc::Sender<Request>> {
     Ok(spawner.insert(sender).clone())
 }
 
-fn serve(requests: mpsc::Receiver<Request>) {
+fn serve(requests: mpsc::Receiver<SpawnRequest>) {
     let is_marked = tag::mark_this_thread();
     let protected = cfg_select! {
         target_os = "linux" => protect_credentials(),

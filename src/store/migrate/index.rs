@@ -21,7 +21,7 @@ pub(super) struct Index {
 }
 
 #[derive(sqlx::FromRow)]
-struct Progress {
+struct BuildState {
     /// `None` if there is no such index.
     is_valid: Option<bool>,
     is_table_empty: bool,
@@ -72,7 +72,7 @@ impl Index {
         }
     }
 
-    async fn progress(&self, tx: &mut Session) -> Result<Progress> {
+    async fn progress(&self, tx: &mut Session) -> Result<BuildState> {
         // The view of builds hides the table from other roles, and `pg_locks` does not. Within a
         // transaction the view does not change, unless it is told to.
         tx.script("SELECT pg_stat_clear_snapshot()".into()).await?;

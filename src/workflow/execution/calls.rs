@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use tokio::time::{Instant, sleep, sleep_until};
 
-use super::{Execution, State};
+use super::{Execution, ExecutionState};
 use crate::model::Backoff;
 use crate::{BlobError, Error, Result, StageResult};
 
@@ -51,7 +51,7 @@ impl Execution {
     /// Awaits `work` as the engine's own. The stage is not suspended meanwhile.
     pub(super) async fn engine_call<T>(&self, work: impl Future<Output = T>) -> T {
         let call = self.state.lock().calls.begin();
-        let _end = self.on_drop(|state: &mut State| state.calls.end(call));
+        let _end = self.on_drop(|state: &mut ExecutionState| state.calls.end(call));
         work.await
     }
 

@@ -65,14 +65,14 @@ pub(crate) struct Execution {
     pub urgent: Notify,
     /// The stage may have nothing left to do but wait.
     idle: Notify,
-    state: Mutex<State>,
+    state: Mutex<ExecutionState>,
 }
 
 #[derive(Default)]
-struct State {
+struct ExecutionState {
     notebook: notes::Notebook,
     steps: steps::Steps,
-    waits: waits::Waits,
+    waits: waits::Parking,
     calls: calls::Calls,
     input_room: Option<Reservation>,
     output_room: Option<Reservation>,
@@ -123,20 +123,20 @@ impl Execution {
     }
 
     /// Has `undo` change the state when the guard is dropped, as it is with the future that holds it.
-    fn on_drop<F: FnMut(&mut State)>(&self, undo: F) -> Guard<'_, F> {
-        Guard {
+    fn on_drop<F: FnMut(&mut ExecutionState)>(&self, undo: F) -> Undo<'_, F> {
+        Undo {
             execution: self,
             undo,
         }
     }
 }
 
-struct Guard<'a, F: FnMut(&mut State)> {
+struct Undo<'a, F: FnMut(&mut ExecutionState)> {
     execution: &'a Execution,
     undo: F,
 }
 
-impl<F: FnMut(&mut State)> Drop for Guard<'_, F> {
+impl<F: FnMut(&mut ExecutionState)> Drop for Undo<'_, F> {
     fn drop(&mut self) {
         (self.undo)(&mut self.execution.state.lock());
         self.execution.idle.notify_one();

@@ -159,6 +159,20 @@ impl Execution {
         self.state.lock().notebook.bytes
     }
 
+    #[cfg(feature = "yaml")]
+    pub async fn wait_until_written(&self, bytes: usize) {
+        const LOOK_AGAIN: std::time::Duration = std::time::Duration::from_millis(10);
+        let is_behind = || self.unwritten_bytes() > bytes && !self.ended.is_cancelled();
+        if is_behind() {
+            self.engine_call(async {
+                while is_behind() {
+                    tokio::time::sleep(LOOK_AGAIN).await;
+                }
+            })
+            .await;
+        }
+    }
+
     /// Whether a step has ended since the last write.
     pub fn has_unwritten_progress(&self) -> bool {
         let steps = &self.state.lock().notebook.steps;

@@ -4,7 +4,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use super::steps::invalid;
-use super::waits::Wait;
+use super::waits::ParkedStep;
 use super::{Execution, StepPlace};
 use crate::model::{Failure, Json, Level, Payload, Retry, StepKind, StepRecord, Timestamp};
 use crate::{StageError, StageResult};
@@ -68,7 +68,7 @@ impl OpenStep {
             Some(pause) => {
                 self.record.retry_at = self.before_deadline(Some(now + pause));
                 execution.note_step(self.record.clone());
-                let wait = Wait {
+                let wait = ParkedStep {
                     retrying: Some(error.failure),
                     ..self.wait_until(self.record.retry_at)
                 };
@@ -87,7 +87,7 @@ impl OpenStep {
             execution.note_step(self.record.clone());
         }
         let is_overdue = || self.record.is_overdue(execution.store().now());
-        let wait = |wake_at| Wait {
+        let wait = |wake_at| ParkedStep {
             is_new: self.is_new,
             ..self.wait_until(self.before_deadline(wake_at))
         };
@@ -117,7 +117,7 @@ impl OpenStep {
                 execution
                     .park(
                         &self.record.name,
-                        Wait {
+                        ParkedStep {
                             is_signal: true,
                             ..wait(None)
                         },
@@ -244,11 +244,11 @@ impl OpenStep {
         time.into_iter().chain(self.record.deadline).min()
     }
 
-    pub(super) fn wait_until(&self, wake_at: Option<Timestamp>) -> Wait {
-        Wait {
+    pub(super) fn wait_until(&self, wake_at: Option<Timestamp>) -> ParkedStep {
+        ParkedStep {
             wake_at,
             place: self.place.clone(),
-            ..Wait::default()
+            ..ParkedStep::default()
         }
     }
 }

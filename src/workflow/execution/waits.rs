@@ -3,7 +3,7 @@
 use std::collections::{HashMap, HashSet};
 use std::time::Duration;
 
-use super::{Execution, State, StepPlace};
+use super::{Execution, ExecutionState, StepPlace};
 use crate::model::report::Suspension;
 use crate::model::{Failure, Timestamp};
 
@@ -11,15 +11,15 @@ use crate::model::{Failure, Timestamp};
 const LOOK_AGAIN: Duration = Duration::from_secs(1);
 
 #[derive(Default)]
-pub(super) struct Waits {
+pub(super) struct Parking {
     /// The steps that have begun and not ended, parked ones too.
     pub open_steps: HashSet<String>,
-    parked: HashMap<String, Wait>,
+    parked: HashMap<String, ParkedStep>,
 }
 
 /// What a parked step waits for.
 #[derive(Clone, Default)]
-pub(super) struct Wait {
+pub(super) struct ParkedStep {
     pub wake_at: Option<Timestamp>,
     pub is_signal: bool,
     /// No earlier execution has waited for it.
@@ -30,7 +30,7 @@ pub(super) struct Wait {
     pub place: StepPlace,
 }
 
-impl Waits {
+impl Parking {
     fn suspension(&self) -> Option<Suspension> {
         let waits = || self.parked.values();
         let is_blocked = |name: &String| {
@@ -66,20 +66,20 @@ impl Execution {
     }
 
     /// Never resolves: the host drops the stage, and runs it again from the top.
-    pub(super) async fn park_until_replay<T>(&self, name: &str, wait: Wait) -> T {
+    pub(super) async fn park_until_replay<T>(&self, name: &str, wait: ParkedStep) -> T {
         self.parked(name, wait, std::future::pending()).await
     }
 
     /// Resolves when the wait may be over, unless the host has suspended the stage by then.
-    pub(super) async fn park(&self, name: &str, wait: Wait) {
+    pub(super) async fn park(&self, name: &str, wait: ParkedStep) {
         let left = wait.wake_at.map(|at| at.since(self.store().now()));
         let pause = left.map_or(LOOK_AGAIN, |left| left.min(LOOK_AGAIN));
         self.parked(name, wait, tokio::time::sleep(pause)).await;
     }
 
-    async fn parked<T>(&self, name: &str, wait: Wait, until: impl Future<Output = T>) -> T {
+    async fn parked<T>(&self, name: &str, wait: ParkedStep, until: impl Future<Output = T>) -> T {
         self.state.lock().waits.parked.insert(name.into(), wait);
-        let _unpark = self.on_drop(|state: &mut State| {
+        let _unpark = self.on_drop(|state: &mut ExecutionState| {
             state.waits.parked.remove(name);
         });
         self.idle.notify_one();

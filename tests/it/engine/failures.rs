@@ -144,7 +144,7 @@ async fn every_run_is_counted_though_hosts_die_and_connections_break() {
 
     let _host = world.host(&workflow, brisk()).await;
     until("all have ended", async || {
-        world.sql("UPDATE job SET lease_until = clock() WHERE host_id = (SELECT id FROM host ORDER BY id LIMIT 1)").await;
+        world.sql("UPDATE job SET lease_until = clock() WHERE host_id <> (SELECT id FROM host ORDER BY id DESC LIMIT 1)").await;
         world.count("result").await == RUNS
     })
     .await;

@@ -36,7 +36,9 @@ impl Effects {
 }
 
 /// A kit whose workflow is one stage with this body and the default policy of three attempts.
-async fn kit_with<F>(body: fn(Context, Effects) -> F) -> (TestKit, Effects)
+async fn kit_with<F>(
+    body: impl Fn(Context, Effects) -> F + Send + Sync + 'static,
+) -> (TestKit, Effects)
 where
     F: Future<Output = StageResult<Value>> + Send + 'static,
 {
@@ -84,7 +86,7 @@ async fn log_of(kit: &TestKit, id: RunId) -> Vec<String> {
 
 #[tokio::test]
 async fn a_saga_that_has_refunded_never_ships_not_even_in_a_redrive() {
-    let (kit, effects) = kit_with(async |context: Context, effects: Effects| {
+    let (kit, effects) = kit_with(async |context, effects| {
         let ship = || async {
             match effects.add("ship") {
                 1 => Err(StageError::permanent("out of stock").code("NO_STOCK")),
@@ -112,7 +114,7 @@ async fn a_saga_that_has_refunded_never_ships_not_even_in_a_redrive() {
 
 #[tokio::test]
 async fn a_step_is_retried_before_its_stage_sees_the_error() {
-    let (kit, effects) = kit_with(async |context: Context, effects: Effects| {
+    let (kit, effects) = kit_with(async |context, effects| {
         let by_the_stage = context.step("a", || effects.flaky("a", 9)).await;
         let patient = context
             .step_with("b", Retry::attempts(5), || effects.flaky("b", 4))
@@ -135,7 +137,7 @@ async fn a_step_is_retried_before_its_stage_sees_the_error() {
 
 #[tokio::test]
 async fn a_redrive_tries_the_step_again_that_stopped_the_run() {
-    let (kit, effects) = kit_with(async |context: Context, effects: Effects| {
+    let (kit, effects) = kit_with(async |context, effects| {
         context.step("a", || effects.flaky("a", 0)).await?;
         Ok(json!(context.step("b", || effects.flaky("b", 5)).await?))
     })
@@ -149,7 +151,7 @@ async fn a_redrive_tries_the_step_again_that_stopped_the_run() {
 
 #[tokio::test]
 async fn a_failure_stays_handled_when_the_run_is_cancelled_in_the_next_step() {
-    let (kit, effects) = kit_with(async |context: Context, effects: Effects| {
+    let (kit, effects) = kit_with(async |context, effects| {
         let once = Retry::attempts(1);
         if context
             .step_with("ship", once, || effects.flaky("ship", 1))
@@ -182,7 +184,7 @@ async fn a_failure_stays_handled_when_the_run_is_cancelled_in_the_next_step() {
 
 #[tokio::test]
 async fn steps_inside_and_beside_each_other_retry_by_themselves() {
-    let (kit, effects) = kit_with(async |context: Context, effects: Effects| {
+    let (kit, effects) = kit_with(async |context, effects| {
         let outer = context.step("outer", || async {
             let inner = context.step("inner", || effects.flaky("inner", 2)).await;
             Ok(inner.unwrap_or(0))
@@ -198,7 +200,7 @@ async fn steps_inside_and_beside_each_other_retry_by_themselves() {
 
 #[tokio::test]
 async fn progress_starts_the_count_of_attempts_again() {
-    let (kit, _) = kit_with(async |context: Context, effects: Effects| {
+    let (kit, _) = kit_with(async |context, effects| {
         for n in 0..10 {
             let name = format!("step-{n}");
             context.step(&name, || effects.flaky(&name, 1)).await?;
@@ -222,7 +224,7 @@ async fn progress_starts_the_count_of_attempts_again() {
 
 #[tokio::test]
 async fn without_progress_the_attempts_run_out() {
-    let (kit, effects) = kit_with(async |context: Context, effects: Effects| {
+    let (kit, effects) = kit_with(async |context, effects| {
         context.step("a", || effects.flaky("a", 0)).await?;
         context.sleep("nap", HOUR).await?;
         Ok(json!(effects.flaky("after", 99).await?))
@@ -235,7 +237,7 @@ async fn without_progress_the_attempts_run_out() {
 
 #[tokio::test]
 async fn a_replay_repeats_no_line_and_loses_none() {
-    let (kit, _) = kit_with(async |context: Context, effects: Effects| {
+    let (kit, _) = kit_with(async |context, effects| {
         for n in 0..50 {
             context.log(format!("turn {n}"));
             context.annotate("turn", n)?;
@@ -262,7 +264,7 @@ async fn a_replay_repeats_no_line_and_loses_none() {
 
 #[tokio::test]
 async fn results_that_are_too_many_to_read_at_once_are_replayed_all_the_same() {
-    let (kit, effects) = kit_with(async |context: Context, effects: Effects| {
+    let (kit, effects) = kit_with(async |context, effects| {
         let mut texts = String::new();
         for letter in 'a'..='z' {
             let body = || async {

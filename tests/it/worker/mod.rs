@@ -8,7 +8,7 @@ use sqlx::{Connection, PgConnection};
 use tokio::process::Command;
 
 use crate::api::memory_cap::MemoryCap;
-use crate::local::{BINARY, Daemon, Local, until};
+use crate::local::{BINARY, Daemon, Finish, Local, until};
 
 const LARGE: usize = 30 << 20;
 
@@ -111,4 +111,39 @@ async fn sixteen_commands_with_large_inputs_and_outputs_take_turns() {
         .unwrap()
         .unwrap();
     assert_eq!(output.as_str(), (LARGE + 3).to_string());
+}
+
+#[tokio::test]
+async fn a_worker_that_may_not_vacuum_says_so_once() {
+    let local = Local::new().await;
+    let role = format!("guest_{}", rand::random::<u32>());
+    let statements = [
+        format!("CREATE ROLE {role} LOGIN PASSWORD 'p'"),
+        format!("GRANT USAGE ON SCHEMA hostpool TO {role}"),
+        format!("GRANT SELECT, INSERT, UPDATE, DELETE ON ALL TABLES IN SCHEMA hostpool TO {role}"),
+    ];
+    local
+        .psql(&statements.each_ref().map(String::as_str))
+        .ok()
+        .await;
+    let (_, address) = local.database.url().split_once('@').unwrap();
+    let as_guest = format!("postgres://{role}:p@{address}");
+
+    for (url, warnings) in [(as_guest.as_str(), 1), (local.database.url(), 0)] {
+        let mut worker = Daemon::spawn(own_worker(&local, &[]).env("DATABASE_URL", url));
+        worker.prints("started").await;
+        if warnings > 0 {
+            worker.prints("may not vacuum").await;
+        }
+        let run = local
+            .client
+            .wait(local.create("large", json!(1)).await)
+            .await
+            .unwrap();
+        assert_eq!(run.status, RunStatus::Completed);
+        assert_eq!(
+            worker.stop().await.matches("may not vacuum").count(),
+            warnings
+        );
+    }
 }

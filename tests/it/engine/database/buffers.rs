@@ -16,7 +16,7 @@ async fn a_worker_keeps_no_room_for_a_large_input_or_output() {
     let local = Local::new().await;
     let mut worker = local.hostpool("worker -w workflows.yaml --listen 127.0.0.1:0");
     // So that glibc gives back at once what is freed.
-    let worker = Daemon::start(worker).await;
+    let worker = Daemon::start(&mut worker).await;
     until("the worker has run something", async || {
         local
             .hostpool("run create echo --wait")
