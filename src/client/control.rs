@@ -239,13 +239,21 @@ impl Client {
     }
 
     /// Drops dead letters, so that the events behind them are delivered, and says how many.
+    /// To drop only one that you have seen, [name it](EventFilter::event).
     pub async fn discard_dead_letters(&self, filter: &EventFilter) -> Result<u64> {
         self.store.release_dead_letters(filter, true).await
     }
 
-    /// Drops every undelivered event of a workflow, as when its sink is gone for good, and says how many.
+    /// Drops every undelivered event of a workflow, and says how many. Later ones are still stored.
     pub async fn discard_all_events(&self, workflow: &str) -> Result<u64> {
         self.store.find_definitions(Some(workflow), None).await?;
         self.store.discard_all_events(workflow).await
+    }
+
+    /// Gives up on a workflow's sink: drops its undelivered events, says how many, and stores no
+    /// more until a host starts with a sink. Refused while a live host or a pool has the sink.
+    pub async fn disable_events(&self, workflow: &str) -> Result<u64> {
+        self.store.find_definitions(Some(workflow), None).await?;
+        self.store.disable_events(workflow).await
     }
 }

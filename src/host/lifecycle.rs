@@ -83,6 +83,7 @@ impl Running {
         loops.spawn("admission", admission::run(state.clone()));
         loops.spawn("heartbeat", heartbeat::run(state.clone()));
         loops.spawn("presence", presence::run(state.clone()));
+        loops.spawn("sink watch", flush::warn_of_stranded_events(state.clone()));
         loops.spawn("notice", notices::run(state.clone(), subscription));
         let mut flusher = Loops::new(state.clone());
         let last_flush = CancellationToken::new();

@@ -111,6 +111,8 @@ views! {
         pub has_sink: bool,
         /// How many live hosts have that sink.
         pub hosts: i64,
+        /// Whether it has a sink or undelivered events, but no live host or pool to deliver them.
+        pub is_abandoned: bool,
         /// How many events wait, dead letters included.
         pub undelivered: i64,
         /// How many runs have an event that awaits a retry.
@@ -123,7 +125,8 @@ views! {
         pub last_error: Option<String>,
     }
 
-    /// An event that has been given up on. It holds back its run's later events until it is replayed or discarded.
+    /// An event that has been given up on. It holds back its run's later events until it is
+    /// replayed or discarded.
     pub struct DeadLetter {
         /// Its run.
         pub run_id: RunId,

@@ -35,10 +35,10 @@ pub struct HostStats {
 #[cfg_attr(feature = "cli", derive(utoipa::ToSchema))]
 #[serde(rename_all = "lowercase")]
 pub enum SinkStatus {
-    /// No event awaits a retry.
+    /// No delivery has failed, or one has succeeded since and no event awaits a retry.
     #[default]
     Healthy,
-    /// A delivery failed, and its events await a retry. Runs are not held up.
+    /// A delivery failed, and none has succeeded since or events await a retry. Runs go on.
     Degraded,
 }
 

@@ -45,9 +45,6 @@ pub(crate) struct Access {
     api_token: Option<String>,
 }
 
-/// The former name, until the handlers of events have switched.
-type Served = ServerState;
-
 pub(crate) struct Server {
     listener: TcpListener,
     address: SocketAddr,

@@ -7,6 +7,7 @@ mod nats;
 mod webhook;
 
 use std::sync::Arc;
+use std::time::Duration;
 
 use async_trait::async_trait;
 use sha2::{Digest, Sha256};
@@ -16,16 +17,23 @@ use crate::{Error, Event, Result, text::trim_setting};
 /// Takes events, at least once each and in order for each run.
 #[async_trait]
 pub trait EventSink: Send + Sync + 'static {
-    /// Names the destination. Hosts deliver a workflow's events only if their sinks have the name recorded for it.
-    /// Only a hash of it is stored.
+    /// Names the destination. Hosts deliver a workflow's events only if their sinks have the name
+    /// recorded for it. Only a hash of it is stored.
     fn destination(&self) -> String;
 
-    /// Delivers `events` in their order, and returns once they are safe. After an error all of them come again.
-    /// Calls may overlap, but never for the same run. One that takes over 10 s counts as a failure.
+    /// The most events that one call can take. It is asked before each call.
+    fn max_batch(&self) -> usize {
+        usize::MAX
+    }
+
+    /// Delivers `events` in their order, and returns once they are safe. After an error all of them
+    /// come again. Calls may overlap, but never for the same run. A call is dropped if it takes
+    /// over 10 s, which counts as a failure, or if the host loses its claim on the events.
     async fn deliver(&self, events: &[Event]) -> Result<(), SinkError>;
 }
 
-/// Why a sink did not take a batch. The text is shown in the pool's status, so keep credentials out of it.
+/// Why a sink did not take a batch. The text is shown in the pool's status, so keep credentials
+/// out of it.
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
 #[non_exhaustive]
 pub enum SinkError {
@@ -35,6 +43,14 @@ pub enum SinkError {
     /// Something in the batch may be the cause. The host splits it, so that a bad event fails alone.
     #[error("{0}")]
     Refused(String),
+    /// The sink asks for a pause. No host sends it these workflows' events until that is over.
+    #[error("{reason}")]
+    Busy {
+        /// What it said.
+        reason: String,
+        /// How long to wait. More than an hour counts as an hour.
+        retry_after: Duration,
+    },
 }
 
 pub(crate) fn fingerprint(sink: &dyn EventSink) -> String {
@@ -70,6 +86,8 @@ pub(crate) fn from_url(url: &str, secret: Option<&str>) -> Result<Arc<dyn EventS
 #[cfg(any(feature = "nats", feature = "webhook"))]
 fn without_credentials(url: &url::Url) -> String {
     let mut url = url.clone();
-    let _ = (url.set_username(""), url.set_password(None));
+    // These fail only for a URL that cannot have either.
+    let _ = url.set_username("");
+    let _ = url.set_password(None);
     url.into()
 }

@@ -20,10 +20,10 @@ pub(super) struct Nats {
 impl Nats {
     /// The URL's path is the subjects' prefix.
     pub fn new(url: url::Url) -> Result<Self, &'static str> {
-        let prefix = Some(url.path().trim_matches('/'))
-            .filter(|path| !path.is_empty())
-            .unwrap_or("hostpool")
-            .to_owned();
+        let prefix = match url.path().trim_matches('/') {
+            "" => "hostpool".to_owned(),
+            path => path.to_owned(),
+        };
         if prefix
             .split('.')
             .any(|token| token.is_empty() || token.contains(['*', '%']))

@@ -1,15 +1,5 @@
 //! The only SQL. Long statements are in `sql/`, named noun first.
 
-/// Binds one array per expression, each with an element for every row: the way a batch goes into `unnest`.
-macro_rules! bind_columns {
-    ($query:expr, $rows:expr, |$row:pat_param| $($column:expr),+ $(,)?) => {{
-        let (query, rows) = ($query, $rows);
-        #[allow(unused_variables, reason = "each column uses its own part of the row")]
-        let query = query$(.bind(sqlx::postgres::PgBindIterExt::bind_iter(rows.iter().map(|$row| $column))))+;
-        query
-    }};
-}
-
 // First, because the others use its macros.
 #[macro_use]
 mod statement;

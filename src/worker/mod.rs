@@ -32,6 +32,8 @@ pub(crate) struct WorkerArgs {
     #[arg(long, env = "HOSTPOOL_JOIN")]
     join: bool,
     /// Where events go: `http(s)://...`, `nats://...` or `log:`. Without a sink, none are stored.
+    ///
+    /// End a webhook's URL in `#single` to have it sent one event a request.
     #[arg(
         long,
         env = "HOSTPOOL_EVENT_SINK",

@@ -5,17 +5,19 @@ use axum::extract::State;
 use serde::{Deserialize, Serialize};
 use utoipa::{IntoParams, ToSchema};
 
-use super::Answer;
-use super::extract::{Body, PageSize, Query, page_size};
+use super::extract::{ObjectBody, PageSize, Query, page_size};
+use super::{JsonResult, LargeResult};
 use crate::Error;
 use crate::client::EventFilter;
 use crate::model::{DeadLetter, EventBacklog, RunId};
-use crate::server::Served;
+use crate::server::ServerState;
 
 /// Count each workflow's undelivered events
 #[utoipa::path(get, path = "/v1/events", tag = "events", responses((status = 200, description = "By workflow.", body = Vec<EventBacklog>)))]
-pub(super) async fn list_event_backlogs(State(served): State<Served>) -> Answer<Vec<EventBacklog>> {
-    Ok(Json(served.client.event_backlogs().await?))
+pub(super) async fn list_event_backlogs(
+    State(server): State<ServerState>,
+) -> JsonResult<Vec<EventBacklog>> {
+    Ok(Json(server.client.event_backlogs().await?))
 }
 
 #[derive(Deserialize, IntoParams)]
@@ -36,19 +38,18 @@ pub(super) struct DeadLetterQuery {
     (status = 200, description = "Those of the oldest runs first.", body = Vec<DeadLetter>),
 ))]
 pub(super) async fn list_dead_letters(
-    State(served): State<Served>,
+    State(server): State<ServerState>,
     Query(query): Query<DeadLetterQuery>,
-) -> Answer<Vec<DeadLetter>> {
+) -> LargeResult<Vec<DeadLetter>> {
     let filter = EventFilter {
         workflow: query.workflow,
         run_id: query.run_id,
+        sequence: None,
     };
-    Ok(Json(
-        served
-            .client
-            .dead_letters(&filter, page_size(query.limit, 100))
-            .await?,
-    ))
+    let limit = page_size(query.limit, 100);
+    let turn = server.turns.take_for_rows(2 * limit).await?;
+    let letters = server.client.dead_letters(&filter, limit).await?;
+    Ok((turn, Json(letters)))
 }
 
 /// Which dead letters. With neither a workflow nor a run, all of them.
@@ -59,11 +60,18 @@ pub(super) struct DeadLetterChoice {
     workflow: Option<String>,
     /// Only that of this run.
     run_id: Option<RunId>,
+    /// With `runId`: only if it is still this event, by the `sequence` that it was listed with.
+    #[schema(minimum = 1, maximum = 2147483647)]
+    sequence: Option<i32>,
 }
 
 impl From<DeadLetterChoice> for EventFilter {
-    fn from(DeadLetterChoice { workflow, run_id }: DeadLetterChoice) -> Self {
-        Self { workflow, run_id }
+    fn from(choice: DeadLetterChoice) -> Self {
+        Self {
+            workflow: choice.workflow,
+            run_id: choice.run_id,
+            sequence: choice.sequence,
+        }
     }
 }
 
@@ -78,24 +86,25 @@ pub(super) struct Released {
     (status = 200, description = "They are queued again.", body = Released),
 ))]
 pub(super) async fn replay_dead_letters(
-    State(served): State<Served>,
-    Body(choice): Body<DeadLetterChoice>,
-) -> Answer<Released> {
+    State(server): State<ServerState>,
+    ObjectBody(choice): ObjectBody<DeadLetterChoice>,
+) -> JsonResult<Released> {
     Ok(Json(Released {
-        count: served.client.replay_dead_letters(&choice.into()).await?,
+        count: server.client.replay_dead_letters(&choice.into()).await?,
     }))
 }
 
 /// Drop dead letters for good
 ///
 /// The events behind them are then delivered. It cannot be undone, so it needs a workflow or a run.
+/// Give `sequence` too, so that a late or repeated request cannot drop the run's next event.
 #[utoipa::path(post, path = "/v1/dead-letters/discard", tag = "events", request_body = DeadLetterChoice, responses(
     (status = 200, description = "They are gone.", body = Released),
 ))]
 pub(super) async fn discard_dead_letters(
-    State(served): State<Served>,
-    Body(choice): Body<DeadLetterChoice>,
-) -> Answer<Released> {
+    State(server): State<ServerState>,
+    ObjectBody(choice): ObjectBody<DeadLetterChoice>,
+) -> JsonResult<Released> {
     if choice.workflow.is_none() && choice.run_id.is_none() {
         return Err(Error::invalid_input(
             "say whose dead letters to discard: give workflow or runId",
@@ -103,6 +112,6 @@ pub(super) async fn discard_dead_letters(
         .into());
     }
     Ok(Json(Released {
-        count: served.client.discard_dead_letters(&choice.into()).await?,
+        count: server.client.discard_dead_letters(&choice.into()).await?,
     }))
 }

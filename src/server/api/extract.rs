@@ -98,6 +98,3 @@ pub(super) type PageSize = Option<Within<1, 1000>>;
 pub(super) fn page_size(asked: PageSize, default: usize) -> usize {
     asked.map_or(default, |size| size.0 as usize)
 }
-
-/// The former name, until `events` has switched.
-pub(super) use ObjectBody as Body;

@@ -25,8 +25,6 @@ use super::turn::Turn;
 type JsonResult<T> = Result<axum::Json<T>, Problem>;
 /// An answer that may be large, with the turn in which it was read.
 type LargeResult<T> = Result<(Turn, axum::Json<T>), Problem>;
-/// The former name, until `events` has switched.
-type Answer<T> = JsonResult<T>;
 
 pub(super) fn router() -> Router<ServerState> {
     let (router, document) = OpenApiRouter::with_openapi(document::Document::openapi())

@@ -3,38 +3,40 @@
 use askama::Template;
 use axum::Form;
 use axum::extract::State;
-use axum::response::Redirect;
+use axum::response::{IntoResponse, Redirect, Response};
 use serde::Deserialize;
 
-use super::page::{ErrorPage, Frame, Page, render};
+use super::page::{ErrorPage, Frame, render};
 use crate::client::EventFilter;
 use crate::model::{DeadLetter, EventBacklog, RunId};
-use crate::server::Served;
+use crate::server::ServerState;
 
 const SHOWN: usize = 50;
 
 #[derive(Template)]
 #[template(path = "events.html")]
-struct Events {
+struct EventsPage {
     frame: Frame,
     backlogs: Vec<EventBacklog>,
     letters: Vec<DeadLetter>,
     total: i64,
 }
 
-pub(super) async fn show(State(served): State<Served>) -> Page {
+pub(super) async fn show(State(server): State<ServerState>) -> Result<Response, ErrorPage> {
     let all = EventFilter::default();
+    let turn = server.turns.take_for_rows(2 * SHOWN).await?;
     let (backlogs, letters) = tokio::try_join!(
-        served.client.event_backlogs(),
-        served.client.dead_letters(&all, SHOWN)
+        server.client.event_backlogs(),
+        server.client.dead_letters(&all, SHOWN)
     )?;
     let total = backlogs.iter().map(|backlog| backlog.dead_letters).sum();
-    Ok(render(&Events {
-        frame: Frame::new(&served, "/events"),
+    let page = EventsPage {
+        frame: Frame::new(&server, "/events"),
         backlogs,
         letters,
         total,
-    }))
+    };
+    Ok((turn, render(&page)).into_response())
 }
 
 #[derive(Deserialize)]
@@ -43,34 +45,28 @@ pub(super) struct Choice {
 }
 
 pub(super) async fn replay(
-    State(served): State<Served>,
+    State(server): State<ServerState>,
     Form(choice): Form<Choice>,
 ) -> Result<Redirect, ErrorPage> {
-    served
-        .client
-        .replay_dead_letters(&EventFilter {
-            workflow: None,
-            run_id: choice.run,
-        })
-        .await?;
+    let filter = EventFilter {
+        run_id: choice.run,
+        ..EventFilter::default()
+    };
+    server.client.replay_dead_letters(&filter).await?;
     Ok(Redirect::to("/events"))
 }
 
 #[derive(Deserialize)]
-pub(super) struct One {
+pub(super) struct ShownLetter {
     run: RunId,
+    sequence: i32,
 }
 
 pub(super) async fn discard(
-    State(served): State<Served>,
-    Form(one): Form<One>,
+    State(server): State<ServerState>,
+    Form(letter): Form<ShownLetter>,
 ) -> Result<Redirect, ErrorPage> {
-    served
-        .client
-        .discard_dead_letters(&EventFilter {
-            workflow: None,
-            run_id: Some(one.run),
-        })
-        .await?;
+    let filter = EventFilter::default().event(letter.run, letter.sequence);
+    server.client.discard_dead_letters(&filter).await?;
     Ok(Redirect::to("/events"))
 }

@@ -1,7 +1,25 @@
--- $1 the workflows, $2 the runs wanted of each.
-SELECT h.run_id, h.workflow, failures, first_failed_at, retry_at, last_error, oldest_at,
+-- Up to $runs holds of each workflow. The workflows take turns, a hold each, until their events
+-- have $bytes. A hold whose events were all discarded is read too, so that it gets lifted.
+WITH due AS MATERIALIZED (
+  SELECT h.*, place, row_number() OVER (PARTITION BY place ORDER BY retry_at) AS turn
+  FROM unnest($workflows::text[]) WITH ORDINALITY AS w(name, place), LATERAL (
+    SELECT run_id, workflow, failures, first_failed_at, retry_at, last_error, oldest_at
+    FROM event_hold WHERE workflow = w.name AND retry_at <= clock() ORDER BY retry_at LIMIT $runs) h
+), measured AS (
+  SELECT run_id, sequence,
+         sum(bytes) OVER (ORDER BY turn, place, sequence
+                          ROWS BETWEEN UNBOUNDED PRECEDING AND 1 PRECEDING) AS before
+  FROM due LEFT JOIN LATERAL (
+    SELECT sequence, octet_length(event) AS bytes FROM held_event
+    WHERE run_id = due.run_id ORDER BY sequence LIMIT 100) head ON true
+), page AS (
+  SELECT run_id, max(sequence) AS last FROM measured WHERE coalesce(before, 0) < $bytes
+  GROUP BY run_id
+)
+SELECT run_id, workflow, failures, first_failed_at, retry_at, last_error, oldest_at,
        coalesce(sequences, '{}') AS sequences, coalesce(events, '{}') AS events
-FROM unnest($1::text[]) AS w(name),
-     LATERAL (SELECT * FROM event_hold WHERE workflow = w.name AND retry_at <= clock() ORDER BY retry_at LIMIT $2) h,
-     LATERAL (SELECT array_agg(sequence ORDER BY sequence) AS sequences, array_agg(event ORDER BY sequence) AS events
-              FROM (SELECT * FROM held_event WHERE run_id = h.run_id ORDER BY sequence LIMIT 100) head) e
+FROM page JOIN due USING (run_id), LATERAL (
+  SELECT array_agg(sequence ORDER BY sequence) AS sequences,
+         array_agg(event ORDER BY sequence) AS events
+  FROM held_event WHERE run_id = page.run_id AND sequence <= page.last) e
+ORDER BY turn, place

@@ -1,10 +1,16 @@
--- $1 a workflow or NULL, $2 a run or NULL, $3 whether to drop the dead letter. The next flush lifts an empty hold.
+-- The next flush lifts a hold that is left empty.
 WITH released AS (
-  UPDATE event_hold SET retry_at = clock(), failures = 0, first_failed_at = NULL, last_error = NULL
-  WHERE retry_at IS NULL AND ($1::text IS NULL OR workflow = $1) AND ($2::uuid IS NULL OR run_id = $2)
+  UPDATE event_hold h
+  SET retry_at = clock(), failures = 0, first_failed_at = NULL, last_error = NULL
+  WHERE retry_at IS NULL
+    AND ($workflow::text IS NULL OR workflow = $workflow)
+    AND ($run::uuid IS NULL OR run_id = $run)
+    AND ($sequence::int IS NULL
+         OR $sequence = (SELECT min(sequence) FROM held_event WHERE run_id = h.run_id))
   RETURNING run_id
 ), discarded AS (
   DELETE FROM held_event e USING released r
-  WHERE $3 AND e.run_id = ANY (ARRAY[r.run_id]) AND e.sequence = (SELECT min(sequence) FROM held_event WHERE run_id = r.run_id)
+  WHERE $discard AND e.run_id = ANY (ARRAY[r.run_id])
+    AND e.sequence = (SELECT min(sequence) FROM held_event WHERE run_id = r.run_id)
 )
 SELECT count(*) FROM released

@@ -1,9 +1,29 @@
--- $1 the workflows, $2 the events wanted of each. A row is read whole, so a page may run over.
-SELECT w.name AS workflow, id, run_ids, sequences, events,
-       CASE WHEN (SELECT true FROM event_hold WHERE workflow = w.name LIMIT 1)
-            THEN ARRAY(SELECT run_id FROM event_hold WHERE run_id = ANY (o.run_ids)) ELSE '{}' END AS held
-FROM unnest($1::text[]) AS w(name), LATERAL (
-  SELECT *, sum(size) OVER (ORDER BY id ROWS UNBOUNDED PRECEDING) - size AS before
-  FROM (SELECT * FROM outbox WHERE workflow = w.name COLLATE "C" ORDER BY id LIMIT $2 / 4 + 1) head) o
-WHERE before < $2
-ORDER BY id
+-- Walks each workflow's rows until it has $events events or $share bytes, so that few rows are
+-- measured in vain. The workflows then take turns, a row each, until the page has $bytes.
+-- A row is read whole, so a page may run over by one.
+WITH RECURSIVE walk AS (
+  SELECT workflow, place, 0 AS turn, 0::bigint AS id, 0::bigint AS events_so_far,
+         0::bigint AS bytes_so_far, 0 AS bytes,
+         NULL::uuid[] AS run_ids, NULL::int[] AS sequences, NULL::text[] AS events
+  FROM unnest($workflows::text[]) WITH ORDINALITY AS w(workflow, place)
+  UNION ALL
+  SELECT workflow, place, turn + 1, next.id, events_so_far + next.size,
+         bytes_so_far + next.bytes, next.bytes, next.run_ids, next.sequences, next.events
+  FROM walk, LATERAL (
+    -- The stored size of a compressed row says little of the memory that it will take.
+    SELECT *, CASE WHEN pg_column_compression(events) IS NULL THEN pg_column_size(events)
+                   ELSE octet_length(array_send(events)) END AS bytes
+    FROM (SELECT id, size, run_ids, sequences, events FROM outbox
+          WHERE workflow = walk.workflow COLLATE "C" AND id > walk.id ORDER BY id LIMIT 1) first
+    -- Keeps the planner from measuring once for each use.
+    OFFSET 0) next
+  WHERE turn < $rows AND events_so_far < $events AND bytes_so_far < $share
+)
+SELECT workflow, id, bytes, run_ids, sequences, events,
+       CASE WHEN (SELECT true FROM event_hold WHERE workflow = page.workflow LIMIT 1)
+            THEN ARRAY(SELECT run_id FROM event_hold WHERE run_id = ANY (page.run_ids))
+            ELSE '{}' END AS held
+FROM (SELECT *, sum(bytes) OVER (ORDER BY turn, place ROWS UNBOUNDED PRECEDING) - bytes AS before
+      FROM walk WHERE turn > 0) page
+WHERE before < $bytes
+ORDER BY turn, place

@@ -1,8 +1,12 @@
 //! The outbox: delivery, order, sink health and dead letters.
 
-use hostpool::SinkStatus;
+#[cfg(feature = "cli")]
+mod backlog;
+mod claims;
+mod receivers;
+
 use hostpool::client::EventFilter;
-use hostpool::{HostOptions, SinkError};
+use hostpool::{HostOptions, SinkError, SinkStatus};
 
 use super::support::*;
 
@@ -148,10 +152,7 @@ async fn a_bad_event_sinks_alone_and_holds_back_its_run_until_it_is_replayed_or_
 
     assert_eq!(
         client
-            .discard_dead_letters(&EventFilter {
-                run_id: Some(bad[0]),
-                workflow: None
-            })
+            .discard_dead_letters(&EventFilter::default().run(bad[0]))
             .await
             .unwrap(),
         1
@@ -287,5 +288,57 @@ async fn a_failure_halfway_through_holding_an_event_loses_nothing() {
         .await
         .unwrap();
     sink.gets(1, "workflow.completed").await;
+    sink.assert_in_order();
+}
+
+#[tokio::test]
+async fn a_sink_whose_events_are_all_dead_stays_degraded_until_a_delivery_succeeds() {
+    let (world, sink) = (World::new().await, Recorder::default());
+    sink.go_down();
+    let options = HostOptions {
+        event_retry_budget: ms(0),
+        ..brisk()
+    };
+    let builder = world.builder(&[&chain([pass("a")])], options);
+    let host = start(builder.event_sink(sink.clone())).await;
+    world.output(world.create(0).await).await;
+    until("the events are held", async || {
+        world.count("held_event").await == 5
+    })
+    .await;
+    ticks_pass(&host).await;
+    assert_eq!(host.stats().event_sink.dead_lettered, 1);
+    assert_eq!(host.stats().event_sink.status, SinkStatus::Degraded);
+
+    sink.recover();
+    world.client().discard_all_events("w").await.unwrap();
+    ticks_pass(&host).await;
+    assert_eq!(host.stats().event_sink.status, SinkStatus::Degraded);
+
+    world.create(0).await;
+    until("health", async || {
+        host.stats().event_sink.status == SinkStatus::Healthy
+    })
+    .await;
+}
+
+#[tokio::test]
+async fn good_runs_get_through_among_many_that_are_refused() {
+    let (world, sink) = (World::new().await, Recorder::default());
+    let builder = || {
+        let builder = world.builder(&[&chain([pass("a")])], brisk());
+        builder.event_sink(sink.clone())
+    };
+    start(builder()).await.stop().await;
+    let ids = world.create_many(100).await;
+    let good = ids[90..].to_vec();
+    sink.object(move |events| {
+        let has_bad = events.iter().any(|event| !good.contains(&event.run_id()));
+        has_bad.then(|| SinkError::Refused("bad".into()))
+    });
+    let _host = start(builder()).await;
+    sink.gets(10, "workflow.completed").await;
+    sink.recover();
+    sink.gets(100, "workflow.completed").await;
     sink.assert_in_order();
 }
