@@ -5,6 +5,7 @@ use axum::extract::State;
 use serde::{Deserialize, Serialize};
 use utoipa::{IntoParams, ToSchema};
 
+use super::create::whole;
 use super::extract::{ObjectBody, PageSize, Query, page_size};
 use super::{JsonResult, LargeResult};
 use crate::Error;
@@ -61,6 +62,7 @@ pub(super) struct DeadLetterChoice {
     /// Only that of this run.
     run_id: Option<RunId>,
     /// With `runId`: only if it is still this event, by the `sequence` that it was listed with.
+    #[serde(default, deserialize_with = "whole")]
     #[schema(minimum = 1, maximum = 2147483647)]
     sequence: Option<i32>,
 }
