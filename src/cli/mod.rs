@@ -103,9 +103,6 @@ enum HostpoolCommand {
     },
 }
 
-/// The former name, until every subcommand has switched.
-type Context = Invocation;
-
 /// Runs the command that the process was started with.
 pub fn main() -> ExitCode {
     let cli = Cli::parse_from(arguments());

@@ -26,7 +26,10 @@ const PINS: &[(&str, &str)] = &[
     ("job_renew_if_held", "job_pkey"),
     ("job_wake_if_due", "job_by_timer"),
     ("outbox_claim_if_free", "event_hold_by_retry outbox_pkey"),
-    ("outbox_read_page", "event_hold_by_retry event_hold_pkey outbox_pkey"),
+    (
+        "outbox_read_page",
+        "event_hold_by_retry event_hold_pkey outbox_pkey",
+    ),
     ("outbox_settle_if_claimed", "outbox_pkey"),
     (
         "queue_peek",

@@ -86,9 +86,17 @@ fn given<'de, D: Deserializer<'de>>(deserializer: D) -> Result<Option<Json>, D::
 }
 
 /// To JSON Schema, and to languages with one kind of number, `5.0` is an integer.
-fn whole<'de, D: Deserializer<'de>>(deserializer: D) -> Result<Option<i16>, D::Error> {
-    let exact = |number: f64| Some(number as i16).filter(|whole| f64::from(*whole) == number);
-    let wrong = || serde::de::Error::custom("must be a whole number from -32768 to 32767");
+pub(super) fn whole<'de, D, T>(deserializer: D) -> Result<Option<T>, D::Error>
+where
+    D: Deserializer<'de>,
+    T: TryFrom<i64>,
+{
+    let exact = |number: f64| {
+        T::try_from(number as i64)
+            .ok()
+            .filter(|_| number.fract() == 0.0)
+    };
+    let wrong = || serde::de::Error::custom("must be a whole number within its range");
     Option::deserialize(deserializer)?
         .map(|number| exact(number).ok_or_else(wrong))
         .transpose()
