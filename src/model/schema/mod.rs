@@ -26,9 +26,6 @@ impl Schema {
         }
         references::check_limits(schema)?;
         let validator = jsonschema::options_for::<InPlace>()
-            // Older drafts would check it. But `format` is no part of a version, so two schemas of
-            // one version would then accept different inputs.
-            .should_validate_formats(false)
             .build(schema)
             .map_err(|error| error.to_string())?;
         Ok(Self(Some(validator)))

@@ -154,24 +154,26 @@ fn an_error_is_located_without_repeating_the_value() {
 }
 
 #[test]
-fn a_format_is_not_checked_under_any_draft() {
-    for draft in [
-        json!({}),
-        json!({"$schema": "http://json-schema.org/draft-04/schema#"}),
-        json!({"$schema": "http://json-schema.org/draft-07/schema#"}),
-        json!({"$schema": "https://json-schema.org/draft/2020-12/schema"}),
+fn a_format_is_checked_only_under_the_drafts_that_ask_for_it() {
+    for (mut schema, is_checked) in [
+        (json!({}), false),
+        (
+            json!({"$schema": "https://json-schema.org/draft/2020-12/schema"}),
+            false,
+        ),
+        (
+            json!({"$schema": "http://json-schema.org/draft-04/schema#"}),
+            true,
+        ),
+        (
+            json!({"$schema": "http://json-schema.org/draft-07/schema#"}),
+            true,
+        ),
     ] {
-        for format in ["uuid", "date-time", "email"] {
-            let mut schema = draft.clone();
-            schema["type"] = "string".into();
-            schema["format"] = format.into();
-            assert_eq!(
-                check(&schema, r#""2030-01-31T09:00:00""#),
-                Ok(()),
-                "{schema}"
-            );
-            assert!(check(&schema, "7").is_err());
-        }
+        schema["type"] = "string".into();
+        schema["format"] = "date-time".into();
+        assert_eq!(check(&schema, r#""2030-01-31T09:00:00Z""#), Ok(()));
+        assert_eq!(check(&schema, r#""soon""#).is_err(), is_checked, "{schema}");
     }
 }
 
