@@ -254,7 +254,7 @@ async fn settings_that_cannot_work_are_refused_before_anything_connects() {
         ),
     ];
     for (builder, part) in cases {
-        let error = builder.build().err().expect(part).to_string();
+        let error = builder.build().expect_err(part).to_string();
         assert!(
             error.contains(part) && !error.contains("hunter2"),
             "{error}"
