@@ -48,13 +48,16 @@ impl Handle {
 }
 
 /// Called between a peek and the next claim, so that a limit that is new or lower holds for that claim.
-pub(super) async fn take_note(state: &HostState, peek: &Peek) -> Result<()> {
+/// Says whether a limit has changed.
+pub(super) async fn take_note(state: &HostState, peek: &Peek) -> Result<bool> {
     let handle = &state.admission;
+    let mut has_changed = false;
 
     for limit in &peek.limits {
         if !handle.seen.lock().limits.contains(limit) {
             state.store().withdraw_places_past(limit).await?;
             state.dispatch.peek_in(Duration::ZERO);
+            has_changed = true;
         }
     }
     let mut waiting = [peek.holding.as_slice(), &peek.with_unadmitted].concat();
@@ -69,7 +72,7 @@ pub(super) async fn take_note(state: &HostState, peek: &Peek) -> Result<()> {
     if has_work {
         handle.wake.notify_one();
     }
-    Ok(())
+    Ok(has_changed)
 }
 
 pub(super) async fn run(state: Arc<HostState>) {

@@ -52,6 +52,10 @@ struct Backlog {
     allowed_queues: Vec<Queue>,
     /// No ready job has a higher priority. `None` means that there is no backlog.
     top_priority: Option<i16>,
+    /// The queues of workflows with a limit on their runs.
+    limited_queues: Vec<Queue>,
+    /// The claims before this token may be of runs that have no place under those limits.
+    first_token_under_limits: i64,
 }
 
 impl Handle {
@@ -98,11 +102,15 @@ impl Handle {
         self.peek_in(Duration::from_millis(1));
     }
 
-    /// Whether a slot that has `job` must give way: its queue is closed to this host, or a higher
-    /// priority waits.
+    /// Whether a slot that has `job` must give way: its queue is closed to this host, a higher
+    /// priority waits, or a limit has been set since it was claimed.
     pub fn should_give_way(&self, job: &Job) -> bool {
         let backlog = self.backlog.read();
-        !backlog.allowed_queues.contains(&job.queue) || backlog.top_priority > Some(job.priority)
+        let predates_limit = backlog.limited_queues.contains(&job.queue)
+            && job.claim_token < Some(backlog.first_token_under_limits);
+        predates_limit
+            || !backlog.allowed_queues.contains(&job.queue)
+            || backlog.top_priority > Some(job.priority)
     }
 
     pub fn has_backlog(&self) -> bool {
@@ -206,7 +214,7 @@ impl Dispatcher {
             .store()
             .peek(&scope, &state.setup.workflows, sink)
             .await?;
-        admission::take_note(state, &peek).await?;
+        let has_new_limit = admission::take_note(state, &peek).await?;
         if let Some(at) = peek.next_timer {
             state.timers.due_at(at);
         }
@@ -217,10 +225,13 @@ impl Dispatcher {
             .dispatch
             .may_have_jobs
             .fetch_or(peek.top_priority.is_some(), Relaxed);
-        *state.dispatch.backlog.write() = Backlog {
-            allowed_queues: peek.queues,
-            top_priority: peek.top_priority,
-        };
+        let mut backlog = state.dispatch.backlog.write();
+        backlog.allowed_queues = peek.queues;
+        backlog.top_priority = peek.top_priority;
+        backlog.limited_queues.clone_from(&peek.limited_queues);
+        if has_new_limit {
+            backlog.first_token_under_limits = self.next_token;
+        }
         self.has_suspects = peek.has_suspects;
         self.limited_queues = peek.limited_queues;
         Ok(())

@@ -88,11 +88,12 @@ impl Store {
 
     /// Deletes a signal that the stage under `claim` cannot use, unless a wait has already taken it.
     /// Says whether it did.
-    pub async fn drop_signal(&self, claim: ClaimKey, name: &str) -> Result<bool> {
+    pub async fn drop_signal(&self, claim: ClaimKey, name: &str, payload: &Json) -> Result<bool> {
         let delete = sql_file!("signal_drop_if_untaken")
             .bind("run", claim.run_id)
             .bind("branch", claim.branch)
             .bind("token", claim.token)
+            .bind("payload", payload.as_str())
             .bind("name", name);
         let (is_gone,) = self.one(delete).await?;
         Ok(is_gone)

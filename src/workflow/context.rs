@@ -233,6 +233,12 @@ impl Context {
         self.0.wait_until_written(bytes).await;
     }
 
+    /// Awaits `work`, which does not count against the stage's timeout if it takes long.
+    #[cfg(feature = "yaml")]
+    pub(crate) async fn outside_timeout<T>(&self, work: impl Future<Output = T>) -> T {
+        self.0.engine_call(work).await
+    }
+
     fn note(&self, entry: Entry) {
         self.0.note(entry, is_in_step());
     }

@@ -102,15 +102,17 @@ impl Context {
         F: Future<Output = StageResult<T>>,
     {
         // Even the first execution gets the result as it was stored, and so sees what a replay will.
-        let result = match self.begin(name, StepKind::Run, None).await? {
-            Begun::Ended(result) => result?,
-            Begun::Open(step) => {
-                let body = PLACE.scope(place().inside(name), body());
-                let given = body.await.and_then(|result| encode(name, result));
-                step.finish(given, retry).await?
+        let step = async {
+            match self.begin(name, StepKind::Run, None).await? {
+                Begun::Ended(result) => result,
+                Begun::Open(step) => {
+                    let body = PLACE.scope(place().inside(name), body());
+                    let given = body.await.and_then(|result| encode(name, result));
+                    step.finish(given, retry).await
+                }
             }
         };
-        decode(name, &result)
+        decode(name, &self.0.attend(name, step).await?)
     }
 
     /// Waits for `duration` from when this step was first reached, without holding a slot.
@@ -150,22 +152,26 @@ impl Context {
     where
         F: Future<Output = StageResult<Option<Json>>>,
     {
-        let step = match self.begin(name, StepKind::Wait, poll.timeout).await? {
-            Begun::Ended(result) => return result,
-            Begun::Open(step) => step,
-        };
-        let found = tokio::select! {
-            biased;
-            found = PLACE.scope(place().inside(name), check()) => found,
-            () = step.check_is_too_late() => Ok(None),
-        };
-        match found.transpose() {
-            Some(given) => step.finish(given, None).await,
-            None => {
-                let pause = poll.every.unwrap_or(self.0.services.suspend_fallback);
-                step.wait(Until::NextPoll(pause)).await
-            }
-        }
+        self.0
+            .attend(name, async {
+                let step = match self.begin(name, StepKind::Wait, poll.timeout).await? {
+                    Begun::Ended(result) => return result,
+                    Begun::Open(step) => step,
+                };
+                let found = tokio::select! {
+                    biased;
+                    found = PLACE.scope(place().inside(name), check()) => found,
+                    () = step.check_is_too_late() => Ok(None),
+                };
+                match found.transpose() {
+                    Some(given) => step.finish(given, None).await,
+                    None => {
+                        let pause = poll.every.unwrap_or(self.0.services.suspend_fallback);
+                        step.wait(Until::NextPoll(pause)).await
+                    }
+                }
+            })
+            .await
     }
 
     /// Waits for the run's signal `name` and returns its payload, without holding a slot.
@@ -184,10 +190,14 @@ impl Context {
                 .map(drop)
                 .map_err(|error| error.to_string())
         };
-        let payload = match self.begin(name, StepKind::Signal, timeout.into()).await? {
-            Begun::Ended(payload) => payload?,
-            Begun::Open(step) => step.wait(Until::Signal(&accepts)).await?,
+        let timeout = timeout.into();
+        let step = async {
+            match self.begin(name, StepKind::Signal, timeout).await? {
+                Begun::Ended(payload) => payload,
+                Begun::Open(step) => step.wait(Until::Signal(&accepts)).await,
+            }
         };
+        let payload = self.0.attend(name, step).await?;
         let what = format!("the payload of signal {name} does not fit");
         payload
             .decode()

@@ -19,7 +19,7 @@ use crate::{Context, StageError, StageResult, telemetry};
 
 /// A stage that ends within this time is written once, with its start. Logs wait as long for company.
 const NOTE_DELAY: Duration = Duration::from_millis(50);
-/// How long a large input waits in its slot for memory. Then its job is put off for as long, so
+/// How long a large input waits in its slot for memory. Then its job is put off for longer, so
 /// that the slot does other work, another host may take the job, and its lease's cap does not run.
 const MEMORY_WAIT: Duration = Duration::from_secs(5);
 
@@ -129,8 +129,11 @@ impl Slot {
             UnreadInput::Large { bytes } => {
                 let room = timeout(MEMORY_WAIT, execution.make_room_for_input(bytes));
                 match self.state.stopping.run_until_cancelled(room).await {
-                    Some(Ok(())) => execution.read_input().await?,
-                    Some(Err(_)) => return Err(Stop::Otherwise(Outcome::Deferred(MEMORY_WAIT))),
+                    Some(Ok(true)) => execution.read_input().await?,
+                    Some(_) => {
+                        let pause = MEMORY_WAIT.mul_f64(1.0 + rand::random::<f64>());
+                        return Err(Stop::Otherwise(Outcome::Deferred(pause)));
+                    }
                     None => return Err(Stop::Otherwise(Outcome::Deferred(Duration::ZERO))),
                 }
             }
@@ -152,6 +155,7 @@ impl Slot {
             let output = tokio::select! {
                 biased;
                 ended = body => ended?,
+                error = execution.halted() => return Err(error.into()),
                 suspension = execution.suspended() => {
                     if let Some(failure) = &suspension.retrying {
                         telemetry::stage_failed(failure, true);
@@ -193,11 +197,7 @@ impl Slot {
             has_news = false;
             let page = execution.take_page();
             match self.write(page.notes, None).await {
-                Ok(true) => {
-                    for step in page.on_written {
-                        let _ = step.send(());
-                    }
-                }
+                Ok(true) => execution.mark_written(page.on_written),
                 Ok(false) => return self.abort.cancel(),
                 Err(error) => self.state.log_failure("record a stage's notes", &error),
             }

@@ -5,5 +5,5 @@ WITH past AS MATERIALIZED (
   ORDER BY priority DESC, run_id OFFSET $places
 )
 UPDATE job SET admitted = false
-WHERE ctid = ANY (ARRAY(
-  SELECT ctid FROM job WHERE run_id = ANY (ARRAY(SELECT run_id FROM past)) AND branch = 0 FOR UPDATE SKIP LOCKED))
+WHERE branch = 0 AND run_id = ANY (ARRAY(
+  SELECT run_id FROM job WHERE run_id = ANY (ARRAY(SELECT run_id FROM past)) AND branch = 0 ORDER BY run_id FOR UPDATE))

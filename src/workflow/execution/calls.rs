@@ -7,7 +7,7 @@ use tokio::time::{Instant, sleep, sleep_until};
 
 use super::{Execution, ExecutionState};
 use crate::model::Backoff;
-use crate::{BlobError, Error, Result, StageResult};
+use crate::{BlobError, Error, Result, StageError, StageResult};
 
 const PAUSES: Backoff = Backoff::doubling(Duration::from_millis(100), Duration::from_secs(5));
 /// A call that takes longer has been held up, and does not count against the stage's timeout.
@@ -30,13 +30,13 @@ impl Calls {
         !self.under_way.is_empty()
     }
 
-    fn begin(&mut self) -> u64 {
+    pub fn begin(&mut self) -> u64 {
         self.count += 1;
         self.under_way.insert(self.count, Instant::now());
         self.count
     }
 
-    fn end(&mut self, call: u64) {
+    pub fn end(&mut self, call: u64) {
         if let Some(began) = self.under_way.remove(&call)
             && began.elapsed() > HELD_UP
         {
@@ -48,8 +48,32 @@ impl Calls {
 }
 
 impl Execution {
+    /// Awaits the engine's part of a step. An error in that says nothing about the step, and a
+    /// replay would not see it, so the stage's code must not either: the attempt ends with it.
+    pub(super) async fn or_halt<T>(&self, work: impl Future<Output = StageResult<T>>) -> T {
+        match work.await {
+            Ok(value) => value,
+            Err(error) => {
+                let _ = self.halted.set(error);
+                std::future::pending().await
+            }
+        }
+    }
+
+    /// Resolves with the error that the engine has met in a step.
+    pub async fn halted(&self) -> StageError {
+        self.halted.wait().await.clone()
+    }
+
+    /// Stops a task that the stage has spawned from going on with steps once the execution is over.
+    pub(super) async fn stay_within_execution(&self) {
+        if self.ended.is_cancelled() {
+            std::future::pending().await
+        }
+    }
+
     /// Awaits `work` as the engine's own. The stage is not suspended meanwhile.
-    pub(super) async fn engine_call<T>(&self, work: impl Future<Output = T>) -> T {
+    pub async fn engine_call<T>(&self, work: impl Future<Output = T>) -> T {
         let call = self.state.lock().calls.begin();
         let _end = self.on_drop(|state: &mut ExecutionState| state.calls.end(call));
         work.await

@@ -15,7 +15,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use parking_lot::Mutex;
-use tokio::sync::Notify;
+use tokio::sync::{Notify, SetOnce};
 use tokio_util::sync::CancellationToken;
 use tokio_util::task::TaskTracker;
 
@@ -65,6 +65,7 @@ pub(crate) struct Execution {
     pub urgent: Notify,
     /// The stage may have nothing left to do but wait.
     idle: Notify,
+    halted: SetOnce<StageError>,
     state: Mutex<ExecutionState>,
 }
 
@@ -98,6 +99,7 @@ impl Execution {
             noted: Notify::new(),
             urgent: Notify::new(),
             idle: Notify::new(),
+            halted: SetOnce::new(),
             state: Mutex::default(),
         })
     }

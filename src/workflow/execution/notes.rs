@@ -21,7 +21,7 @@ pub(super) struct Notebook {
     steps: HashMap<String, StepRecord>,
     usage: Usage,
     /// The steps that go on once their records are written.
-    on_written: Vec<oneshot::Sender<()>>,
+    on_written: Vec<CommittingStep>,
     /// Entries from outside any step during a replay. If a recorded step follows them, an earlier
     /// execution has made them too.
     maybe_repeats: Vec<(Timestamp, Entry)>,
@@ -29,11 +29,17 @@ pub(super) struct Notebook {
     annotation_bytes: usize,
 }
 
+/// A step that waits for its record to be committed.
+pub(crate) struct CommittingStep {
+    call: u64,
+    go_on: oneshot::Sender<()>,
+}
+
 /// Notes that are on their way to the database.
 pub(crate) struct Page {
     pub notes: Notes,
-    /// To be told once they are there.
-    pub on_written: Vec<oneshot::Sender<()>>,
+    /// For [`Execution::mark_written`].
+    pub on_written: Vec<CommittingStep>,
 }
 
 impl Notebook {
@@ -208,20 +214,29 @@ impl Execution {
     }
 
     /// Has `record` written at once, and waits until that is committed.
-    pub(super) async fn commit_step(&self, record: StepRecord) -> StageResult<()> {
-        let (written, on_written) = oneshot::channel();
+    pub(super) async fn commit_step(&self, record: StepRecord) {
+        let (go_on, written) = oneshot::channel();
         {
-            let notebook = &mut self.state.lock().notebook;
-            notebook.put_step(record);
-            notebook.on_written.push(written);
+            let state = &mut *self.state.lock();
+            let call = state.calls.begin();
+            state.notebook.put_step(record);
+            state
+                .notebook
+                .on_written
+                .push(CommittingStep { call, go_on });
         }
         self.urgent.notify_one();
-        match self
-            .engine_call(self.ended.run_until_cancelled(on_written))
-            .await
-        {
-            Some(Ok(())) => Ok(()),
-            _ => Err(claim_lost()),
+        self.or_halt(async { written.await.map_err(|_| claim_lost()) })
+            .await;
+    }
+
+    /// Lets the steps of a page go on.
+    pub fn mark_written(&self, steps: Vec<CommittingStep>) {
+        for step in steps {
+            // Ended here, since the stage may not poll that step again for a long time.
+            self.state.lock().calls.end(step.call);
+            let _ = step.go_on.send(());
+            self.idle.notify_one();
         }
     }
 }

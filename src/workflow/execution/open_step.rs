@@ -3,6 +3,8 @@
 use std::sync::Arc;
 use std::time::Duration;
 
+use tokio::time::Instant;
+
 use super::steps::invalid;
 use super::waits::ParkedStep;
 use super::{Execution, StepPlace};
@@ -41,15 +43,13 @@ impl OpenStep {
         retry: Option<Retry>,
     ) -> StageResult<Json> {
         let execution = self.execution.clone();
-        let stored = match given {
-            Ok(result) => execution.store_value(result).await,
-            Err(error) => Err(error),
-        };
-        let error = match stored {
-            Ok(stored) => {
-                let record = self.ended(Some(stored.payload.clone()), None);
-                execution.commit_step(record).await?;
-                return execution.value_of(stored).await;
+        let error = match given {
+            Ok(result) => {
+                let stored = execution.or_halt(execution.store_value(result)).await;
+                execution
+                    .commit_step(self.ended(Some(stored.payload.clone()), None))
+                    .await;
+                return Ok(execution.or_halt(execution.value_of(stored)).await);
             }
             Err(error) => error,
         };
@@ -107,22 +107,18 @@ impl OpenStep {
                     .await
             }
             Until::Signal(accepts) => loop {
-                let is_last_look = is_overdue() && self.senders_are_refused().await?;
+                let is_last_look = is_overdue() && self.senders_are_refused().await;
                 if let Some(payload) = self.acceptable_signal(accepts).await? {
                     self.end_as_any_replay_would();
                     return Ok(payload);
                 } else if is_last_look {
                     return self.fail(None).await;
                 }
-                execution
-                    .park(
-                        &self.record.name,
-                        ParkedStep {
-                            is_signal: true,
-                            ..wait(None)
-                        },
-                    )
-                    .await;
+                let parked = ParkedStep {
+                    is_signal: true,
+                    ..wait(None)
+                };
+                execution.park(&self.record.name, parked).await;
             },
         }
     }
@@ -132,7 +128,9 @@ impl OpenStep {
         match self.record.deadline {
             Some(deadline) => {
                 let left = deadline.since(self.execution.store().now());
-                tokio::time::sleep(left.max(SHORTEST_CHECK)).await;
+                self.execution
+                    .outlasts(Instant::now(), left.max(SHORTEST_CHECK))
+                    .await;
             }
             None => std::future::pending().await,
         }
@@ -168,15 +166,14 @@ impl OpenStep {
     }
 
     /// Makes sure that senders see the deadline, and that none who came before it is still at work.
-    async fn senders_are_refused(&self) -> StageResult<bool> {
+    async fn senders_are_refused(&self) -> bool {
         let execution = &self.execution;
         if self.is_new {
-            execution.commit_step(self.record.clone()).await?;
+            execution.commit_step(self.record.clone()).await;
         }
-        let now = execution
-            .persist(|| execution.store().outwait_senders(execution.claim.run_id))
-            .await?;
-        Ok(self.record.is_overdue(now))
+        let lock = || execution.store().outwait_senders(execution.claim.run_id);
+        self.record
+            .is_overdue(execution.or_halt(execution.persist(lock)).await)
     }
 
     /// The signal's payload, if it has come. One that does not fit is dropped, so that another can be sent.
@@ -185,17 +182,19 @@ impl OpenStep {
         accepts: &(dyn Fn(&Json) -> Result<(), String> + Sync),
     ) -> StageResult<Option<Json>> {
         let (execution, name) = (&self.execution, &self.record.name);
-        let Some(payload) = execution.read_signal(name).await? else {
+        let Some(payload) = execution.or_halt(execution.read_signal(name)).await else {
             return Ok(None);
         };
         let Err(why) = accepts(&payload) else {
             return Ok(Some(payload));
         };
         let wrong = format!("the payload of signal {name} does not fit: {why}");
-        if !execution
-            .persist(|| execution.store().drop_signal(execution.claim, name))
-            .await?
-        {
+        let delete = || {
+            execution
+                .store()
+                .drop_signal(execution.claim, name, &payload)
+        };
+        if !execution.or_halt(execution.persist(delete)).await {
             return Err(StageError::permanent(wrong).code(Failure::INVALID_INPUT));
         }
         execution.log(
@@ -209,7 +208,7 @@ impl OpenStep {
     /// Ends it with `error`, or with none as timed out.
     async fn fail(&self, error: Option<Failure>) -> StageResult<Json> {
         let failure = error.clone().unwrap_or_else(|| self.record.timeout());
-        self.execution.commit_step(self.ended(None, error)).await?;
+        self.execution.commit_step(self.ended(None, error)).await;
         self.execution.state.lock().steps.has_failure = true;
         Err(StageError::final_failure(failure))
     }
@@ -255,12 +254,7 @@ impl OpenStep {
 
 impl Drop for OpenStep {
     fn drop(&mut self) {
-        self.execution
-            .state
-            .lock()
-            .waits
-            .open_steps
-            .remove(&self.record.name);
+        self.execution.state.lock().waits.close(&self.record.name);
         self.execution.idle.notify_one();
     }
 }

@@ -3,6 +3,8 @@
 use std::io::{Read, Seek, Write};
 use std::ops::Range;
 
+use tokio::sync::Semaphore;
+
 use super::{Execution, claim_lost};
 use crate::memory::{Budget, Reservation};
 use crate::model::{Failure, Input, Json, Payload, limits};
@@ -16,6 +18,8 @@ use crate::{StageError, StageResult};
 pub(crate) struct PayloadMemory {
     inputs: Budget,
     in_transit: Budget,
+    /// Half of the slots may wait for room for their inputs, which leaves the rest to other work.
+    input_waiters: Semaphore,
     /// So much fits once in every slot, and needs no turn.
     small: usize,
 }
@@ -25,6 +29,7 @@ impl PayloadMemory {
         Self {
             inputs: Budget::new(bytes),
             in_transit: Budget::new(bytes),
+            input_waiters: Semaphore::new(slots.div_ceil(2)),
             small: (bytes / 2 / slots).max(limits::INLINE_BYTES),
         }
     }
@@ -80,9 +85,14 @@ impl Execution {
     }
 
     /// Waits until the host has memory for an input of `bytes`, which is kept until the execution is over.
-    pub async fn make_room_for_input(&self, bytes: usize) {
+    /// Says no at once if too many slots wait already.
+    pub async fn make_room_for_input(&self, bytes: usize) -> bool {
+        let Ok(_place_in_line) = self.memory().input_waiters.try_acquire() else {
+            return false;
+        };
         let room = self.memory().inputs.reserve(bytes).await;
         self.state.lock().input_room = Some(room);
+        true
     }
 
     /// Reads the stage's input, which is small or has room.

@@ -130,6 +130,7 @@ impl Execution {
 
     /// Begins a step. One that is to be tried again waits here for its pause to pass.
     pub async fn begin(self: &Arc<Self>, request: StepRequest<'_>) -> StageResult<Begun> {
+        self.stay_within_execution().await;
         request.check().map_err(invalid)?;
         let (recorded, is_new) = self.find_or_make_record(&request).map_err(invalid)?;
         let step = OpenStep {
@@ -139,11 +140,13 @@ impl Execution {
             is_new,
         };
         if step.record.finished_at.is_some() {
-            return Ok(Begun::Ended(step.recall(recorded.lacks_result).await?));
+            return Ok(Begun::Ended(
+                self.or_halt(step.recall(recorded.lacks_result)).await,
+            ));
         }
         // A redrive must know that the failure was handled, even if this step never ends.
         if is_new && self.state.lock().steps.has_failure {
-            self.commit_step(step.record.clone()).await?;
+            self.commit_step(step.record.clone()).await;
         }
         while let Some(at) = step.record.retry_at.filter(|at| *at > self.store().now()) {
             self.park(request.name, step.wait_until(Some(at))).await;
@@ -201,7 +204,7 @@ impl Execution {
                 )
             }
         };
-        state.waits.open_steps.insert(name.into());
+        state.waits.open(name);
         Ok(found)
     }
 }

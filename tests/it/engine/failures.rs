@@ -189,3 +189,49 @@ async fn a_create_in_an_old_snapshot_cannot_use_a_version_that_has_since_been_re
     caller.execute("COMMIT").await.unwrap();
     assert_eq!(world.output(id).await, json!(1));
 }
+
+#[tokio::test]
+async fn a_stage_never_takes_an_error_of_the_engine_for_its_steps_failure() {
+    let (world, refunds, gate) = (World::new().await, Calls::default(), Gate::new());
+    let (refunded, held) = (refunds.clone(), gate.clone());
+    let body = stage("a", move |input, context| {
+        let (refunds, gate) = (refunded.clone(), held.clone());
+        async move {
+            let ship = || async {
+                gate.hold().await;
+                Ok("x".repeat(input.as_u64().unwrap() as usize))
+            };
+            if context.step("ship", ship).await.is_err() {
+                refunds.add();
+            }
+            Ok(input)
+        }
+    });
+    let store = Broken {
+        puts: Calls::default(),
+        answer: |_| Err(BlobFault::Refused("HTTP 403".into()).into()),
+    };
+    let workflow = chain([body.retry(Retry::attempts(1))]);
+    let _host = start(world.builder(&[&workflow], brisk()).blob_store(store)).await;
+
+    // The claim is lost while the step runs, and the host learns of it only from the step's write.
+    let id = world.create(1).await;
+    world
+        .stage_when(id, 0, |stage| stage.started_at.is_some())
+        .await;
+    world
+        .sql("UPDATE job SET state = 'ready', token = NULL, host_id = NULL")
+        .await;
+    gate.entered.reach(2).await;
+    gate.let_through(3);
+    world.output(id).await;
+    // The step has succeeded, and its result cannot be stored.
+    assert!(
+        world
+            .error(world.create(100_000).await)
+            .await
+            .contains("HTTP 403")
+    );
+
+    assert_eq!(refunds.get(), 0);
+}

@@ -161,3 +161,34 @@ async fn every_open_run_that_is_not_executing_says_what_it_waits_for() {
         assert_eq!(world.get(id).await.waiting_for.unwrap().reason, reason);
     }
 }
+
+#[tokio::test]
+async fn runs_that_are_executing_when_a_limit_is_set_need_a_place_for_their_next_stage() {
+    let (world, first, second) = (World::new().await, Gate::new(), Gate::new());
+    let host = world
+        .host(&chain([first.stage("a"), second.stage("b")]), brisk())
+        .await;
+    let ids = world.create_many(6).await;
+    first.entered.reach(6).await;
+    world
+        .sql("UPDATE definition SET max_concurrent_runs = 2")
+        .await;
+    // A host that has woken this run's timer has peeked since the limit was set.
+    let soon = Timestamp::now() + std::time::Duration::from_millis(100);
+    world.create_run(NewRun::new("w", 0).start_at(soon)).await;
+    until("the host knows", async || {
+        world.count("job WHERE state = 'held'").await == 1
+    })
+    .await;
+    ticks_pass(&host).await;
+
+    first.let_through(6);
+
+    second.entered.reach(2).await;
+    ticks_pass(&host).await;
+    assert_eq!(second.entered.get(), 2);
+    second.let_through(6);
+    for id in ids {
+        world.output(id).await;
+    }
+}

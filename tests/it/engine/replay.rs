@@ -3,6 +3,7 @@
 use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
+use futures::stream::{FuturesUnordered, StreamExt};
 use hostpool::client::{Entry, RedriveFrom};
 use hostpool::testing::TestKit;
 use hostpool::{Context, NewRun, Poll, Retry, Run, RunId, RunStatus, StageError, StageResult};
@@ -280,4 +281,48 @@ async fn results_that_are_too_many_to_read_at_once_are_replayed_all_the_same() {
 
     assert_eq!(end_of(&run(&kit).await), r#""abcdefghijklmnopqrstuvwxyz""#);
     assert_eq!(effects.all().split(' ').count(), 26);
+}
+
+#[tokio::test]
+async fn a_step_is_retried_while_others_stand_unpolled_in_a_stream() {
+    let (kit, _) = kit_with(async |context, effects| {
+        let fetch = async |n: u64| {
+            let body = || async move {
+                tokio::time::sleep(Duration::from_millis(20 * n)).await;
+                Ok(n)
+            };
+            context.step(&format!("fetch-{n}"), body).await
+        };
+        let mut fetched: FuturesUnordered<_> = (0..3).map(fetch).collect();
+        let mut sum = 0;
+        while let Some(n) = fetched.next().await {
+            let n = n?;
+            sum += n;
+            context
+                .step(&format!("save-{n}"), || effects.flaky("save", 1))
+                .await?;
+        }
+        Ok(json!(sum))
+    })
+    .await;
+
+    assert_eq!(end_of(&run(&kit).await), "3");
+}
+
+#[tokio::test]
+async fn a_task_that_a_stage_has_spawned_does_no_step_after_its_execution() {
+    let (kit, effects) = kit_with(async |context, effects| {
+        let task = async move {
+            context.sleep("nap", Duration::from_millis(200)).await?;
+            context.step("send", || effects.flaky("send", 0)).await?;
+            // By now the first execution's task has long had its chance.
+            tokio::time::sleep(Duration::from_millis(1200)).await;
+            Ok(Value::Null)
+        };
+        tokio::spawn(task).await?
+    })
+    .await;
+
+    assert_eq!(run(&kit).await.status, RunStatus::Completed);
+    assert_eq!(effects.all(), "send");
 }
