@@ -2,8 +2,6 @@
 {{- $_ := required "api.enabled needs api.database.secretKeyRef: the name and key of a Secret with the database's URL" .database.secretKeyRef.name }}
 {{- $_ := required "api.enabled needs api.tokenSecretKeyRef: the name and key of a Secret with the token that callers must send" .tokenSecretKeyRef.name }}
 - {name: HOSTPOOL_SCHEMA, value: {{ quote .database.schema }}}
-# Has glibc give the memory of large bodies back as soon as it is freed.
-- {name: MALLOC_MMAP_THRESHOLD_, value: "131072"}
 {{- range $name, $ref := dict
   "DATABASE_URL" .database.secretKeyRef "HOSTPOOL_DATABASE_CA" .database.caSecretKeyRef
   "HOSTPOOL_DATABASE_DIRECT_URL" .database.directSecretKeyRef "HOSTPOOL_API_TOKEN" .tokenSecretKeyRef }}
