@@ -174,6 +174,12 @@ pub(super) async fn report(state: &HostState) -> Result<bool> {
             );
         }
     }
+    if fleet.is_draining {
+        queues.clear();
+        if !learned.fleet.is_draining {
+            tracing::info!("taking no more jobs, because the operator is about to remove this pod");
+        }
+    }
     queues.sort_unstable();
     if learned.scope.queues != queues {
         learned.scope = Arc::new(Scope {

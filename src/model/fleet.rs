@@ -6,7 +6,7 @@ use chrono::{DateTime, Utc};
 use serde::{Deserialize, Serialize};
 use uuid::Uuid;
 
-use super::{DefinitionId, Pair, SinkHealth, Span};
+use super::{DefinitionId, Engine, FIRST_ENGINE, Pair, SinkHealth, Span};
 
 /// One consistent reading of what runs where in a database, and of how much work is open.
 #[derive(Clone, Debug, Default, Deserialize)]
@@ -92,6 +92,10 @@ pub(crate) struct HostRow {
     pub id: Uuid,
     pub pod_uid: Option<String>,
     pub started_at: DateTime<Utc>,
+    pub engine: Engine,
+    pub seen_at: DateTime<Utc>,
+    /// Since when it is told to take no jobs. It learns of that when it next reports.
+    pub draining_since: Option<DateTime<Utc>>,
     /// It has not stopped, and has reported lately.
     pub live: bool,
     /// The leases that it holds.
@@ -207,6 +211,13 @@ impl WorkflowRow {
     }
 }
 
+impl HostRow {
+    /// A host of release 0.1 neither drains nor reports its stages.
+    pub fn is_of_first_release(&self) -> bool {
+        self.engine <= FIRST_ENGINE
+    }
+}
+
 impl RevisionRow {
     /// The latest process of a pod.
     pub fn host_in(&self, pod_uid: &str) -> Option<&HostRow> {
@@ -224,6 +235,8 @@ pub(crate) struct FleetChanges {
     pub claims: Vec<ClaimChange>,
     pub promotion: Option<Promotion>,
     pub takeovers: Vec<Takeover>,
+    /// By host, whether it should take no jobs.
+    pub draining: BTreeMap<Uuid, bool>,
     /// By workflow. One that the pool does not own is left as it is.
     pub routes: BTreeMap<String, Routing>,
 }
@@ -233,6 +246,7 @@ impl FleetChanges {
         self.claims.is_empty()
             && self.promotion.is_none()
             && self.takeovers.is_empty()
+            && self.draining.is_empty()
             && self.routes.is_empty()
     }
 }

@@ -61,6 +61,8 @@ pub(crate) struct Registration {
 pub(crate) struct Fleet {
     /// The definitions that another live host may claim.
     pub shared: Vec<DefinitionId>,
+    /// The operator is about to remove this host, and waits until it holds no job.
+    pub is_draining: bool,
     /// The queues of the versions that this host registered.
     pub own_queues: Vec<Queue>,
     /// Those of every version of its workflows that its engine can run.

@@ -42,6 +42,10 @@ pub(super) fn status(pool: &WorkflowHostPool) -> String {
                 let pairs: Vec<_> = revision.serves.iter().map(ToString::to_string).collect();
                 branches.push(format!("serves {}", pairs.join(", ")));
             }
+            if revision.finishing_replicas > 0 {
+                let pods = count(revision.finishing_replicas, "more pod");
+                branches.push(format!("{pods} finishing stages"));
+            }
             branches.extend(
                 revision
                     .held_by
@@ -73,6 +77,7 @@ pub(super) fn why(pool: &WorkflowHostPool) -> String {
             replicas,
             reason,
             held_by,
+            finishing_replicas,
             ..
         } in &status.revisions
         {
@@ -80,6 +85,12 @@ pub(super) fn why(pool: &WorkflowHostPool) -> String {
                 "Revision {name} is {phase:?}, with {}: {reason}.",
                 count(replicas, "pod")
             ));
+            if *finishing_replicas > 0 {
+                let pods = count(finishing_replicas, "more pod");
+                lines.push(format!(
+                    "  It keeps {pods} for stages that are still running."
+                ));
+            }
             lines.extend(
                 held_by
                     .iter()

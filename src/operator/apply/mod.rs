@@ -312,7 +312,7 @@ impl Applier<'_> {
     }
 
     /// Only a preference, so a failure does not hold up the scale-down.
-    async fn set_deletion_cost(&self, pod: &str, cost: u32) {
+    async fn set_deletion_cost(&self, pod: &str, cost: i32) {
         let cluster = &self.term.cluster;
         let patch =
             Patch::Merge(json!({"metadata": {"annotations": {DELETION_COST: cost.to_string()}}}));

@@ -4,6 +4,7 @@
 //! and a later change of the default would restart every pod.
 
 use std::collections::BTreeMap;
+use std::time::Duration;
 
 use k8s_openapi::apimachinery::pkg::util::intstr::IntOrString;
 use kube::CustomResource;
@@ -103,6 +104,16 @@ pub(crate) struct PoolSpec {
 }
 
 impl PoolSpec {
+    pub fn drain_timeout(&self) -> Duration {
+        match self.rollout.drain_timeout {
+            Some(timeout) => timeout.into(),
+            None => match self.host.clone().unwrap_or_default().job_absolute_timeout() {
+                Duration::ZERO => Duration::MAX,
+                longest_stage => longest_stage,
+            },
+        }
+    }
+
     /// The fewest pods that the pool may have.
     pub fn min_pods(&self) -> u32 {
         match &self.autoscaling {

@@ -26,6 +26,10 @@ pub(crate) struct RolloutPolicy {
     /// How long a candidate may wait for its next pod to get ready. The clock stops while the
     /// database is unreachable.
     pub progress_deadline: Span,
+    /// How long a pod that a deploy or a scale-in removes may go on with its running stages. By
+    /// default, `host.jobAbsoluteTimeout`.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub drain_timeout: Option<Span>,
     /// A run that must complete on the candidate's own pods before they take real work.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub gate: Option<Gate>,
@@ -53,6 +57,7 @@ impl Default for RolloutPolicy {
             max_surge: IntOrString::String("25%".into()),
             max_unavailable: IntOrString::Int(0),
             progress_deadline: seconds::<600>(),
+            drain_timeout: None,
             gate: None,
             steps: Vec::new(),
             max_failure_percent: 20,

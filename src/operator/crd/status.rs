@@ -101,6 +101,9 @@ pub(crate) struct RevisionStatus {
     pub replicas: u32,
     /// How many of its pods are ready.
     pub ready_replicas: u32,
+    /// Further pods, which take no more work and go once their stages have ended.
+    #[serde(default)]
+    pub finishing_replicas: u32,
     /// The workflow versions that its workers registered.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub serves: Vec<Pair>,

@@ -69,6 +69,7 @@ pub(super) fn summary(pod: &Pod) -> PodSummary {
                 .map(time)
                 .unwrap_or_default(),
             leaving: is_final || pod.metadata.deletion_timestamp.is_some(),
+            finishing: false,
             restarts: worker.map_or(0, |worker| worker.restart_count.unsigned_abs()),
             deletion_cost: pod
                 .annotations()

@@ -2,6 +2,7 @@
 
 use std::time::Duration;
 
+use super::drains::{self, Drain};
 use super::history::{self, Forget};
 use super::judge::{self, Progress};
 use super::observation::{DatabaseState, Observation, PendingMigration, Revision};
@@ -32,6 +33,7 @@ pub(crate) struct Findings<'a> {
     /// How many pods the current revision and the candidate have between them.
     pub pool_size: u32,
     pub sizes: Vec<Size>,
+    pub drains: Vec<Drain>,
     pub progress: Option<Progress>,
     pub start_gate: Option<GateRun>,
     pub forget: Option<Forget>,
@@ -62,6 +64,7 @@ pub(crate) fn assess<'a>(
     rollout::follow_requests(seen, &mut revisions);
     if let Some(snapshot) = snapshot {
         history::record_registrations(seen, snapshot, &mut revisions);
+        drains::mark_finishing_pods(seen, snapshot, &mut revisions);
     }
     let pool_size = sizing::pool_size(seen, snapshot, &revisions, scaling_history);
     let advance = judge::advance(seen, &database, &mut revisions, pool_size);
@@ -85,8 +88,16 @@ pub(crate) fn assess<'a>(
     if let Some(snapshot) = snapshot {
         launch::follow_current_database(seen, snapshot, &mut revisions, &roles);
     }
+    let mut drains = Vec::new();
     for (revision, size) in revisions.iter_mut().zip(&sizes) {
-        launch::refresh(revision, size, is_own_database);
+        let drain = snapshot
+            .map(|snapshot| drains::drain(seen, snapshot, revision, size))
+            .unwrap_or_default();
+        // A change of its template would replace the pods that are left to finish.
+        if size.pods > 0 || drain.waiting == 0 {
+            launch::refresh(revision, size, is_own_database);
+        }
+        drains.push(drain);
     }
     let forget =
         snapshot.and_then(|snapshot| history::age(seen, snapshot, &mut revisions, &roles, &sizes));
@@ -106,6 +117,7 @@ pub(crate) fn assess<'a>(
         roles,
         pool_size,
         sizes,
+        drains,
         progress: advance.progress,
         start_gate: advance.start_gate,
         forget,

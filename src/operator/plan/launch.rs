@@ -68,8 +68,9 @@ pub(super) fn follow_current_database(
             && revision.ready() > 0
             && revision.ready() == revision.live()
             && seen.disconnected_pods(snapshot, revision) == 0;
+        let is_finishing = revision.finishing() > 0;
         let has_registered = revision.state.database_id == Some(snapshot.installation);
-        if !roles.is_old(index) || !has_registered || works {
+        if !roles.is_old(index) || !has_registered || works || is_finishing {
             continue;
         }
         let differs = revision.profile.database.worker_secrets() != present.worker_secrets();

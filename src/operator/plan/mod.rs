@@ -4,6 +4,7 @@
 //! Whatever else must last is in the records of the revisions.
 
 mod cleanup;
+mod drains;
 mod findings;
 mod history;
 mod inheritance;
@@ -61,7 +62,7 @@ pub(crate) struct RevisionPlan {
     /// `None` if it should have no Deployment.
     pub replicas: Option<u32>,
     /// Pods whose deletion cost must be set first, so that a scale-down takes the idle ones.
-    pub deletion_costs: BTreeMap<String, u32>,
+    pub deletion_costs: BTreeMap<String, i32>,
 }
 
 /// Decides what the pool's records, routes and children should be.
@@ -78,11 +79,13 @@ pub(crate) fn plan(found: &Findings) -> Plan {
         forget: found.forget.clone(),
         ..Plan::default()
     };
-    for (revision, size) in found.revisions.iter().zip(&found.sizes) {
+    for (index, revision) in found.revisions.iter().enumerate() {
+        let size = &found.sizes[index];
+        let drain = &found.drains[index];
         plan.revisions.push(RevisionPlan {
             state: revision.state.clone(),
-            replicas: size.deployed.then_some(size.pods),
-            deletion_costs: sizing::deletion_costs(seen, snapshot, revision, size),
+            replicas: (size.deployed || drain.waiting > 0).then_some(size.pods + drain.waiting),
+            deletion_costs: drain.deletion_costs.clone(),
         });
     }
     let Some(snapshot) = snapshot else {

@@ -13,7 +13,6 @@ use crate::operator::crd::{
     ReferenceKind, RevisionState, RolloutRequest, RolloutStage, Time,
 };
 
-/// A pod may be seen ready before a snapshot shows its worker.
 const FIRST_REPORT_SHOWS_WITHIN: Duration = Duration::from_secs(10);
 
 /// One pool, as seen at one moment.
@@ -49,15 +48,18 @@ impl Observation<'_> {
             .is_ok_and(|elapsed| elapsed >= span.into())
     }
 
+    /// Whether a pod got ready so lately that a snapshot may not show its worker yet.
+    pub fn may_be_unreported(&self, pod: &Pod) -> bool {
+        pod.ready && !self.has_passed(FIRST_REPORT_SHOWS_WITHIN, pod.readiness_changed_at)
+    }
+
     /// How many of a revision's ready pods do not report to the database. A worker stays ready
     /// without it, so Kubernetes cannot tell.
     pub fn disconnected_pods(&self, snapshot: &Snapshot, revision: &Revision) -> u32 {
         let row = snapshot.revision(self.pool, &revision.name);
         let is_disconnected = |pod: &&Pod| {
             let host = row.and_then(|row| row.host_in(&pod.uid));
-            pod.ready
-                && self.has_passed(FIRST_REPORT_SHOWS_WITHIN, pod.readiness_changed_at)
-                && !host.is_some_and(|host| host.live)
+            pod.ready && !self.may_be_unreported(pod) && !host.is_some_and(|host| host.live)
         };
         revision.live_pods().filter(is_disconnected).count() as u32
     }
@@ -159,8 +161,12 @@ impl From<&str> for SecretsDigest {
 }
 
 impl Revision {
-    /// How many pods its Deployment asks for.
+    /// How many pods its Deployment asks for, less those that only finish their stages.
     pub fn replicas(&self) -> u32 {
+        self.deployment_replicas().saturating_sub(self.finishing())
+    }
+
+    pub fn deployment_replicas(&self) -> u32 {
         self.deployment
             .as_ref()
             .map_or(0, |deployment| deployment.replicas)
@@ -168,7 +174,13 @@ impl Revision {
 
     /// Its pods, less those that are on their way out.
     pub fn live_pods(&self) -> impl Iterator<Item = &Pod> {
-        self.pods.iter().filter(|pod| !pod.leaving)
+        self.pods
+            .iter()
+            .filter(|pod| !pod.leaving && !pod.finishing)
+    }
+
+    pub fn finishing(&self) -> u32 {
+        self.pods.iter().filter(|pod| pod.finishing).count() as u32
     }
 
     pub fn live(&self) -> u32 {
@@ -259,8 +271,10 @@ pub(crate) struct Pod {
     pub readiness_changed_at: Time,
     /// Terminating, or ended for good.
     pub leaving: bool,
+    /// Its worker is draining. The planner sets this, from the database.
+    pub finishing: bool,
     pub restarts: u32,
-    pub deletion_cost: u32,
+    pub deletion_cost: i32,
     /// Its worker's image by digest, if the node knows one that can be pulled.
     pub resolved_image: Option<String>,
     /// Its worker's image, if the node has failed to pull it.

@@ -21,6 +21,10 @@ pub(super) fn changes(found: &Findings, snapshot: &Snapshot) -> FleetChanges {
         }
     }
 
+    for drain in &found.drains {
+        fleet_changes.draining.extend(&drain.changes);
+    }
+
     let Some(current) = found.roles.current.and_then(row_of) else {
         return fleet_changes;
     };

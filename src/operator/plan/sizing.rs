@@ -276,24 +276,3 @@ fn by_own_work(
         ..Size::of(pods, reason)
     }
 }
-
-/// The pods of a shrinking revision whose deletion cost is not the number of jobs that they run.
-pub(super) fn deletion_costs(
-    seen: &Observation,
-    snapshot: Option<&Snapshot>,
-    revision: &Revision,
-    size: &Size,
-) -> BTreeMap<String, u32> {
-    let mut costs = BTreeMap::new();
-    let loses_some_pods = size.pods > 0 && size.pods < revision.replicas();
-    let row = snapshot.and_then(|snapshot| snapshot.revision(seen.pool, &revision.name));
-    if loses_some_pods && let Some(row) = row {
-        for pod in revision.live_pods() {
-            let cost = row.host_in(&pod.uid).map_or(0, |host| host.running);
-            if pod.deletion_cost != cost {
-                costs.insert(pod.name.clone(), cost);
-            }
-        }
-    }
-    costs
-}

@@ -1,5 +1,6 @@
 //! The planner in a simulated world, where a second takes microseconds.
 
+mod drains;
 mod ownership;
 mod properties;
 mod rollouts;

@@ -205,12 +205,14 @@ proptest! {
 
     #[test]
     fn open_runs_always_keep_a_revision_and_the_plan_settles(spec in specs(), events in events()) {
-        check_history(spec, events);
+        check_history(spec.clone(), events.clone(), false);
+        check_history(spec, events, true);
     }
 }
 
-fn check_history(spec: Value, events: Vec<Incident>) {
+fn check_history(spec: Value, events: Vec<Incident>, workers_drain: bool) {
     let mut world = World::new(spec);
+    world.workers = workers_drain.then(Default::default);
     for event in events {
         happen(&mut world, event);
     }

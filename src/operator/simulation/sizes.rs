@@ -121,7 +121,9 @@ fn busy_pods_cost_more_to_delete() {
     });
     assert!(world.plan().revisions[0].deletion_costs.is_empty());
     world.spec.replicas = 1;
-    assert_eq!(world.plan().revisions[0].deletion_costs, [(busy, 7)].into());
+    let costs = world.plan().revisions.remove(0).deletion_costs;
+    assert_eq!(costs[&busy], 7);
+    assert_eq!(costs.values().filter(|cost| **cost < 0).count(), 2);
 }
 
 #[test]

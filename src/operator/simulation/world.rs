@@ -3,8 +3,8 @@
 //! A revision's name says what its workers do: `a:1` serves version 1 of the workflow `w`, `b:1`
 //! does so with other code, `c:` has no workflow, and `bad:2` never gets ready.
 
-use std::collections::BTreeSet;
 use std::collections::btree_map::Entry;
+use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
 use chrono::TimeDelta;
@@ -48,6 +48,8 @@ pub struct World {
     pub revisions: Vec<Revision>,
     pub tables: Snapshot,
     pub link: Link,
+    /// The workers by their pods. With `None`, they act like those of release 0.1.
+    pub workers: Option<BTreeMap<String, HostRow>>,
     pub other_pools: PoolPresence,
     /// Workers stay ready, but no longer report.
     pub workers_locked_out: bool,
@@ -79,6 +81,7 @@ impl World {
             revisions: Vec::new(),
             tables: Snapshot::default(),
             link: Link::Up,
+            workers: None,
             other_pools: PoolPresence::Exists,
             workers_locked_out: false,
             migration: None,
@@ -178,10 +181,13 @@ impl World {
     /// `tables`, with a host for each ready pod that the test has not given one.
     fn with_reports(&self, tables: &Snapshot, revisions: &[Revision]) -> Snapshot {
         let mut tables = tables.clone();
+        tables.taken_at = self.now;
         for row in tables.revisions.entry(POOL.into()).or_default() {
             let revision = revisions.iter().find(|revision| revision.name == row.name);
             for pod in revision.iter().flat_map(|revision| &revision.pods) {
-                if pod.ready && row.host_in(&pod.uid).is_none() {
+                if let Some(host) = self.workers.as_ref().and_then(|all| all.get(&pod.uid)) {
+                    row.hosts.push(host.clone());
+                } else if pod.ready && row.host_in(&pod.uid).is_none() {
                     row.hosts.push(HostRow {
                         pod_uid: Some(pod.uid.clone()),
                         live: !self.workers_locked_out,
@@ -213,6 +219,11 @@ impl World {
             });
             self.writes += u32::from(revision.deployment != deployment);
             revision.deployment = deployment;
+            for pod in &mut revision.pods {
+                if let Some(cost) = planned.deletion_costs.get(&pod.name) {
+                    pod.deletion_cost = *cost;
+                }
+            }
         }
         if let Some(forget) = plan.forget.filter(|forget| {
             forget
@@ -235,6 +246,11 @@ impl World {
 
     fn direct(&mut self, fleet_changes: &FleetChanges) {
         self.writes += u32::from(!fleet_changes.is_empty());
+        for host in self.workers.iter_mut().flat_map(BTreeMap::values_mut) {
+            if let Some(is_draining) = fleet_changes.draining.get(&host.id) {
+                host.draining_since = is_draining.then_some(self.now);
+            }
+        }
         for claim in &fleet_changes.claims {
             self.rows()
                 .iter_mut()
@@ -302,6 +318,9 @@ impl World {
             let replicas = self.revisions[index].replicas();
             self.revisions[index]
                 .pods
+                .sort_by_key(|pod| (!pod.ready, -pod.deletion_cost));
+            self.revisions[index]
+                .pods
                 .resize_with(replicas as usize, || {
                     self.serial += 1;
                     let name = format!("pod-{}", self.serial);
@@ -314,6 +333,29 @@ impl World {
                         ..Default::default()
                     }
                 });
+        }
+        self.let_workers_report();
+    }
+
+    fn let_workers_report(&mut self) {
+        let Some(workers) = &mut self.workers else {
+            return;
+        };
+        for pod in self
+            .revisions
+            .iter()
+            .flat_map(|revision| &revision.pods)
+            .filter(|pod| pod.ready)
+        {
+            let id = Uuid::from_u128(workers.len() as u128 + 1);
+            let host = workers.entry(pod.uid.clone()).or_insert(HostRow {
+                id,
+                pod_uid: Some(pod.uid.clone()),
+                engine: 2,
+                live: true,
+                ..Default::default()
+            });
+            host.seen_at = self.now;
         }
     }
 

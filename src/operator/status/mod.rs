@@ -57,7 +57,7 @@ pub(crate) fn describe(found: &Findings) -> PoolStatus {
         ready_pods: found
             .revisions
             .iter()
-            .map(|revision| revision.ready())
+            .map(|revision| revision.ready() + revision.finishing())
             .sum(),
         selector: serving.map(|revision| {
             format!(
@@ -128,6 +128,7 @@ fn step(found: &Findings) -> Option<StepStatus> {
 fn revision(found: &Findings, index: usize) -> RevisionStatus {
     let revision = &found.revisions[index];
     let size = &found.sizes[index];
+    let finishing = found.drains[index].waiting;
     let held_by = match found.database.snapshot() {
         _ if !found.roles.is_old(index) => Vec::new(),
         Some(snapshot) => found.roles.of[index]
@@ -146,7 +147,7 @@ fn revision(found: &Findings, index: usize) -> RevisionStatus {
         _ if found.roles.current == Some(index) => Phase::Current,
         _ if found.roles.candidate == Some(index) => Phase::Candidate,
         Some(_) => Phase::Failed,
-        None if size.pods > 0 => Phase::Draining,
+        None if size.pods > 0 || finishing > 0 => Phase::Draining,
         None if size.deployed => Phase::Parked,
         None if !revision.pods.is_empty() => Phase::Draining,
         None => Phase::Drained,
@@ -161,6 +162,7 @@ fn revision(found: &Findings, index: usize) -> RevisionStatus {
         image: revision.profile.image.clone(),
         replicas: size.pods,
         ready_replicas: revision.ready(),
+        finishing_replicas: finishing,
         serves: revision.state.serves.clone(),
         held_by,
     }

@@ -85,6 +85,15 @@ impl Store {
             .bind("from", &takeover.from);
             tx.execute(statement).await?;
         }
+        for (host, is_draining) in &changes.draining {
+            let statement = sql!(
+                "UPDATE host SET draining_since = CASE WHEN $is_draining THEN clock() END
+                 WHERE id = $host"
+            )
+            .bind("host", host)
+            .bind("is_draining", is_draining);
+            tx.execute(statement).await?;
+        }
         for (workflow, routing) in &changes.routes {
             let statement = sql_file!("workflow_route_if_owned")
                 .bind("pool", pool)

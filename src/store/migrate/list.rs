@@ -17,4 +17,5 @@ pub(super) const MIGRATIONS: &[Migration] = &[
     Migration::Script(include_str!("../../../migrations/0008_blob_size.sql")),
     Migration::Script(include_str!("../../../migrations/0009_admission.sql")),
     Migration::Script(include_str!("../../../migrations/0010_tally_entry.sql")),
+    Migration::Script(include_str!("../../../migrations/0011_host_draining.sql")),
 ];

@@ -28,6 +28,7 @@ WITH known AS MATERIALIZED (
 ), host_report AS (
   SELECT h.revision_id, json_agg(json_build_object(
     'id', h.id, 'pod_uid', h.pod_uid, 'started_at', h.process_started_at, 'live', h.id IN (SELECT id FROM live_host),
+    'engine', h.engine, 'seen_at', h.seen_at, 'draining_since', h.draining_since,
     'running', coalesce(held.leases, 0), 'sink', coalesce(h.stats -> 'eventSink', '{}')
   )) AS hosts
   FROM host h LEFT JOIN (SELECT host_id, count(*) AS leases FROM lease GROUP BY host_id) held ON held.host_id = h.id

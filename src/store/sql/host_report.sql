@@ -1,5 +1,6 @@
 WITH me AS (
-  UPDATE host SET seen_at = clock(), stats = $stats::json, stopped = $is_stopping WHERE id = $host RETURNING revision_id, serves
+  UPDATE host SET seen_at = clock(), stats = $stats::json, stopped = $is_stopping WHERE id = $host
+  RETURNING revision_id, serves, draining_since
 ), related AS (
   SELECT d.id, d.queue, d.id = ANY (me.serves) AS is_served, w.owner
   FROM me, definition d JOIN workflow w ON w.name = d.workflow
@@ -35,7 +36,9 @@ WITH me AS (
 )
 SELECT
   ARRAY(SELECT DISTINCT served FROM live_host h LEFT JOIN revision r ON r.id = h.revision_id, unnest(h.serves) AS served
-        WHERE h.id <> $host AND (r.claims IS NULL OR served = ANY (r.claims))) AS shared,
+        WHERE h.id <> $host AND (r.claims IS NULL OR served = ANY (r.claims))
+          AND (SELECT draining_since IS NULL FROM host WHERE id = h.id)) AS shared,
+  draining_since IS NOT NULL AS is_draining,
   ARRAY(SELECT queue FROM related WHERE is_served) AS own_queues,
   ARRAY(SELECT queue FROM related) AS related_queues,
   ARRAY(SELECT queue FROM related WHERE owner IS NOT NULL) AS owned_queues,

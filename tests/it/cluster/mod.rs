@@ -5,6 +5,7 @@ mod chaos;
 mod chart;
 mod credentials;
 mod deleted_pools;
+mod drains;
 mod fixtures;
 mod harness;
 mod healing;

@@ -138,7 +138,11 @@ async fn five_code_only_deploys_leave_one_fleet_and_cost_no_attempt() {
     let pool = test
         .pool(
             "p",
-            json!({"replicas": 2, "host": {"shutdownTimeout": "1s"}}),
+            json!({
+                "replicas": 2,
+                "host": {"shutdownTimeout": "1s"},
+                "rollout": {"drainTimeout": "0"},
+            }),
         )
         .await;
     let mut status = pool.ready().await;
