@@ -9,6 +9,7 @@ mod builder;
 mod claims;
 mod commit;
 mod dispatch;
+mod executions;
 mod flush;
 mod follow_up;
 mod heartbeat;

@@ -9,6 +9,7 @@ use parking_lot::RwLock;
 use tokio::sync::Notify;
 use tokio::time::{Instant, sleep, timeout};
 
+use super::executions::ExecutionCounts;
 use super::state::HostState;
 use crate::model::DefinitionId;
 use crate::store::hosts::{Fleet, ServedVersion};
@@ -23,6 +24,8 @@ const TALLY_INTERVAL: Duration = Duration::from_secs(1);
 const SHORTEST_PAUSE: Duration = Duration::from_millis(20);
 
 pub(super) struct Handle {
+    /// Only a pool's host counts.
+    pub executions: ExecutionCounts,
     wake: Notify,
     have_runs_ended: AtomicBool,
     learned: RwLock<Learned>,
@@ -44,6 +47,7 @@ impl Handle {
             revision_id: None,
         });
         Self {
+            executions: ExecutionCounts::default(),
             wake: Notify::new(),
             have_runs_ended: false.into(),
             learned: RwLock::new(Learned {
@@ -123,7 +127,8 @@ pub(super) async fn run(state: Arc<HostState>) {
             .await
             .is_ok();
         let have_runs_ended = handle.have_runs_ended.swap(false, Relaxed);
-        if !was_woken && !have_runs_ended && reported_at.elapsed() < INTERVAL {
+        let has_news = have_runs_ended || handle.executions.have_any_ended();
+        if !was_woken && !has_news && reported_at.elapsed() < INTERVAL {
             continue;
         }
         let is_stopping = state.stopping.is_cancelled();
@@ -134,6 +139,14 @@ pub(super) async fn run(state: Arc<HostState>) {
         match reported {
             Ok(()) => reported_at = Instant::now(),
             Err(error) => state.log_failure("report itself", &error),
+        }
+        if let Some(stages) = handle.executions.take_report()
+            && let Err(error) = state
+                .store()
+                .report_stages(state.identity.id, &stages)
+                .await
+        {
+            state.log_failure("report its stages", &error);
         }
         if is_stopping && !has_announced_stop {
             has_announced_stop = true;

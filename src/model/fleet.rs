@@ -6,6 +6,7 @@ use chrono::{DateTime, Utc};
 use serde::{Deserialize, Serialize};
 use uuid::Uuid;
 
+use super::executions::{EndedExecutions, SlowExecution, StageName};
 use super::{DefinitionId, Engine, FIRST_ENGINE, Pair, SinkHealth, Span};
 
 /// One consistent reading of what runs where in a database, and of how much work is open.
@@ -298,6 +299,26 @@ pub(crate) enum GateState {
         run: Uuid,
         code: String,
     },
+}
+
+/// How the stages have fared on a revision, and on the one before it.
+#[derive(Clone, Debug, Default, Deserialize)]
+pub(crate) struct StageResults {
+    pub stages: Vec<StageComparison>,
+    /// Either revision has executed a stage since the judging began.
+    pub has_traffic: bool,
+    pub slow: Vec<SlowExecution>,
+    pub previous_slow: Vec<SlowExecution>,
+}
+
+#[derive(Clone, Debug, Deserialize)]
+pub(crate) struct StageComparison {
+    #[serde(flatten)]
+    pub name: StageName,
+    /// Since the judging began.
+    pub judged: EndedExecutions,
+    /// The previous revision's last hour of work, in parts, newest first.
+    pub previous: Vec<EndedExecutions>,
 }
 
 /// How many runs ended on a revision's hosts.

@@ -3,6 +3,7 @@
 mod backoff;
 mod definition;
 mod event;
+pub(crate) mod executions;
 mod failure;
 pub(crate) mod fit;
 #[cfg(feature = "operator")]

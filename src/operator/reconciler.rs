@@ -300,6 +300,7 @@ impl Reconciler {
             },
             migration: reading.and_then(|reading| reading.migration.clone()),
             rollout_results: reading.and_then(|reading| reading.rollout_results.clone()),
+            stage_results: reading.and_then(|reading| reading.stage_results.as_ref()),
             retention_due: reading.is_some_and(|reading| reading.retention_due),
             exits: &self.term.children.exits(&self.owner),
             presence_of: &|pool| {

@@ -1,10 +1,11 @@
 //! A host's own row: registering it with its definitions, and keeping it fresh.
 
-use std::collections::HashMap;
+use std::collections::{BTreeMap, HashMap};
 
 use uuid::Uuid;
 
 use super::{Notice, Session, Store, columns::to_text};
+use crate::model::executions::{EndedExecutions, SlowExecution, StageName};
 use crate::model::{
     DefinitionId, HostStats, Pair, Queue, RetentionOptions, RevisionId, Structure, Timestamp,
 };
@@ -71,6 +72,13 @@ pub(crate) struct Fleet {
     pub owned_queues: Vec<Queue>,
     /// The definitions whose finished runs this host may purge.
     pub purgeable: Vec<DefinitionId>,
+}
+
+/// What a pool's host tells of its stages.
+pub(crate) struct StageReport {
+    /// Since its last report.
+    pub ended: BTreeMap<StageName, EndedExecutions>,
+    pub slow: Vec<SlowExecution>,
 }
 
 impl Store {
@@ -158,6 +166,24 @@ impl Store {
             .bind("is_stopping", is_stopping)
             .bind("limits", limits);
         self.optional(report).await
+    }
+
+    pub async fn report_stages(&self, host: Uuid, report: &StageReport) -> Result<()> {
+        let ended: Vec<_> = report.ended.iter().collect();
+        let add = sql_file!("stage_tally_add")
+            .bind("host", host)
+            .bind("slow", to_text(&report.slow))
+            .table("ended", &ended, |table| {
+                table
+                    .column("workflow", |(name, _)| name.workflow.as_str())
+                    .column("stage", |(name, _)| name.stage.as_str())
+                    .column("succeeded", |(_, it)| it.succeeded as i32)
+                    .column("failed", |(_, it)| it.failed as i32)
+                    .column("failed_at_first", |(_, it)| it.failed_at_first as i32)
+                    .column("longest_seconds", |(_, it)| it.longest_seconds)
+                    .column("failed_run", |(_, it)| it.failed_run)
+            });
+        self.execute(add).await
     }
 
     /// Moves unowned routes to what live hosts offer, and forgets hosts and tallies that are long past.

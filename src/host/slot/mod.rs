@@ -86,9 +86,19 @@ impl Slot {
                 &state.setup.worker_id,
                 self.claimed.traceparent.as_deref(),
             );
+            let counted = state.identity.revision.is_some().then(|| {
+                state.presence.executions.begin(
+                    self.key,
+                    &assignment.definition,
+                    execution.position,
+                )
+            });
             let outcome = self.execute(&execution).instrument(span).await;
             if !self.is_held {
                 return Ok(());
+            }
+            if let Some(counted) = counted {
+                counted.end(&outcome, self.claimed.job.attempt <= 1);
             }
             state.setup.metrics.stage_ended(
                 served_index,

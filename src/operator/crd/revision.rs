@@ -17,6 +17,7 @@ use uuid::Uuid;
 use super::schema::any_object;
 use super::{DatabaseSpec, Explanation, Time};
 use crate::model::Pair;
+use crate::model::executions::StageName;
 use crate::model::fleet::{EndedRuns, Retention};
 
 /// The state is part of the spec, because backup tools drop a status.
@@ -110,6 +111,13 @@ pub(crate) struct RevisionState {
     pub serves: Vec<Pair>,
     pub rollout: Option<Rollout>,
     pub failure: Option<Explanation>,
+    /// Set while it is judged although it is current.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub probation: Option<Probation>,
+    /// The stage for which it was rolled back, while the current revision is checked for the same
+    /// fault.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub failed_stage: Option<FailedStage>,
     /// Since when no run, route or event has needed it.
     pub unneeded_since: Option<Time>,
     pub launch: Launch,
@@ -144,6 +152,25 @@ impl RevisionState {
     }
 }
 
+#[derive(Serialize, Deserialize, Clone, Debug, PartialEq)]
+#[serde(rename_all = "camelCase")]
+pub(crate) struct Probation {
+    /// The revision that it replaced.
+    pub previous: String,
+    /// By the database's clock.
+    pub admitted_at: Time,
+    pub promoted_at: Time,
+}
+
+#[derive(Serialize, Deserialize, Clone, Debug, PartialEq)]
+#[serde(rename_all = "camelCase")]
+pub(crate) struct FailedStage {
+    pub name: StageName,
+    pub percent: u32,
+    /// By the database's clock.
+    pub rolled_back_at: Time,
+}
+
 /// What is laid over the template. A change replaces the pods within their Deployment.
 #[derive(Serialize, Deserialize, Clone, Debug, Default, PartialEq)]
 #[serde(rename_all = "camelCase", default)]
@@ -162,6 +189,9 @@ pub(crate) struct Launch {
 pub(crate) struct Rollout {
     pub started_at: Time,
     pub stage: RolloutStage,
+    /// Since when it takes real work, by the database's clock.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub admitted_at: Option<Time>,
     /// How many steps are behind it.
     pub steps_done: u32,
     /// When the gate or the step's pause began.

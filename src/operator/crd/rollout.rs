@@ -42,13 +42,16 @@ pub(crate) struct RolloutPolicy {
         message: "order the steps by rising `percent`",
     })]
     pub steps: Vec<RolloutStep>,
-    /// A candidate that fails more than this share of the runs that end on its pods is rolled back.
-    /// 100 turns that off.
+    /// A revision is rolled back if a stage fails on it more often than on the revision before, by
+    /// more than this many percentage points, or hangs. 100 turns that off.
     #[schemars(range(max = 100))]
     pub max_failure_percent: u32,
-    /// How many runs must have ended on a candidate before `maxFailurePercent` applies.
+    /// How many executions of a stage must have ended on a revision before `maxFailurePercent`
+    /// applies.
     #[schemars(range(min = 1))]
     pub min_sample_size: u32,
+    /// How long a revision is still judged, and may be rolled back, after it has become current.
+    pub watch: Span,
 }
 
 impl Default for RolloutPolicy {
@@ -62,6 +65,7 @@ impl Default for RolloutPolicy {
             steps: Vec::new(),
             max_failure_percent: 20,
             min_sample_size: 20,
+            watch: seconds::<300>(),
         }
     }
 }

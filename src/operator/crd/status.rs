@@ -268,6 +268,7 @@ pub(crate) enum ConditionReason {
     CrashLooping,
     GateFailed,
     FailureRateExceeded,
+    StageHangs,
     Aborted,
     // A spec that cannot be carried out.
     InvalidSpec,

@@ -14,9 +14,12 @@ use tokio_util::task::AbortOnDropHandle;
 use self::migration::Migrator;
 use self::poller::{Contents, PollResult, Tables, with_timeout};
 use super::crd::{ConditionReason, PoolSpec};
-use super::plan::{self, DatabaseState, PendingMigration, Revision, RolloutResults, gate_key};
+use super::plan::{
+    self, DatabaseState, PendingMigration, Revision, RolloutResults, StageQuery, gate_key,
+};
 use super::resources::Owner;
 use crate::model::Timestamp;
+use crate::model::fleet::StageResults;
 use crate::store::Store;
 use crate::{DatabaseConfig, Error, Result};
 
@@ -82,6 +85,7 @@ struct RetentionCheck {
 pub(crate) struct Reading {
     found: Contents,
     pub rollout_results: Option<RolloutResults>,
+    pub stage_results: Option<(StageQuery, StageResults)>,
     pub retention_due: bool,
     pub migration: Option<PendingMigration>,
 }
@@ -151,6 +155,7 @@ impl Connection {
         let mut reading = Reading {
             found,
             rollout_results: None,
+            stage_results: None,
             retention_due: false,
             migration: None,
         };
@@ -164,6 +169,18 @@ impl Connection {
             let store = &tables.store;
             let details = async {
                 reading.rollout_results = rollout_results(store, owner, spec, revisions).await?;
+                if let Some(query) = plan::stage_query(revisions) {
+                    let previous = query.previous.as_deref();
+                    let results = store
+                        .stage_results(
+                            &owner.key(),
+                            &query.revision,
+                            previous,
+                            Timestamp(query.since),
+                        )
+                        .await?;
+                    reading.stage_results = Some((query, results));
+                }
                 reading.retention_due =
                     self.retention_is_due(store, owner, spec, revisions).await?;
                 Ok(())

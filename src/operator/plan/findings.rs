@@ -10,7 +10,7 @@ use super::ownership::{self, AbandonedWorkflow};
 use super::roles::Roles;
 use super::size::Size;
 use super::sizing::{self, ScalingHistory};
-use super::{inheritance, launch, rollout};
+use super::{inheritance, launch, probation, rollout};
 use crate::model::fleet::GateRun;
 use crate::operator::crd::{ConditionReason, Explanation};
 
@@ -65,6 +65,7 @@ pub(crate) fn assess<'a>(
     if let Some(snapshot) = snapshot {
         history::record_registrations(seen, snapshot, &mut revisions);
         drains::mark_finishing_pods(seen, snapshot, &mut revisions);
+        probation::judge(seen, snapshot, &mut revisions);
     }
     let pool_size = sizing::pool_size(seen, snapshot, &revisions, scaling_history);
     let advance = judge::advance(seen, &database, &mut revisions, pool_size);

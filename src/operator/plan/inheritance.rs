@@ -25,6 +25,7 @@ pub(super) fn adopt(seen: &Observation, revisions: &mut [Revision]) {
             state.promoted_in_earlier_pool = state.has_been_current();
             state.promotion = None;
             state.rollout = None;
+            state.probation = None;
             if seen.wanted.as_ref() == Ok(&revision.name) {
                 // It starts over, in whichever database the pool has now.
                 state.failure = None;

@@ -1,11 +1,13 @@
 //! A candidate's way from its first pod, through the gate and the steps, to promotion or rollback.
 
 use super::observation::{DatabaseState, Observation, Revision};
-use super::roles;
 use super::rollout::{abandon, gate_key, goal, step_of};
-use crate::model::fleet::{CandidateResults, GateRun, GateState, Snapshot};
+use super::stage_rules::count;
+use super::{probation, roles};
+use crate::model::fleet::{CandidateResults, GateRun, GateState, Snapshot, StageResults};
 use crate::operator::crd::{
-    ConditionReason, Explanation, Gate, Rollout, RolloutPolicy, RolloutStage, RolloutStep, Time,
+    ConditionReason, Explanation, Gate, Probation, Rollout, RolloutPolicy, RolloutStage,
+    RolloutStep, Time,
 };
 
 /// How often a candidate's worker may restart before it is given up, without waiting for the
@@ -36,7 +38,8 @@ pub(super) fn advance(
     let Some(index) = roles::candidate(revisions) else {
         return Advance::default();
     };
-    let is_first = roles::current(revisions).is_none();
+    let current = roles::current(revisions).map(|current| revisions[current].name.clone());
+    let is_first = current.is_none();
     let mut rollout = revisions[index]
         .state
         .rollout
@@ -48,8 +51,14 @@ pub(super) fn advance(
         .as_ref()
         .filter(|read| read.sequence == revision.state.sequence)
         .map(|read| &read.results);
+    let row = database
+        .snapshot()
+        .and_then(|it| it.revision(seen.pool, &revision.name));
+    let mut hosts = row.iter().flat_map(|row| &row.hosts);
     let mut judge = Judge {
         seen,
+        stages: probation::stage_results(seen, revisions),
+        reports_stages: hosts.any(|host| !host.is_of_first_release()),
         revision,
         results,
         is_first,
@@ -68,6 +77,12 @@ pub(super) fn advance(
         judge.judge(database.snapshot(), &mut rollout)
     };
     let start_gate = judge.start_gate;
+    if rollout.stage == RolloutStage::Admitted
+        && let Some(snapshot) = database.snapshot()
+    {
+        rollout.admitted_at.get_or_insert(snapshot.taken_at);
+    }
+    let admitted_at = rollout.admitted_at;
 
     let revision = &mut revisions[index];
     revision.state.rollout = Some(rollout);
@@ -79,6 +94,16 @@ pub(super) fn advance(
             None
         }
         RolloutDecision::Promote => {
+            if !revision.state.has_been_current()
+                && let Some(previous) = current
+                && let Some(admitted_at) = admitted_at
+            {
+                revision.state.probation = Some(Probation {
+                    previous,
+                    admitted_at,
+                    promoted_at: seen.now,
+                });
+            }
             revision.state.rollout = None;
             revision.state.promotion = Some(revision.state.sequence);
             None
@@ -112,6 +137,9 @@ struct Judge<'a> {
     seen: &'a Observation<'a>,
     revision: &'a Revision,
     results: Option<&'a CandidateResults>,
+    stages: Option<&'a StageResults>,
+    /// Its workers are of a release that does, so `probation` judges it.
+    reports_stages: bool,
     is_first: bool,
     pool_size: u32,
     start_gate: Option<GateRun>,
@@ -264,7 +292,11 @@ impl Judge<'_> {
         ))
     }
 
+    /// Workers of release 0.1 tell only how runs end.
     fn failure_rate(&self, rollout: &Rollout) -> Option<Explanation> {
+        if self.reports_stages {
+            return None;
+        }
         // Going back is how people escape a bad revision, whose runs may well fail on this one.
         if self.revision.state.has_been_current() {
             return None;
@@ -324,9 +356,24 @@ impl Judge<'_> {
                     ConditionReason::Ramping.because(format!("{place}, for {pause}")),
                 );
             }
+            let longest = pause.0.saturating_add(self.policy().progress_deadline.0);
+            if self.lacks_sample() && !self.seen.has_passed(longest, began) {
+                let message = format!("{place}, until it has executed enough stages to be judged");
+                return RolloutDecision::Wait(ConditionReason::Ramping.because(message));
+            }
             rollout.steps_done += 1;
             rollout.timer = None;
         }
+    }
+
+    fn lacks_sample(&self) -> bool {
+        let Some(results) = self.stages.filter(|_| self.reports_stages) else {
+            return false;
+        };
+        let most = results.stages.iter().map(|it| count(&it.judged)).max();
+        results.has_traffic
+            && self.policy().max_failure_percent < 100
+            && most.unwrap_or(0) < u64::from(self.policy().min_sample_size)
     }
 
     /// Waits for more pods. Each one that gets ready starts the deadline anew.

@@ -12,12 +12,14 @@ mod judge;
 mod launch;
 mod observation;
 mod ownership;
+mod probation;
 mod roles;
 mod rollout;
 mod routing;
 mod sharing;
 mod size;
 mod sizing;
+pub(super) mod stage_rules;
 
 use std::collections::BTreeMap;
 
@@ -29,6 +31,7 @@ pub(crate) use history::Forget;
 pub(crate) use inheritance::takes_up;
 pub(crate) use judge::Progress;
 pub(crate) use observation::*;
+pub(crate) use probation::stage_query;
 pub(crate) use roles::{current, wanted};
 pub(crate) use rollout::{gate_key, step_of};
 pub(crate) use sizing::ScalingHistory;

@@ -7,7 +7,7 @@ use std::time::Duration;
 use uuid::Uuid;
 
 use crate::model::DefinitionId;
-use crate::model::fleet::{CandidateResults, Snapshot};
+use crate::model::fleet::{CandidateResults, Snapshot, StageResults};
 use crate::operator::crd::{
     ConditionReason, DatabaseSpec, Explanation, PoolSpec, PoolStatus, Profile, Reference,
     ReferenceKind, RevisionState, RolloutRequest, RolloutStage, Time,
@@ -33,6 +33,8 @@ pub(crate) struct Observation<'a> {
     pub migration: Option<PendingMigration>,
     /// If there was a rollout when the database was read.
     pub rollout_results: Option<RolloutResults>,
+    /// What `stage_query` asked for.
+    pub stage_results: Option<&'a (StageQuery, StageResults)>,
     pub retention_due: bool,
     /// Worker containers that Kubernetes reported as ended, those of deleted pods too.
     pub exits: &'a [ContainerExit],
@@ -89,6 +91,14 @@ impl PendingMigration {
             ConditionReason::Migrating.because("the operator is bringing the schema up to date")
         })
     }
+}
+
+/// Asks how the stages have fared on a revision since a time of the database's.
+#[derive(Clone, Debug, PartialEq)]
+pub(crate) struct StageQuery {
+    pub revision: String,
+    pub previous: Option<String>,
+    pub since: Time,
 }
 
 /// How the rollout with this sequence fares.

@@ -50,11 +50,14 @@ fn begin(revisions: &mut [Revision], index: usize, now: Time) {
     let state = &mut revisions[index].state;
     state.sequence = sequence;
     state.failure = None;
+    state.failed_stage = None;
+    state.probation = None;
     // The spec names its Secrets again.
     state.launch.database = None;
     state.rollout = (!is_current).then_some(Rollout {
         started_at: now,
         stage: RolloutStage::Starting,
+        admitted_at: None,
         steps_done: 0,
         timer: None,
         waiting_since: None,

@@ -1,9 +1,11 @@
 //! The planner in a simulated world, where a second takes microseconds.
 
 mod drains;
+mod judging;
 mod ownership;
 mod properties;
 mod rollouts;
 mod schemas;
 mod sizes;
+mod traffic;
 mod world;

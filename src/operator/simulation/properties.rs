@@ -205,8 +205,9 @@ proptest! {
 
     #[test]
     fn open_runs_always_keep_a_revision_and_the_plan_settles(spec in specs(), events in events()) {
-        check_history(spec.clone(), events.clone(), false);
-        check_history(spec, events, true);
+        // Half of the histories have workers of release 0.1.
+        let workers_drain = events.len() % 2 == 0;
+        check_history(spec, events, workers_drain);
     }
 }
 

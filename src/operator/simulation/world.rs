@@ -16,7 +16,7 @@ use crate::model::{DefinitionId, Pair};
 use crate::operator::crd::*;
 use crate::operator::plan::{
     ContainerExit, DatabaseState, Deployment, Observation, PendingMigration, Plan, Pod,
-    PoolPresence, Revision, RolloutResults, ScalingHistory, assess, plan,
+    PoolPresence, Revision, RolloutResults, ScalingHistory, assess, plan, stage_query,
 };
 use crate::operator::status;
 
@@ -48,6 +48,7 @@ pub struct World {
     pub revisions: Vec<Revision>,
     pub tables: Snapshot,
     pub link: Link,
+    pub stage_results: StageResults,
     /// The workers by their pods. With `None`, they act like those of release 0.1.
     pub workers: Option<BTreeMap<String, HostRow>>,
     pub other_pools: PoolPresence,
@@ -81,6 +82,7 @@ impl World {
             revisions: Vec::new(),
             tables: Snapshot::default(),
             link: Link::Up,
+            stage_results: StageResults::default(),
             workers: None,
             other_pools: PoolPresence::Exists,
             workers_locked_out: false,
@@ -137,6 +139,7 @@ impl World {
             installation: Uuid::max(),
             ..Default::default()
         };
+        let stage_results = stage_query(revisions).map(|query| (query, self.stage_results.clone()));
         let seen = Observation {
             now: self.now,
             pool: POOL,
@@ -167,6 +170,7 @@ impl World {
                     sequence,
                     results: self.candidate_results.clone(),
                 }),
+            stage_results: stage_results.as_ref(),
             retention_due: self.retention_due,
             exits: &self.exits,
             presence_of: &|_| self.other_pools,

@@ -11,7 +11,9 @@ use super::create::NewRuns;
 pub(crate) use super::migrate::SchemaState;
 use super::{Notice, Store};
 use crate::Result;
-use crate::model::fleet::{CandidateResults, FleetChanges, GateRun, Retention, Snapshot};
+use crate::model::fleet::{
+    CandidateResults, FleetChanges, GateRun, Retention, Snapshot, StageResults,
+};
 use crate::model::{DefinitionId, Timestamp};
 
 impl Store {
@@ -48,6 +50,22 @@ impl Store {
             .bind("gate_key", gate_key);
         let (Json(candidate_results),) = self.one(statement).await?;
         Ok(candidate_results)
+    }
+
+    pub async fn stage_results(
+        &self,
+        pool: &str,
+        revision: &str,
+        previous: Option<&str>,
+        since: Timestamp,
+    ) -> Result<StageResults> {
+        let statement = sql_file!("revision_compare_stages")
+            .bind("pool", pool)
+            .bind("revision", revision)
+            .bind("previous", previous)
+            .bind("since", since);
+        let (Json(results),) = self.one(statement).await?;
+        Ok(results)
     }
 
     /// Whether a pool's hosts would find a run to delete.

@@ -1,7 +1,11 @@
 //! The operator's statements, on PostgreSQL.
 
-use crate::model::DefinitionId;
+use uuid::Uuid;
+
+use crate::model::executions::{EndedExecutions, SlowExecution, StageName};
+use crate::model::{DefinitionId, Timestamp};
 use crate::store::Store;
+use crate::store::hosts::StageReport;
 use crate::testing::TestDatabase;
 
 /// Makes a routed version of the workflow `w`, with a limit of one run.
@@ -45,4 +49,62 @@ async fn the_runs_of_a_version_are_counted_and_keep_it_whichever_engine_it_needs
         assert_eq!((full.open_runs, full.due, full.admissible), (2, 1, false));
         assert!(!store.forget_revision("a/p", "r", &[id]).await.unwrap());
     }
+}
+
+#[tokio::test]
+async fn what_hosts_report_of_their_stages_is_read_by_revision() {
+    let database = TestDatabase::new().await;
+    let store = &database.client().store;
+    let name = StageName {
+        workflow: "w".into(),
+        stage: "s".into(),
+    };
+    let ended = |succeeded, failed| EndedExecutions {
+        succeeded,
+        failed,
+        failed_at_first: failed,
+        longest_seconds: 2.0,
+        failed_run: Some(Uuid::max()),
+    };
+    let since = Timestamp::from_micros(0);
+    for (revision, executions, slow) in [("old", ended(5, 1), 1), ("new", ended(0, 3), 2)] {
+        let register = sql!(
+            "WITH new AS (
+               INSERT INTO revision (pool, name, serves, offers)
+               VALUES ('a/p', $name, '{}', '{}') RETURNING id)
+             INSERT INTO host (id, worker_id, revision_id, process_started_at, serves, offers,
+                               slots, stats)
+             SELECT gen_random_uuid(), '', id, clock(), '{}', '{}', 1, '{}' FROM new RETURNING id"
+        );
+        let (host,) = store.one(register.bind("name", revision)).await.unwrap();
+        let execution = SlowExecution {
+            name: name.clone(),
+            run: Uuid::nil(),
+            seconds: 31.0,
+        };
+        let report = StageReport {
+            ended: [(name.clone(), executions)].into(),
+            slow: vec![execution; slow],
+        };
+        store.report_stages(host, &report).await.unwrap();
+        store.report_stages(host, &report).await.unwrap();
+    }
+    let results = store
+        .stage_results("a/p", "new", Some("old"), since)
+        .await
+        .unwrap();
+    let [stage] = &results.stages[..] else {
+        panic!("{results:?}")
+    };
+    assert_eq!((&stage.name, stage.judged), (&name, ended(0, 6)));
+    assert_eq!(
+        stage
+            .previous
+            .iter()
+            .map(|part| part.succeeded)
+            .sum::<u64>(),
+        10
+    );
+    assert_eq!((results.slow.len(), results.previous_slow.len()), (2, 1));
+    assert!(results.has_traffic);
 }

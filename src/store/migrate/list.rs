@@ -18,4 +18,8 @@ pub(super) const MIGRATIONS: &[Migration] = &[
     Migration::Script(include_str!("../../../migrations/0009_admission.sql")),
     Migration::Script(include_str!("../../../migrations/0010_tally_entry.sql")),
     Migration::Script(include_str!("../../../migrations/0011_host_draining.sql")),
+    Migration::Script(include_str!(
+        "../../../migrations/0012_host_slow_stages.sql"
+    )),
+    Migration::Script(include_str!("../../../migrations/0013_stage_tally.sql")),
 ];

@@ -12,6 +12,7 @@ mod healing;
 mod image;
 mod monitoring;
 mod quickstart;
+mod rollback;
 mod rollout;
 mod sizing;
 mod tls;
