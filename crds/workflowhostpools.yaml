@@ -417,8 +417,15 @@ spec:
                   maxUnavailable: 0
                   minSampleSize: 20
                   progressDeadline: 10m
+                  watch: 5m
                 description: How a new revision takes over.
                 properties:
+                  drainTimeout:
+                    description: How long a pod that a deploy or a scale-in removes may go on with its running stages. By default, `host.jobAbsoluteTimeout`.
+                    maxLength: 32
+                    nullable: true
+                    pattern: ^(0|([0-9]+(ms|s|m|h|d))+)$
+                    type: string
                   gate:
                     description: A run that must complete on the candidate's own pods before they take real work.
                     nullable: true
@@ -441,7 +448,7 @@ spec:
                     type: object
                   maxFailurePercent:
                     default: 20
-                    description: A candidate that fails more than this share of the runs that end on its pods is rolled back. 100 turns that off.
+                    description: A revision is rolled back if a stage fails on it more often than on the revision before, by more than this many percentage points, or hangs. 100 turns that off.
                     format: uint32
                     maximum: 100.0
                     minimum: 0.0
@@ -466,7 +473,7 @@ spec:
                       rule: 'type(self) == int ? self >= 0 : self.matches(''^(100|[1-9]?[0-9])%$'')'
                   minSampleSize:
                     default: 20
-                    description: How many runs must have ended on a candidate before `maxFailurePercent` applies.
+                    description: How many executions of a stage must have ended on a revision before `maxFailurePercent` applies.
                     format: uint32
                     minimum: 1.0
                     type: integer
@@ -500,6 +507,12 @@ spec:
                     x-kubernetes-validations:
                     - message: order the steps by rising `percent`
                       rule: self.map(step, step.percent).isSorted()
+                  watch:
+                    default: 5m
+                    description: How long a revision is still judged, and may be rolled back, after it has become current.
+                    maxLength: 32
+                    pattern: ^(0|([0-9]+(ms|s|m|h|d))+)$
+                    type: string
                 type: object
                 x-kubernetes-validations:
                 - message: 'raise `maxSurge` or `maxUnavailable`: with both at 0, no pod could be replaced'
@@ -742,6 +755,12 @@ spec:
                 description: Every revision whose template is kept, newest first.
                 items:
                   properties:
+                    finishingReplicas:
+                      default: 0
+                      description: Further pods, which take no more work and go once their stages have ended.
+                      format: uint32
+                      minimum: 0.0
+                      type: integer
                     heldBy:
                       description: The versions that only this old revision is left to run, and that have open runs or get new ones.
                       items:
