@@ -111,7 +111,7 @@ async fn sigterm_lets_a_running_stage_finish() {
     .await;
     let id = world.create(0).await;
     world
-        .stage_when(id, 0, |stage| stage.status != StageStatus::Pending)
+        .stage_when(id, 0, |stage| stage.started_at.is_some())
         .await;
     let log = worker.stop().await;
     assert_eq!(world.get(id).await.stages[0].status, StageStatus::Completed);
@@ -121,7 +121,8 @@ async fn sigterm_lets_a_running_stage_finish() {
 #[tokio::test]
 async fn the_log_has_a_line_for_each_change_of_the_sink_and_each_dead_lettering() {
     let (world, file) = (World::new().await, workflow_file("true"));
-    let sink = format!("http://127.0.0.1:{}/hunter2", free_port());
+    let port = free_port();
+    let sink = format!("http://127.0.0.1:{port}/hunter2");
     let flags = [
         "-w",
         file.path().to_str().unwrap(),
@@ -139,6 +140,15 @@ async fn the_log_has_a_line_for_each_change_of_the_sink_and_each_dead_lettering(
     })
     .await;
     world.advance(25 * HOUR).await;
+    until("a dead letter", async || {
+        world.count("event_hold WHERE retry_at IS NULL").await == 1
+    })
+    .await;
+    let listener = tokio::net::TcpListener::bind(("127.0.0.1", port))
+        .await
+        .unwrap();
+    tokio::spawn(axum::serve(listener, axum::Router::new().fallback(async || ())).into_future());
+    world.output(world.create(0).await).await;
     until("recovery", async || {
         let recovered = r#"host WHERE stats::text LIKE '%healthy%'
                            AND stats::text LIKE '%"deadLettered":1%'"#;
