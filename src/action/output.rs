@@ -5,6 +5,7 @@ use std::io::{self, Read, Seek, SeekFrom, Write};
 
 use tempfile::SpooledTempFile;
 
+use super::variables::Secrets;
 use crate::model::{Json, limits};
 use crate::{Context, Failure, StageError, StageResult};
 
@@ -77,11 +78,12 @@ pub(super) fn invalid(cause: impl Display) -> StageError {
 }
 
 /// `text` as JSON. Nothing is `null`.
-pub(super) fn parse(text: &str) -> Result<Json, String> {
+pub(super) fn parse(text: &str, secrets: &Secrets) -> Result<Json, String> {
     match text.trim() {
         "" => Ok(Json::null()),
         text => Json::parse(text).map_err(|error| {
             let start = &text[..text.floor_char_boundary(80)];
+            let start = secrets.redact(start, start.len() < text.len());
             format!("{error}; it starts with {start:?}")
         }),
     }

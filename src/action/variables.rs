@@ -1,7 +1,5 @@
 //! The worker's variables in a stage's settings, as in `${SCORER_URL}/score`.
 
-use std::cmp::Reverse;
-
 use crate::text::trim_setting;
 
 /// The variables that may hold the host's credentials.
@@ -109,29 +107,67 @@ fn value_of(name: &str) -> Option<String> {
     Some(trim_setting(&value).to_owned())
 }
 
-/// `message` without the values of the variables in `names`.
-///
-/// A server may quote just the path of a URL, or encode it, so each word is hidden by itself.
-pub(super) fn redact<'a>(message: &str, names: impl Iterator<Item = &'a str>) -> String {
-    let mut secrets = vec![];
-    for value in names.filter_map(value_of) {
-        for word in value.split(|c: char| !c.is_ascii_alphanumeric()) {
-            secrets.push(word.to_owned());
-            // This is how a host's name is sent.
-            secrets.push(word.to_ascii_lowercase());
-        }
-        secrets.push(value);
+/// The values of variables, which no error may show.
+#[derive(Default)]
+pub(super) struct Secrets(Vec<String>);
+
+impl Secrets {
+    pub fn of_variables<'a>(names: impl Iterator<Item = &'a str>) -> Self {
+        Self::new(names.filter_map(value_of))
     }
-    secrets.retain(|secret| secret.len() >= SHORTEST_SECRET);
-    secrets.sort_by_key(|secret| Reverse(secret.len()));
-    secrets.iter().fold(message.to_owned(), |message, secret| {
-        message.replace(secret, "***")
-    })
+
+    /// A server may quote just the path of a URL, or encode it, so each word is hidden by itself.
+    fn new(values: impl Iterator<Item = String>) -> Self {
+        let mut secrets = vec![];
+        for value in values {
+            for word in value.split(|c: char| !c.is_ascii_alphanumeric()) {
+                secrets.push(word.to_owned());
+                // This is how a host's name is sent.
+                secrets.push(word.to_ascii_lowercase());
+            }
+            secrets.push(value);
+        }
+        secrets.retain(|secret| secret.len() >= SHORTEST_SECRET);
+        Self(secrets)
+    }
+
+    /// `text` with `***` for each secret. If it `is_cut`, it may end in the middle of one.
+    pub fn redact(&self, text: &str, is_cut: bool) -> String {
+        let mut redacted = String::new();
+        let mut hidden_until = 0;
+        for (at, character) in text.char_indices() {
+            let rest = &text[at..];
+            let starts_here = |secret: &&String| {
+                rest.starts_with(*secret) || (is_cut && secret.starts_with(rest))
+            };
+            let longest = self.0.iter().filter(starts_here).map(String::len).max();
+            if at >= hidden_until {
+                match longest {
+                    Some(_) => redacted += "***",
+                    None => redacted.push(character),
+                }
+            }
+            hidden_until = hidden_until.max(at + longest.unwrap_or(0));
+        }
+        redacted
+    }
 }
 
 #[cfg(test)]
 mod tests {
     use super::*;
+
+    #[test]
+    fn no_part_of_a_secret_shows_wherever_the_text_is_cut() {
+        for secret in ["hunter2", "ab-cd-éf", "abab-abab.x"] {
+            let secrets = Secrets::new([secret.to_owned()].into_iter());
+            for (at, character) in secret.char_indices() {
+                let text = format!("<{secret}> <{}{character}", &secret[..at]);
+                assert_eq!(secrets.redact(&text, true), "<***> <***");
+            }
+            assert_eq!(secrets.redact("a rash idea", false), "a rash idea");
+        }
+    }
 
     #[test]
     fn variables_are_filled_in_and_other_dollars_stay() {

@@ -25,6 +25,18 @@ pub struct Created {
     pub is_new: bool,
 }
 
+/// The inputs of one statement, each with its idempotency key.
+type Page<'a> = &'a [(Json, Option<String>)];
+
+/// What came of writing a request's runs.
+enum Written {
+    All(Vec<Created>),
+    /// The inputs must be checked against this definition first.
+    Nothing {
+        unchecked: DefinitionId,
+    },
+}
+
 /// One statement takes at most this many runs, or about this many bytes.
 const PAGE_RUNS: usize = 2000;
 const PAGE_BYTES: usize = 8 << 20;
@@ -44,7 +56,7 @@ impl Client {
     }
 
     /// Creates a [batch](NewRun::batch) of runs, all or none. `progress` is told how many are
-    /// written so far.
+    /// written so far. If the route changes meanwhile, the count starts again.
     pub async fn create_batch(
         &self,
         runs: NewRun<ManyInputs>,
@@ -68,52 +80,80 @@ impl Client {
         let run = Arc::new(run);
         let items = run.keyed_inputs();
         let pages = paginate(&items);
+        // A check can take longer than a transaction may be idle, so none is open during one.
+        let mut checked = self.check_likely_versions(&run).await;
+        loop {
+            let written = self.write_pages(&run, &pages, &checked, caller.as_deref_mut(), progress);
+            match written.await {
+                Ok(Written::All(created)) => return Ok(created),
+                Ok(Written::Nothing { unchecked }) => {
+                    let definition = self.store.definition(unchecked).await?;
+                    self.remember_route(definition.clone());
+                    check_fit(&run, &definition).await?;
+                    checked.push(definition.id);
+                }
+                Err(Error::UnknownWorkflow(_)) => {
+                    return Err(self.store.unknown_workflow(&run.workflow).await);
+                }
+                Err(error) => return Err(error),
+            }
+        }
+    }
+
+    /// Writes all pages or none. While it holds one of the client's connections it must not wait
+    /// for another, since other batches may hold all the rest.
+    async fn write_pages(
+        &self,
+        run: &RunsRequest,
+        pages: &[Page<'_>],
+        checked: &[DefinitionId],
+        mut caller: Option<&mut PgConnection>,
+        progress: &mut (dyn FnMut(usize) + Send),
+    ) -> Result<Written> {
         let mut own = if pages.len() > 1 && caller.is_none() {
             Some(self.store.transaction().await?)
         } else {
             None
         };
-        let mut checked = self.check_likely_versions(&run).await;
-        let mut created = Vec::with_capacity(items.len());
+        let mut created = Vec::with_capacity(run.inputs.len());
         for items in pages {
-            let rows = loop {
-                let runs = NewRuns {
-                    workflow: &run.workflow,
-                    version: run.version.as_deref(),
-                    items,
-                    config: run.config.as_ref(),
-                    priority: run.priority,
-                    start_at: run.start_at,
-                    traceparent: run.traceparent.as_deref(),
-                    checked: Some(&checked),
-                    gate_of_revision: None,
-                };
-                let rows = match (&mut caller, &mut own) {
-                    (Some(connection), _) => self.store.create_runs_on(connection, &runs).await,
-                    (_, Some(tx)) => tx.create_runs(&runs).await,
-                    _ => self.store.create_runs(&runs).await,
-                };
-                let rows = match rows {
-                    Err(Error::UnknownWorkflow(_)) => {
-                        return Err(self.store.unknown_workflow(&run.workflow).await);
-                    }
-                    rows => rows?,
-                };
-                let Some(unchecked) = rows.iter().find(|row| row.run_id.is_none()) else {
-                    break rows;
-                };
-                let definition = self.store.definition(unchecked.definition_id).await?;
-                self.remember_route(definition.clone());
-                check_fit(&run, &definition).await?;
-                checked.push(definition.id);
+            let runs = NewRuns {
+                workflow: &run.workflow,
+                version: run.version.as_deref(),
+                items,
+                config: run.config.as_ref(),
+                priority: run.priority,
+                start_at: run.start_at,
+                traceparent: run.traceparent.as_deref(),
+                checked: Some(checked),
+                gate_of_revision: None,
+            };
+            let rows = match (&mut caller, &mut own) {
+                (Some(connection), _) => self.store.create_runs_on(connection, &runs).await?,
+                (_, Some(tx)) => tx.create_runs(&runs).await?,
+                _ => self.store.create_runs(&runs).await?,
             };
             for row in rows {
-                let definition = self.store.definition(row.definition_id).await?;
-                created.extend(row.run_id.map(|run_id| Created {
+                let Some(run_id) = row.run_id else {
+                    // Dropping a transaction undoes it, but costs its connection.
+                    if let Some(tx) = own
+                        && created.is_empty()
+                    {
+                        tx.commit().await?;
+                    }
+                    return Ok(Written::Nothing {
+                        unchecked: row.definition_id,
+                    });
+                };
+                let definition = match &mut own {
+                    Some(tx) => tx.definition(row.definition_id).await?,
+                    None => self.store.definition(row.definition_id).await?,
+                };
+                created.push(Created {
                     run_id,
                     version: definition.pair.version.clone(),
                     is_new: row.created,
-                }));
+                });
             }
             progress(created.len());
         }
@@ -122,7 +162,7 @@ impl Client {
             self.store
                 .notify(crate::store::Notice::Work(run.workflow.clone()));
         }
-        Ok(created)
+        Ok(Written::All(created))
     }
 
     /// The route is known only to the statement, so this tries the versions that it gave before,
@@ -159,7 +199,7 @@ async fn check_fit(run: &Arc<RunsRequest>, definition: &Arc<Definition>) -> Resu
     checked.expect("a check does not panic")
 }
 
-fn paginate(mut items: &[(Json, Option<String>)]) -> Vec<&[(Json, Option<String>)]> {
+fn paginate(mut items: &[(Json, Option<String>)]) -> Vec<Page<'_>> {
     let mut pages = vec![];
     while !items.is_empty() {
         let mut size = 0;

@@ -28,7 +28,7 @@ const PAUSE_FOR_A_RUN: Duration = Duration::from_micros(50);
 pub(super) struct Waits {
     /// Started by the first wait.
     listener: OnceLock<Listener>,
-    /// It lives only while there are waiters, and so never outlives the runtime that they use.
+    /// It lives only while there are waiters.
     watcher: Mutex<Weak<Watcher>>,
 }
 
@@ -64,7 +64,16 @@ impl Waiter {
 
     /// Waits until the run is worth reading again.
     pub async fn woken(&self) {
-        self.wait.wake.notified().await;
+        loop {
+            let task_ended = self.watcher.keep_running();
+            tokio::select! {
+                biased;
+                () = self.wait.wake.notified() => return,
+                () = task_ended.cancelled() => {}
+            }
+            // If this runtime is the one that is shutting down, a new task ends at once as well.
+            tokio::task::yield_now().await;
+        }
     }
 }
 
@@ -85,7 +94,14 @@ fn key(wait: &Arc<WaitedRun>) -> usize {
 }
 
 struct Watcher {
+    store: Store,
     table: Arc<WaitTable>,
+    task: Mutex<Task>,
+}
+
+/// It runs on the runtime of one waiter, which may shut down while those of others go on.
+struct Task {
+    ended: CancellationToken,
     /// Ends the task between two looks, since a dropped statement costs its connection.
     _stop: DropGuard,
 }
@@ -99,13 +115,39 @@ struct WaitTable {
 impl Watcher {
     fn start(store: &Store) -> Arc<Self> {
         let table = Arc::new(WaitTable::default());
-        let stop = CancellationToken::new();
-        let notices = store.subscribe();
-        tokio::spawn(table.clone().watch(store.clone(), notices, stop.clone()));
         Arc::new(Self {
+            store: store.clone(),
+            task: Mutex::new(Task::spawn(store, &table)),
             table,
-            _stop: stop.drop_guard(),
         })
+    }
+
+    /// Starts another task if the last has ended. The token says when the present one does.
+    fn keep_running(&self) -> CancellationToken {
+        let mut task = self.task.lock();
+        if task.ended.is_cancelled() {
+            *task = Task::spawn(&self.store, &self.table);
+        }
+        task.ended.clone()
+    }
+}
+
+impl Task {
+    fn spawn(store: &Store, table: &Arc<WaitTable>) -> Self {
+        let stop = CancellationToken::new();
+        let ended = CancellationToken::new();
+        let watch = table
+            .clone()
+            .watch(store.clone(), store.subscribe(), stop.clone());
+        let on_end = ended.clone().drop_guard();
+        tokio::spawn(async move {
+            let _on_end = on_end;
+            watch.await;
+        });
+        Self {
+            ended,
+            _stop: stop.drop_guard(),
+        }
     }
 }
 

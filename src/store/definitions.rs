@@ -13,7 +13,7 @@ impl Session {
             .await
     }
 
-    pub(super) async fn definition(&mut self, id: DefinitionId) -> Result<Arc<Definition>> {
+    pub async fn definition(&mut self, id: DefinitionId) -> Result<Arc<Definition>> {
         if let Some(known) = self.store.known_definition(id) {
             return Ok(known);
         }

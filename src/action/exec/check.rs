@@ -25,10 +25,16 @@ impl Program {
         }
 
         let mut path = std::env::var_os("PATH").unwrap_or_default();
+        let mut is_path_known = true;
+        let mut variables = Ok(());
         for (variable, value) in &self.env {
-            let value = value.fill().map_err(Obstacle::OnThisMachine)?;
-            if variable == "PATH" {
-                path = value.into();
+            match value.fill() {
+                Ok(value) if variable == "PATH" => path = value.into(),
+                Ok(_) => {}
+                Err(unset) => {
+                    is_path_known &= variable != "PATH";
+                    variables = variables.and(Err(Obstacle::OnThisMachine(unset)));
+                }
             }
         }
         folder.metadata().map_err(on_this_machine)?;
@@ -40,11 +46,12 @@ impl Program {
                 .ok_or(Errno::ENOENT.into())
         };
         // No machine has a program of that name: it is a command line, or the file beside it.
-        let is_slip = name.contains(' ') || (!name.contains('/') && folder.join(name).is_file());
-        found.map_err(|error| match is_slip {
-            true => everywhere(error),
-            false => on_this_machine(error),
-        })
+        let is_beside = !name.contains('/') && folder.join(name).is_file();
+        let is_slip = name.contains(' ') || (is_beside && is_path_known);
+        match found {
+            Err(error) if is_slip => Err(everywhere(error)),
+            found => variables.and(found.map_err(on_this_machine)),
+        }
     }
 }
 

@@ -22,6 +22,7 @@ use self::report::{Artifact, Reports};
 use self::run::Finished;
 use super::output::{invalid, parse};
 use super::supervisor::{Folder, Supervised};
+use super::variables::Secrets;
 use crate::model::{Json, limits};
 use crate::{Context, StageError, StageResult};
 
@@ -111,23 +112,24 @@ impl Exec {
     ) -> StageResult<Option<Json>> {
         let stored = self.store_artifacts(&finished.artifacts, context).await;
         let name = self.program.name();
-        let ending = match finished.status.code() {
-            Some(0) => {
-                stored?;
-                let text = finished.stdout.load(context).await?;
-                return parse(&text).map(Some).map_err(|cause| {
+        let ending =
+            match finished.status.code() {
+                Some(0) => {
+                    stored?;
+                    let text = finished.stdout.load(context).await?;
+                    return parse(&text, &Secrets::default()).map(Some).map_err(|cause| {
                     invalid(format_args!(
                         "its output: {cause}; print one JSON value on stdout, and log to stderr"
                     ))
                 });
-            }
-            Some(EXIT_NOT_READY) if is_poll => return stored.map(|()| None),
-            Some(code) => format!("{name} exited with status {code}"),
-            None => {
-                let signal = finished.status.signal().unwrap_or_default();
-                format!("{name} was killed by signal {signal}")
-            }
-        };
+                }
+                Some(EXIT_NOT_READY) if is_poll => return stored.map(|()| None),
+                Some(code) => format!("{name} exited with status {code}"),
+                None => {
+                    let signal = finished.status.signal().unwrap_or_default();
+                    format!("{name} was killed by signal {signal}")
+                }
+            };
         // The command's own failure is the cause, and must not be hidden by its missing files.
         if let Err(error) = stored {
             context.log_at(crate::Level::Warn, error.to_string());

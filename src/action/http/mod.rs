@@ -10,7 +10,7 @@ use reqwest::{Method, Response, StatusCode};
 use serde::Deserialize;
 use url::Url;
 
-use super::variables::{Template, redact};
+use super::variables::{Secrets, Template};
 use crate::model::Json;
 use crate::net::outbound;
 use crate::{Context, StageError, StageResult};
@@ -135,25 +135,30 @@ impl Http {
         // These replace any of the same name above.
         let request = request.headers(self.headers().map_err(StageError::new)?);
 
+        let secrets = self.secrets();
         let exchange = async {
             let response = request.send().await.map_err(reqwest::Error::without_url)?;
             match response.status() {
                 StatusCode::ACCEPTED if is_poll => {
                     // A connection is used again only once its reply has been read.
-                    reply::excerpt(response).await;
+                    reply::excerpt(response, &Secrets::default()).await;
                     Ok(None)
                 }
-                status if status.is_success() => reply::output(response, context).await.map(Some),
-                _ => Err(refusal(response).await),
+                status if status.is_success() => {
+                    reply::output(response, &secrets, context).await.map(Some)
+                }
+                _ => Err(refusal(response, &secrets).await),
             }
         };
-        exchange.await.map_err(|error| self.without_secrets(error))
+        exchange.await.map_err(|mut error| {
+            error.failure.message = secrets.redact(&error.failure.message, false);
+            error
+        })
     }
 
-    fn without_secrets(&self, mut error: StageError) -> StageError {
+    fn secrets(&self) -> Secrets {
         let in_headers = self.headers.iter().flat_map(|(_, value)| value.names());
-        error.failure.message = redact(&error.failure.message, self.url.names().chain(in_headers));
-        error
+        Secrets::of_variables(self.url.names().chain(in_headers))
     }
 }
 
@@ -164,10 +169,10 @@ fn header_value(name: &HeaderName, value: &str) -> Result<HeaderValue, String> {
 }
 
 /// The failure that a reply other than 2xx stands for.
-async fn refusal(response: Response) -> StageError {
+async fn refusal(response: Response, secrets: &Secrets) -> StageError {
     let status = response.status();
     let pause = outbound::retry_after(response.headers());
-    let message = match reply::excerpt(response).await.trim_end() {
+    let message = match reply::excerpt(response, secrets).await.trim_end() {
         "" => format!("HTTP {}", status.as_u16()),
         text => format!("HTTP {}: {text}", status.as_u16()),
     };

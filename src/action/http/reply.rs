@@ -11,6 +11,7 @@ use reqwest::header::{CONTENT_ENCODING, CONTENT_TYPE};
 use serde::de::IgnoredAny;
 
 use crate::action::output::{Spool, invalid, parse};
+use crate::action::variables::Secrets;
 use crate::model::Json;
 use crate::net::outbound;
 use crate::{Context, StageResult};
@@ -18,6 +19,8 @@ use crate::{Context, StageResult};
 const WHAT: &str = "the reply";
 /// How much of a refusal goes into the stage's error.
 const EXCERPT_BYTES: usize = 1024;
+/// How much of the body is read for that, since it may be compressed or in a wider charset.
+const EXCERPT_SOURCE_BYTES: usize = 8 * EXCERPT_BYTES;
 const PIECE_BYTES: usize = 64 * 1024;
 
 /// What a reply's headers say of its body.
@@ -66,7 +69,11 @@ impl Format {
 }
 
 /// A successful reply as the stage's output: JSON if it is that, and otherwise a string.
-pub(super) async fn output(mut response: Response, context: &Context) -> StageResult<Json> {
+pub(super) async fn output(
+    mut response: Response,
+    secrets: &Secrets,
+    context: &Context,
+) -> StageResult<Json> {
     let format = Format::of(&response);
     let is_json = format.is_json;
     let mut body = Spool::new(WHAT);
@@ -86,7 +93,7 @@ pub(super) async fn output(mut response: Response, context: &Context) -> StageRe
         // Escapes can make it six times as large, so the string waits for its own turn.
         text = quote(text)?.load(context).await?;
     }
-    parse(&text).map_err(|cause| invalid(format_args!("{WHAT}: {cause}")))
+    parse(&text, secrets).map_err(|cause| invalid(format_args!("{WHAT}: {cause}")))
 }
 
 /// The body, uncompressed and in UTF-8. It stops at the limit of an output.
@@ -119,15 +126,19 @@ fn quote(text: String) -> StageResult<Spool> {
 }
 
 /// The start of a reply, as far as it can be read.
-pub(super) async fn excerpt(response: Response) -> String {
+pub(super) async fn excerpt(response: Response, secrets: &Secrets) -> String {
     let format = Format::of(&response);
     // The status has said what matters, so a body that breaks off is no failure of its own.
-    let body = outbound::read_up_to(response, 8 * EXCERPT_BYTES)
+    let body = outbound::read_up_to(response, EXCERPT_SOURCE_BYTES)
         .await
         .unwrap_or_default();
     let mut start = vec![];
-    if let Ok(text) = format.decoder(&body[..]) {
-        let _ = text.take(EXCERPT_BYTES as u64).read_to_end(&mut start);
-    }
-    String::from_utf8_lossy(&start).into_owned()
+    let read = format
+        .decoder(&body[..])
+        .and_then(|text| text.take(EXCERPT_BYTES as u64).read_to_end(&mut start));
+    let is_cut =
+        read.is_err() || start.len() == EXCERPT_BYTES || body.len() == EXCERPT_SOURCE_BYTES;
+    let text = String::from_utf8_lossy(&start);
+    // The cut may have gone through a character.
+    secrets.redact(text.trim_end_matches(char::REPLACEMENT_CHARACTER), is_cut)
 }

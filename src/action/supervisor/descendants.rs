@@ -1,17 +1,16 @@
 //! Finds a command's processes in `/proc`: those with its tag or its group, and their children.
 
-use std::collections::{BTreeSet, HashMap};
-use std::fs::OpenOptions;
-use std::os::unix::fs::{FileTypeExt, MetadataExt, OpenOptionsExt};
+use std::collections::{BTreeSet, HashMap, HashSet};
+use std::os::unix::fs::{FileTypeExt, MetadataExt};
 use std::time::{Duration, Instant};
 
-use nix::fcntl::OFlag;
+use nix::errno::Errno;
 use nix::sys::signal::{Signal, kill, killpg};
-use nix::unistd::Pid;
+use nix::unistd::{Pid, getpgid};
 use parking_lot::Mutex;
-use rustix::event::{PollFd, PollFlags, Timespec, poll};
 use tokio::process::ChildStdin;
 
+use super::Scope;
 use super::tag::Tag;
 use crate::program::processes::{self, Stat};
 
@@ -21,17 +20,24 @@ const RECENT: Duration = Duration::from_secs(1);
 /// A process can fork and end during a search, so the search goes on with the ids that were dealt
 /// meanwhile. On a busy machine there are always some.
 const MOST_ROUNDS: usize = 10;
+/// An id is dealt a moment before `/proc` lists it, so a listing may lack some of the last so many.
+const LAST_IDS: i32 = 128;
 
 /// The ids of the running commands, which a search can skip.
 static COMMANDS: Mutex<BTreeSet<i32>> = Mutex::new(BTreeSet::new());
 
 pub(super) struct Descendants {
-    group: i32,
+    /// `None` once it is empty, since its id may then be dealt again.
+    group: Option<i32>,
     tag: Tag,
     /// The inode of the command's stdin.
     stdin: Option<u64>,
     /// Those that were alive at the last search, by id. That includes the command itself.
     found: HashMap<i32, Stat>,
+    /// Those of them that have been seen to be filters. One may close its input before it prints.
+    filters: HashSet<i32>,
+    /// Ids that `/proc` did not have, and since when. Their processes may have been about to start.
+    missing: HashMap<i32, Instant>,
     searched_up_to: i32,
     searched_at: Instant,
 }
@@ -41,16 +47,31 @@ impl Descendants {
         let pid = command.as_raw();
         COMMANDS.lock().insert(pid);
         Self {
-            group: pid,
+            group: Some(pid),
             tag,
             stdin: nix::sys::stat::fstat(stdin).ok().map(|stat| stat.st_ino),
             found: HashMap::new(),
+            filters: HashSet::new(),
+            missing: HashMap::new(),
             searched_up_to: pid - 1,
             searched_at: Instant::now(),
         }
     }
 
-    pub fn any_alive(&mut self) -> bool {
+    pub fn any_alive(&mut self, scope: Scope) -> bool {
+        self.search();
+        if scope != Scope::All {
+            self.find_filters();
+        }
+        self.found_in(scope).next().is_some()
+    }
+
+    fn search(&mut self) {
+        if let Some(group) = self.group
+            && killpg(Pid::from_raw(group), None) == Err(Errno::ESRCH)
+        {
+            self.forget_group();
+        }
         // This comes first, so that the search sees whatever they started before they ended.
         self.found = std::mem::take(&mut self.found)
             .into_values()
@@ -58,13 +79,19 @@ impl Descendants {
             .filter(|stat| !stat.has_ended)
             .map(|stat| (stat.pid, stat))
             .collect();
+        self.filters.retain(|pid| self.found.contains_key(pid));
+        self.add_from(self.missing.keys().copied().collect());
+        self.missing.retain(|_, since| since.elapsed() < RECENT);
         for _ in 0..MOST_ROUNDS {
             let newest = newest_pid();
             let is_recent = self.searched_at.elapsed() < RECENT && newest >= self.searched_up_to;
             let candidates = match is_recent {
                 true if newest == self.searched_up_to => break,
                 true => (self.searched_up_to + 1..=newest).collect(),
-                false => processes::all(),
+                false => {
+                    let last_ids = (newest - LAST_IDS).max(1)..=newest;
+                    processes::all().into_iter().chain(last_ids).collect()
+                }
             };
             self.searched_at = Instant::now();
             self.add_from(candidates);
@@ -74,20 +101,25 @@ impl Descendants {
             }
             self.searched_up_to = newest;
         }
-        !self.found.is_empty()
     }
 
-    fn add_from(&mut self, candidates: Vec<i32>) {
-        let mut candidates: Vec<_> = candidates
-            .into_iter()
-            .filter(|pid| *pid == self.group || !COMMANDS.lock().contains(pid))
-            .filter_map(Stat::of)
-            .filter(|stat| !stat.is_thread && !stat.has_ended)
-            .collect();
-        // Parents come before their children.
-        candidates.sort_by_key(|stat| (stat.started, stat.pid));
-        for stat in candidates {
-            if stat.group == self.group
+    fn add_from(&mut self, ids: BTreeSet<i32>) {
+        let mut candidates = vec![];
+        for pid in ids {
+            if Some(pid) != self.group && COMMANDS.lock().contains(&pid) {
+                continue;
+            }
+            let Some(stat) = Stat::of(pid) else {
+                self.missing.entry(pid).or_insert_with(Instant::now);
+                continue;
+            };
+            self.missing.remove(&pid);
+            if !stat.is_thread && !stat.has_ended {
+                candidates.push(stat);
+            }
+        }
+        for stat in parents_first(candidates) {
+            if Some(stat.group) == self.group
                 || self.found.contains_key(&stat.parent)
                 || self.tag.is_on(&stat)
             {
@@ -96,44 +128,58 @@ impl Descendants {
         }
     }
 
-    /// Whether one of them reads a pipe that nothing writes to any more, so is about to finish.
-    pub fn has_unfinished_filter(&mut self) -> bool {
-        self.any_alive() && self.found.keys().any(|pid| self.reads_closed_pipe(*pid))
+    fn find_filters(&mut self) {
+        for stat in parents_first(self.found.values().copied().collect()) {
+            if self.filters.contains(&stat.parent) || self.reads_inner_pipe(stat.pid) {
+                self.filters.insert(stat.pid);
+            }
+        }
     }
 
-    fn reads_closed_pipe(&self, pid: i32) -> bool {
-        let path = format!("/proc/{pid}/fd/0");
-        let is_inner_pipe = std::fs::metadata(&path)
-            .is_ok_and(|file| file.file_type().is_fifo() && Some(file.ino()) != self.stdin);
-        if !is_inner_pipe {
-            return false;
-        }
-        let mut options = OpenOptions::new();
-        options.read(true).custom_flags(OFlag::O_NONBLOCK.bits());
-        options.open(path).is_ok_and(|pipe| {
-            let mut events = [PollFd::new(&pipe, PollFlags::empty())];
-            poll(&mut events, Some(&Timespec::default())).is_ok()
-                && events[0].revents().contains(PollFlags::HUP)
+    fn reads_inner_pipe(&self, pid: i32) -> bool {
+        std::fs::metadata(format!("/proc/{pid}/fd/0"))
+            .is_ok_and(|file| file.file_type().is_fifo() && Some(file.ino()) != self.stdin)
+    }
+
+    fn found_in(&self, scope: Scope) -> impl Iterator<Item = i32> {
+        self.found.keys().copied().filter(move |pid| match scope {
+            Scope::All => true,
+            Scope::Filters => self.filters.contains(pid),
+            Scope::AllButFilters => !self.filters.contains(pid),
         })
     }
 
     /// Sends `signal` once to each that the last search found.
-    pub fn signal(&self, signal: Signal) {
-        // The group's signal also reaches a process that was forked since.
-        let _ = killpg(Pid::from_raw(self.group), signal);
-        for stat in self.found.values() {
-            let pid = Pid::from_raw(stat.pid);
-            if nix::unistd::getpgid(Some(pid)) != Ok(Pid::from_raw(self.group)) {
+    pub fn signal(&self, scope: Scope, signal: Signal) {
+        // The group's signal also reaches a process that was forked since, but it spares none.
+        let spares_none = self.found_in(scope).count() == self.found.len();
+        let group = self.group.filter(|_| spares_none).map(Pid::from_raw);
+        if let Some(group) = group {
+            let _ = killpg(group, signal);
+        }
+        for pid in self.found_in(scope).map(Pid::from_raw) {
+            if group.is_none_or(|group| getpgid(Some(pid)) != Ok(group)) {
                 let _ = kill(pid, signal);
             }
+        }
+    }
+
+    fn forget_group(&mut self) {
+        if let Some(group) = self.group.take() {
+            COMMANDS.lock().remove(&group);
         }
     }
 }
 
 impl Drop for Descendants {
     fn drop(&mut self) {
-        COMMANDS.lock().remove(&self.group);
+        self.forget_group();
     }
+}
+
+fn parents_first(mut processes: Vec<Stat>) -> Vec<Stat> {
+    processes.sort_by_key(|stat| (stat.started, stat.pid));
+    processes
 }
 
 /// The id that was dealt last, or 0.
@@ -141,4 +187,45 @@ fn newest_pid() -> i32 {
     let load = std::fs::read_to_string("/proc/loadavg").unwrap_or_default();
     let last_field = load.split_whitespace().next_back();
     last_field.and_then(|pid| pid.parse().ok()).unwrap_or(0)
+}
+
+#[cfg(test)]
+mod tests {
+    use std::process::Stdio;
+
+    use tokio::process::{Child, Command};
+
+    use super::*;
+    use crate::action::supervisor::tag;
+
+    fn start_cat() -> (Child, i32, Descendants) {
+        let mut command = Command::new("cat");
+        command.process_group(0).stdin(Stdio::piped());
+        let (child, tag) = tag::spawn(command, false).unwrap();
+        let pid = child.id().unwrap() as i32;
+        let descendants = Descendants::of(Pid::from_raw(pid), tag, child.stdin.as_ref().unwrap());
+        (child, pid, descendants)
+    }
+
+    #[tokio::test]
+    async fn an_id_that_was_missing_is_looked_at_again() {
+        let (_child, pid, mut descendants) = start_cat();
+        descendants.add_from([i32::MAX].into());
+        let since = descendants.missing[&i32::MAX];
+
+        // As if the last search had come just before the process appeared.
+        descendants.missing.insert(pid, since);
+        descendants.searched_up_to = newest_pid();
+        assert!(descendants.any_alive(Scope::All));
+    }
+
+    #[tokio::test]
+    async fn a_group_is_forgotten_once_it_is_empty() {
+        let (mut child, pid, mut descendants) = start_cat();
+        assert!(descendants.any_alive(Scope::All));
+        assert_eq!(descendants.group, Some(pid));
+        child.kill().await.unwrap();
+        assert!(!descendants.any_alive(Scope::All));
+        assert_eq!(descendants.group, None);
+    }
 }

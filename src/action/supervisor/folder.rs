@@ -11,6 +11,7 @@ use tempfile::TempDir;
 use super::tag;
 
 const NAME: &str = "hostpool-outputs-";
+const RANDOM_CHARACTERS: usize = 6;
 
 /// A folder that is removed when this is dropped, or by the watchdog.
 ///
@@ -30,7 +31,10 @@ impl Folder {
                 let _ = remove_if_abandoned(&entry);
             }
         });
-        let folder = TempDir::with_prefix(name_prefix())?;
+        let folder = tempfile::Builder::new()
+            .prefix(&name_prefix())
+            .rand_bytes(RANDOM_CHARACTERS)
+            .tempdir()?;
         let lock = File::open(&folder)?;
         // On a file system that has no locks, no sweep gets one either.
         let _ = lock.lock();
@@ -50,8 +54,21 @@ pub(super) fn name_prefix() -> String {
     format!("{NAME}{}-", *tag::PREFIX)
 }
 
+/// Whether some worker could have given a folder this name.
+fn is_name_of_ours(name: &str) -> bool {
+    let parts = name
+        .strip_prefix(NAME)
+        .and_then(|rest| rest.split_once('-'));
+    parts.is_some_and(|(worker, random)| {
+        worker.len() == tag::PREFIX.to_string().len()
+            && worker.bytes().all(|byte| byte.is_ascii_digit())
+            && random.len() == RANDOM_CHARACTERS
+            && random.bytes().all(|byte| byte.is_ascii_alphanumeric())
+    })
+}
+
 fn remove_if_abandoned(entry: &DirEntry) -> io::Result<()> {
-    if !entry.file_name().to_string_lossy().starts_with(NAME) {
+    if !is_name_of_ours(&entry.file_name().to_string_lossy()) {
         return Ok(());
     }
     let metadata = entry.metadata()?;
@@ -65,4 +82,16 @@ fn remove_if_abandoned(entry: &DirEntry) -> io::Result<()> {
         std::fs::remove_dir_all(entry.path())?;
     }
     Ok(())
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_sweep_would_know_a_new_folder() {
+        let folder = Folder::new().unwrap();
+        let name = folder.path().file_name().unwrap();
+        assert!(is_name_of_ours(name.to_str().unwrap()));
+    }
 }

@@ -4,24 +4,26 @@ use nix::sys::signal::{Signal, killpg};
 use nix::unistd::Pid;
 use tokio::process::ChildStdin;
 
+use super::Scope;
 use super::tag::Tag;
 
-pub(super) struct Descendants(Pid);
+/// `None` once the group is empty, since its id may then be dealt again.
+pub(super) struct Descendants(Option<Pid>);
 
 impl Descendants {
     pub fn of(command: Pid, _: Tag, _: &ChildStdin) -> Self {
-        Self(command)
+        Self(Some(command))
     }
 
-    pub fn any_alive(&mut self) -> bool {
-        killpg(self.0, None).is_ok()
+    /// No process is known to be a filter.
+    pub fn any_alive(&mut self, scope: Scope) -> bool {
+        self.0 = self.0.filter(|group| killpg(*group, None).is_ok());
+        self.0.is_some() && scope != Scope::Filters
     }
 
-    pub fn has_unfinished_filter(&mut self) -> bool {
-        false
-    }
-
-    pub fn signal(&self, signal: Signal) {
-        let _ = killpg(self.0, signal);
+    pub fn signal(&self, _: Scope, signal: Signal) {
+        if let Some(group) = self.0 {
+            let _ = killpg(group, signal);
+        }
     }
 }

@@ -42,6 +42,15 @@ pub(super) struct Supervised {
     is_stopped: bool,
 }
 
+/// Which of a command's processes are meant.
+#[derive(Clone, Copy, PartialEq)]
+enum Scope {
+    All,
+    /// Those whose stdin is a pipe other than the command's own, and what they have started.
+    Filters,
+    AllButFilters,
+}
+
 pub(super) struct Pipes {
     pub stdin: ChildStdin,
     pub stdout: ChildStdout,
@@ -80,57 +89,64 @@ impl Supervised {
         self.child.wait().await
     }
 
-    /// Whether a process such as `tee` is still working through what the command gave it.
-    pub async fn has_unfinished_filter(&self) -> bool {
-        self.inspect(Descendants::has_unfinished_filter).await
+    /// Whether a process such as `tee` may still be working through what the command gave it.
+    pub async fn has_filter(&mut self) -> bool {
+        self.is_running(Scope::Filters).await
     }
 
-    /// Ends whatever is still running: SIGTERM first, and SIGKILL for what outlasts the grace.
+    /// Ends what could keep a filter's input open, and says whether there was any.
+    pub async fn stop_all_but_filters(&mut self) -> bool {
+        self.end(Scope::AllButFilters).await
+    }
+
+    /// Ends whatever is still running.
     pub async fn stop(mut self) {
-        if self.is_running().await {
-            // Only once: what a trap starts in order to clean up must be left to finish.
-            self.signal(Signal::SIGTERM);
-            // A suspended process could not act on it.
-            self.signal(Signal::SIGCONT);
-            let asked_at = Instant::now();
-            while self.is_running().await {
-                if asked_at.elapsed() > GRACE {
-                    self.signal(Signal::SIGKILL);
-                }
-                if asked_at.elapsed() > GRACE + KILL_WAIT {
-                    tracing::warn!(group = %self.group, "a command's process outlasts SIGKILL");
-                    break;
-                }
-                sleep(CHECK_INTERVAL).await;
-            }
-        }
+        self.end(Scope::All).await;
         self.is_stopped = true;
     }
 
-    /// Whether the command, or anything that it has started, is still there.
-    pub async fn is_running(&mut self) -> bool {
+    /// SIGTERM first, and SIGKILL for what outlasts the grace. Says whether any was running.
+    async fn end(&mut self, scope: Scope) -> bool {
+        if !self.is_running(scope).await {
+            return false;
+        }
+        // Only once: what a trap starts in order to clean up must be left to finish.
+        self.signal(scope, Signal::SIGTERM);
+        // A suspended process could not act on it.
+        self.signal(scope, Signal::SIGCONT);
+        let asked_at = Instant::now();
+        while self.is_running(scope).await {
+            if asked_at.elapsed() > GRACE {
+                self.signal(scope, Signal::SIGKILL);
+            }
+            if asked_at.elapsed() > GRACE + KILL_WAIT {
+                tracing::warn!(group = %self.group, "a command's process outlasts SIGKILL");
+                break;
+            }
+            sleep(CHECK_INTERVAL).await;
+        }
+        true
+    }
+
+    async fn is_running(&mut self, scope: Scope) -> bool {
         // Until it is collected, a command that has ended keeps its group alive.
         let _ = self.child.try_wait();
-        self.inspect(Descendants::any_alive).await
-    }
-
-    fn signal(&self, signal: Signal) {
-        self.descendants.lock().signal(signal);
-    }
-
-    /// Reading about other processes can block.
-    async fn inspect(&self, question: fn(&mut Descendants) -> bool) -> bool {
         let descendants = self.descendants.clone();
-        let answer = tokio::task::spawn_blocking(move || question(&mut descendants.lock()));
+        // Reading about other processes can block.
+        let answer = tokio::task::spawn_blocking(move || descendants.lock().any_alive(scope));
         // It fails only while the runtime shuts down, which then drops this.
         answer.await.unwrap_or(true)
+    }
+
+    fn signal(&self, scope: Scope, signal: Signal) {
+        self.descendants.lock().signal(scope, signal);
     }
 }
 
 impl Drop for Supervised {
     fn drop(&mut self) {
-        if !self.is_stopped && self.descendants.lock().any_alive() {
-            self.signal(Signal::SIGKILL);
+        if !self.is_stopped && self.descendants.lock().any_alive(Scope::All) {
+            self.signal(Scope::All, Signal::SIGKILL);
         }
         watchdog::forget(self.group);
     }

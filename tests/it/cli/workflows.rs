@@ -225,6 +225,15 @@ async fn a_check_says_what_the_worker_would() {
 
     for (keys, cause) in [
         ("exec: ['python3 x.py']", "write `exec` as one string"),
+        (
+            "exec: ['python3 x.py'], env: {A: '${UNSET_}'}",
+            "as one string",
+        ),
+        (
+            "exec: ['python3 x.py'], env: {PATH: '${UNSET_}'}",
+            "as one string",
+        ),
+        ("exec: good.sh, env: {A: '${UNSET_}'}", "write ./good.sh"),
         ("exec: ./x.sh", "cannot run ./x.sh: No such file"),
         ("poll: {exec: ./x.sh}", "cannot run ./x.sh: No such file"),
         ("exec: good.sh", "write ./good.sh"),
@@ -245,6 +254,11 @@ async fn a_check_says_what_the_worker_would() {
     // A worker's image may have programs and variables that this machine lacks.
     for (keys, cause) in [
         ("exec: pyhton3 x.py", "cannot run pyhton3"),
+        ("exec: cat, env: {A: '${UNSET_}'}", "UNSET_ is not set"),
+        (
+            "exec: good.sh, env: {PATH: '${UNSET_}'}",
+            "UNSET_ is not set",
+        ),
         ("http: '${SCORER}/score'", "SCORER is not set"),
     ] {
         let ended = check(keys).exits(0).await;

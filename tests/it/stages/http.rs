@@ -220,3 +220,20 @@ async fn variables_fill_a_url_and_their_values_stay_out_of_errors() {
     }
     assert!(!worker.stop().await.contains("hunter"));
 }
+
+#[tokio::test]
+async fn a_reply_that_is_cut_within_a_variables_value_shows_none_of_it() {
+    let echo = async |headers: HeaderMap, input: String| {
+        let (status, padding): (u16, usize) = serde_json::from_str(&input).unwrap();
+        let body = ".".repeat(padding) + headers["key"].to_str().unwrap();
+        let headers = [("content-type", "application/json")];
+        (StatusCode::from_u16(status).unwrap(), headers, body)
+    };
+    let url = serve(Router::new().route("/", post(echo))).await;
+    let request = json!({"url": url, "headers": {"Key": "${CARGO_PKG_NAME}"}});
+    let host = Embedded::with(json!({"http": request})).await;
+    for case in [(400, 1024 - 6), (200, 80 - 6)] {
+        let end = end_of(&host.run(case).await);
+        assert!(end.contains(".***") && !end.contains(".h"), "{end}");
+    }
+}

@@ -27,6 +27,29 @@ async fn a_background_process_that_holds_stdout_is_stopped() {
 }
 
 #[tokio::test]
+async fn a_filter_whose_input_a_background_process_holds_gets_to_print() {
+    let scripts = [
+        "exec > >(sort); sleep 600 & echo 42",
+        "exec > >(sort | sort); sleep 600 | cat & echo 42",
+        "exec > >(xargs sh -c 'sleep 1; echo $0'); setsid sleep 600 & echo 42",
+    ];
+    let check = async |script| {
+        let host = Embedded::with(bash(script)).await;
+        assert_eq!(end_of(&host.run(0).await), "42", "{script}");
+    };
+    futures::future::join_all(scripts.map(check)).await;
+}
+
+#[tokio::test]
+async fn the_time_after_a_command_has_exited_does_not_count_against_its_timeout() {
+    // This takes both the wait for the pipes and some of the grace.
+    let mut stage = bash("(trap 'sleep 2.5' TERM; sleep 600 & wait) & echo 42");
+    stage["timeout"] = json!("2s");
+    let host = Embedded::with(stage).await;
+    assert_eq!(end_of(&host.run(0).await), "42");
+}
+
+#[tokio::test]
 async fn the_reason_for_a_failure_is_in_the_error_and_the_log() {
     let host = Embedded::with(bash("bash script")).await;
     for script in [

@@ -247,15 +247,20 @@ async fn a_killed_worker_that_is_itself_a_command_leaves_nothing_either() {
 async fn a_worker_removes_the_folders_that_a_killed_container_has_left() {
     let local = Local::new().await;
     local.write("workflows.yaml", with_outputs("true"));
-    for name in [
-        "hostpool-outputs-1-left",
-        "hostpool-outputs-2-used",
+    let left = "hostpool-outputs-123456789-Left00";
+    let used = "hostpool-outputs-123456789-Used00";
+    let kept = [
+        used,
+        "hostpool-outputs-backup",
+        "hostpool-outputs-2026-backup",
+        "hostpool-outputs-123456789-Left00.copy",
         "other",
-    ] {
+    ];
+    for name in kept.into_iter().chain([left]) {
         std::fs::create_dir(local.path(name)).unwrap();
         local.write(&format!("{name}/a.json"), "1");
     }
-    let in_use = std::fs::File::open(local.path("hostpool-outputs-2-used")).unwrap();
+    let in_use = std::fs::File::open(local.path(used)).unwrap();
     in_use.lock().unwrap();
     let mut command = local.hostpool("worker -w workflows.yaml");
     let _worker = Daemon::spawn(command.env("TMPDIR", local.path("")));
@@ -265,7 +270,8 @@ async fn a_worker_removes_the_folders_that_a_killed_container_has_left() {
     assert_eq!(end_of(&local.client.wait(id).await.unwrap()), "null");
 
     assert!(!Path::new(appears(local.path("outputs")).await.trim()).exists());
-    assert!(!local.path("hostpool-outputs-1-left").exists());
-    assert!(local.path("hostpool-outputs-2-used/a.json").exists());
-    assert!(local.path("other/a.json").exists());
+    assert!(!local.path(left).exists());
+    for name in kept {
+        assert!(local.path(name).join("a.json").exists(), "{name}");
+    }
 }
