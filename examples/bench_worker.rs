@@ -1,6 +1,8 @@
-//! The worker that `make bench` measures: the workflow `noop3`, of three stages that pass their input on.
+//! The worker that `make bench` measures: the workflow `noop3`, of three stages that pass their
+//! input on.
 //!
-//! It takes the usual host flags. Without `--event-sink` it counts its events, and prints the count when it stops.
+//! It takes the usual host flags. Without `--event-sink` it counts its events, and prints the count
+//! when it stops.
 
 use std::process::ExitCode;
 use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};

@@ -1,4 +1,5 @@
-//! A worker of your own: expense reports are checked, approved by a person, and paid through a bank's batch run.
+//! A worker of your own: expense reports are checked, approved by a person, and paid through a
+//! bank's batch run.
 //!
 //! ```sh
 //! cargo run --example expenses
@@ -72,7 +73,8 @@ async fn audit(report: Report, context: Context) -> StageResult<Vec<String>> {
     Ok(flags)
 }
 
-/// Runs from the top when the signal comes, perhaps days later and on another pod. The step keeps it from asking twice.
+/// Runs from the top when the signal comes, perhaps days later and on another pod. The step keeps
+/// it from asking twice.
 async fn approve((cents, flags): (u64, Vec<String>), context: Context) -> StageResult<Approved> {
     if cents <= context.config::<Policy>()?.auto_approve_cents && flags.is_empty() {
         return Ok(Approved {
@@ -96,7 +98,8 @@ async fn approve((cents, flags): (u64, Vec<String>), context: Context) -> StageR
     }
 }
 
-/// A transfer that the bank has accepted. This example's bank is the clock: it settles a transfer after a second.
+/// A transfer that the bank has accepted. This example's bank is the clock: it settles a transfer
+/// after a second.
 #[derive(Serialize, Deserialize)]
 struct Transfer {
     payment: Payment,
@@ -104,7 +107,8 @@ struct Transfer {
 }
 
 async fn submit(approved: Approved, context: Context) -> StageResult<Transfer> {
-    // The key is the same in every attempt, so a bank would not pay twice if this worker died right here.
+    // The key is the same in every attempt, so a bank would not pay twice if this worker died right
+    // here.
     let payment = Payment {
         approved,
         reference: context.idempotency_key("transfer"),

@@ -1,4 +1,5 @@
-//! hostpool on the peers' workload: runs of three no-op stages, by the method of `../peers/harness.ts`.
+//! hostpool on the peers' workload: runs of three no-op stages, by the method of
+//! `../peers/harness.ts`.
 
 use std::collections::BTreeMap;
 use std::time::{Duration, Instant};
@@ -57,7 +58,8 @@ pub async fn drain(
     Ok(figures)
 }
 
-/// Watches idle workers, and then times one run at a time, from its creation until a client has its result.
+/// Watches idle workers, and then times one run at a time, from its creation until a client has its
+/// result.
 pub async fn idle(rig: &Rig, hosts: usize) -> Result<Figures> {
     const IDLE: Duration = Duration::from_secs(10);
     let mut database = rig.database().await?;

@@ -1,4 +1,5 @@
-//! The benchmarks: `make bench`, or `make bench ONLY="peers wide"`. docs/performance.md gives the method.
+//! The benchmarks: `make bench`, or `make bench ONLY="peers wide"`. docs/performance.md gives the
+//! method.
 
 mod core;
 mod interfaces;

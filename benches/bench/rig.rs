@@ -102,7 +102,8 @@ impl Database {
         Err(format!("never: {condition}").into())
     }
 
-    /// Waits until the run `last` and all others that are due have ended, and their events are delivered.
+    /// Waits until the run `last` and all others that are due have ended, and their events are
+    /// delivered.
     pub async fn drained(&mut self, last: RunId) -> Result {
         self.until(&format!(
             "SELECT EXISTS (SELECT FROM result WHERE run_id = '{last}')"

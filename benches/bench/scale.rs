@@ -6,7 +6,8 @@ use crate::Result;
 use crate::core::{self, TUNED};
 use crate::rig::Rig;
 
-/// Two million finished runs, 200,000 sleeping ones and 200,000 jobs of a version that nobody serves, written as the engine would.
+/// Two million finished runs, 200,000 sleeping ones and 200,000 jobs of a version that nobody
+/// serves, written as the engine would.
 const HISTORY: &str = r#"
 INSERT INTO definition (workflow, version, structure_hash, structure, first_branches, output_position)
 SELECT workflow, 'unserved', structure_hash, structure, first_branches, output_position FROM definition;
@@ -26,7 +27,8 @@ SELECT id, 0, unserved_id, unserved_id, 'ready', 0, 1, 5 FROM past, served WHERE
 DROP TABLE past"#;
 
 pub async fn history(rig: &Rig) -> Result {
-    // A new server is slower until it has WAL files to reuse, which would flatter the second figure.
+    // A new server is slower until it has WAL files to reuse, which would flatter the second
+    // figure.
     for _ in 0..2 {
         core::drain(&mut rig.database().await?, 1, Some(TUNED)).await?;
     }

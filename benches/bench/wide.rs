@@ -1,4 +1,5 @@
-//! Each feature at two sizes, ten times apart, beside what its physical work costs. The host runs in this process.
+//! Each feature at two sizes, ten times apart, beside what its physical work costs. The host runs
+//! in this process.
 
 use std::time::{Duration, Instant};
 
@@ -38,7 +39,8 @@ async fn start(
     Ok((database, host))
 }
 
-/// Seconds from creating a run for each of `inputs` until all have completed and their events are delivered.
+/// Seconds from creating a run for each of `inputs` until all have completed and their events are
+/// delivered.
 async fn time((mut database, host): (Database, Host), inputs: Vec<Json>) -> Result<f64> {
     let (runs, began) = (inputs.len(), Instant::now());
     let created = database

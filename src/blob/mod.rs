@@ -15,8 +15,8 @@ use crate::{BlobError, BoxError, Error, Result};
 /// Each key is written once. Every host and client that reads a workflow's payloads must be given
 /// the same store.
 ///
-/// Return a [`BlobFault`] to say whether an error is an outage or a refusal. After any other error a
-/// stage keeps trying for 30 s, and then its attempt fails.
+/// Return a [`BlobFault`] to say whether an error is an outage or a refusal. After any other error
+/// a stage keeps trying for 30 s, and then its attempt fails.
 #[async_trait]
 pub trait BlobStore: Send + Sync + 'static {
     /// A name that stays the same for as long as the store holds blobs, such as `s3:my-bucket`.
@@ -45,7 +45,8 @@ pub enum BlobFault {
 #[derive(Clone)]
 pub(crate) struct Blobs {
     store: Store,
-    /// Where new blobs go; and PostgreSQL, which may hold those from before another store was given.
+    /// Where new blobs go; and PostgreSQL, which may hold those from before another store was
+    /// given.
     writing: Arc<dyn BlobStore>,
     postgres: Arc<dyn BlobStore>,
 }
@@ -74,7 +75,8 @@ impl Blobs {
         }
     }
 
-    /// Stores `data` under a new key, so that no write can replace another's. `None` if `claim` no longer holds.
+    /// Stores `data` under a new key, so that no write can replace another's. `None` if `claim` no
+    /// longer holds.
     pub async fn put(&self, claim: ClaimKey, data: &[u8]) -> Result<Option<String>> {
         let key = format!("{}/{}", claim.run_id, uuid::Uuid::now_v7());
         if !self
@@ -122,7 +124,8 @@ impl Blobs {
         Ok(values)
     }
 
-    /// Deletes the blobs of purged runs. Each stays in the index until its data is gone, so a crash leaks nothing.
+    /// Deletes the blobs of purged runs. Each stays in the index until its data is gone, so a crash
+    /// leaks nothing.
     pub async fn sweep(&self) -> Result<()> {
         let mut stores = vec![&self.postgres];
         if !Arc::ptr_eq(&self.writing, &self.postgres) {

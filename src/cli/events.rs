@@ -111,18 +111,18 @@ impl EventsCommand {
         };
         match self {
             Self::Status { which, limit } => {
-                let filter = which.into_filter(&client).await?;
-                status(invocation, &client, &filter, limit as usize).await
+                let filter = which.into_filter(client).await?;
+                status(invocation, client, &filter, limit as usize).await
             }
             Self::Replay(which) => {
-                let filter = which.into_filter(&client).await?;
+                let filter = which.into_filter(client).await?;
                 let letters = client.replay_dead_letters(&filter).await?;
                 report("replayed", letters, "dead letter")
             }
             Self::Discard {
                 which, undelivered, ..
             } => {
-                let filter = which.into_filter(&client).await?;
+                let filter = which.into_filter(client).await?;
                 if undelivered && let Some(workflow) = &filter.workflow {
                     let events = client.discard_all_events(workflow).await?;
                     report("discarded", events, "event")
@@ -131,7 +131,7 @@ impl EventsCommand {
                     report("discarded", letters, "dead letter")
                 }
             }
-            Self::Disable { workflow, .. } => disable(invocation, &client, workflow).await,
+            Self::Disable { workflow, .. } => disable(invocation, client, workflow).await,
         }
     }
 }

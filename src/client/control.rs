@@ -103,7 +103,8 @@ impl Client {
         Ok(cancelled)
     }
 
-    /// Sends a signal. It is kept until a stage awaits it. Says whether it was the first of its name, which alone counts.
+    /// Sends a signal. It is kept until a stage awaits it. Says whether it was the first of its
+    /// name, which alone counts.
     pub async fn signal(&self, run_id: RunId, name: &str, payload: impl Serialize) -> Result<bool> {
         check_name("a signal's name", name).map_err(Error::invalid_input)?;
         self.store
@@ -116,8 +117,8 @@ impl Client {
         self.store.redrive(run_id, &from).await
     }
 
-    /// Pins open runs to another version of their workflow, in one transaction, if the stored work of every one fits it.
-    /// A stage that is running starts again there, at no cost in attempts.
+    /// Pins open runs to another version of their workflow, in one transaction, if the stored work
+    /// of every one fits it. A stage that is running starts again there, at no cost in attempts.
     pub async fn move_runs(
         &self,
         runs: RunSelection,
@@ -142,7 +143,8 @@ impl Client {
             }
         };
         let target = self.store.find_definition(&workflow, to_version).await?;
-        // A lock, because a transaction that loses a deadlock is repeated with what the check has learned.
+        // A lock, because a transaction that loses a deadlock is repeated with what the check has
+        // learned.
         let check = tokio::sync::Mutex::new(FitCheck::new(&target));
         loop {
             let attempt = || async {
@@ -172,8 +174,8 @@ impl Client {
         }
     }
 
-    /// Deletes finished runs with all that belongs to them, sparing those with undelivered events, and says how many.
-    /// `progress` is told how many are gone so far.
+    /// Deletes finished runs with all that belongs to them, sparing those with undelivered events,
+    /// and says how many. `progress` is told how many are gone so far.
     pub async fn purge(&self, purge: &Purge, progress: impl FnMut(u64) + Send) -> Result<u64> {
         if let Some(open) = purge.statuses.iter().find(|status| !status.is_finished()) {
             return Err(Error::invalid_input(format!(
@@ -216,12 +218,14 @@ impl Client {
         Ok(purged)
     }
 
-    /// Gives new runs of an unowned workflow this version, until a new one is introduced. `None` lets its hosts decide again.
+    /// Gives new runs of an unowned workflow this version, until a new one is introduced. `None`
+    /// lets its hosts decide again.
     pub async fn route(&self, workflow: &str, version: Option<&str>) -> Result<()> {
         self.store.pin_route(workflow, version).await
     }
 
-    /// Makes `pool` (`namespace/name`) the owner of a workflow, or leaves it with none. Returns the owner that it had.
+    /// Makes `pool` (`namespace/name`) the owner of a workflow, or leaves it with none. Returns the
+    /// owner that it had.
     pub async fn take_over(&self, workflow: &str, pool: Option<&str>) -> Result<Option<String>> {
         if let Some(pool) =
             pool.filter(|pool| pool.split('/').filter(|part| !part.is_empty()).count() != 2)

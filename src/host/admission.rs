@@ -47,8 +47,8 @@ impl Handle {
     }
 }
 
-/// Called between a peek and the next claim, so that a limit that is new or lower holds for that claim.
-/// Says whether a limit has changed.
+/// Called between a peek and the next claim, so that a limit that is new or lower holds for that
+/// claim. Says whether a limit has changed.
 pub(super) async fn take_note(state: &HostState, peek: &Peek) -> Result<bool> {
     let handle = &state.admission;
     let mut has_changed = false;

@@ -21,7 +21,8 @@ pub enum Serves {
     Registry,
     /// Only these, which must all be in its registry.
     Only(Vec<Pair>),
-    /// Any version of the workflows in its registry. It runs those whose stages and groups match, and defers the rest.
+    /// Any version of the workflows in its registry. It runs those whose stages and groups match,
+    /// and defers the rest.
     All,
 }
 

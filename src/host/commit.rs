@@ -131,7 +131,8 @@ async fn answer(state: &HostState, batch: Vec<Pending>) {
     }
 }
 
-/// Tries until the database answers. Repeating is safe: a report that got through has moved its fence.
+/// Tries until the database answers. Repeating is safe: a report that got through has moved its
+/// fence.
 async fn write(state: &HostState, reports: &[&Report]) -> Result<Vec<ClaimState>> {
     let revision = state.presence.scope().revision_id;
     let mut failures = 0;
@@ -151,7 +152,8 @@ async fn write(state: &HostState, reports: &[&Report]) -> Result<Vec<ClaimState>
     Ok(committed.claims)
 }
 
-/// Frees the claims that have ended all together, so that the job loop claims for all of them at once.
+/// Frees the claims that have ended all together, so that the job loop claims for all of them at
+/// once.
 fn free_claims(state: &HostState, reports: &[&Report], committed: &Committed, was_repeated: bool) {
     let mut claims = state.claims.lock();
     let held = claims.len();
@@ -162,7 +164,8 @@ fn free_claims(state: &HostState, reports: &[&Report], committed: &Committed, wa
         if !matches!(claim, ClaimState::Holding(_)) {
             claims.remove(token);
         }
-        // The first try may have gone through, and left the job with a claim that its slot now gives up.
+        // The first try may have gone through, and left the job with a claim that its slot now
+        // gives up.
         if was_repeated && *claim == ClaimState::Lost {
             state.dispatch.hand_back(token..token + 1);
         }

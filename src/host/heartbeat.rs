@@ -56,7 +56,8 @@ pub(super) fn is_overdue(state: &HostState, key: ClaimKey) -> bool {
         .is_none_or(|claim| claim.is_overdue(state.setup.terms.lease))
 }
 
-/// Waits until an overdue lease is renewed. If it is lost instead, the slot that waits here is aborted.
+/// Waits until an overdue lease is renewed. If it is lost instead, the slot that waits here is
+/// aborted.
 pub(super) async fn renewal(state: &HostState, key: ClaimKey) {
     while is_overdue(state, key) {
         state.heartbeat.wake();

@@ -18,7 +18,8 @@ pub struct WaitOptions<'a> {
 }
 
 impl<'a> WaitOptions<'a> {
-    /// How often it looks without being told to. The default is 3 s, or 100 ms with [`on_stage_change`](Self::on_stage_change).
+    /// How often it looks without being told to. The default is 3 s, or 100 ms with
+    /// [`on_stage_change`](Self::on_stage_change).
     pub fn poll_interval(self, interval: Duration) -> Self {
         Self {
             poll_interval: Some(interval),
@@ -52,7 +53,8 @@ impl std::fmt::Debug for WaitOptions<'_> {
 }
 
 impl Host {
-    /// Creates a run and returns it as soon as it has ended. A host that is not running is started for that, and stopped again.
+    /// Creates a run and returns it as soon as it has ended. A host that is not running is started
+    /// for that, and stopped again.
     pub async fn run_and_wait(&self, run: NewRun, options: WaitOptions<'_>) -> Result<Run> {
         let mut loan = self.borrow().await?;
         let WaitOptions {

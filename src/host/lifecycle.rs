@@ -16,12 +16,14 @@ use super::{
 };
 use crate::Result;
 
-/// The time for handing jobs back and for the last report, each, however short `shutdownTimeout` is.
+/// The time for handing jobs back and for the last report, each, however short `shutdownTimeout`
+/// is.
 const SHORTEST_WAIT: Duration = Duration::from_millis(1500);
 /// An aborted command has 5 s from SIGTERM to SIGKILL, and the kill takes at most 2 s.
 const CLEANUP_TIME: Duration = Duration::from_secs(7);
 
-/// Tasks that end when this is dropped. The host cannot go on without any, so one that panics fails it.
+/// Tasks that end when this is dropped. The host cannot go on without any, so one that panics fails
+/// it.
 pub(super) struct Loops {
     state: Arc<HostState>,
     tasks: JoinSet<()>,
@@ -150,7 +152,8 @@ impl Running {
         tracing::info!(worker, "stopped");
     }
 
-    /// Aborts the running stages, lets their commands end, and gives them `time` to hand themselves back.
+    /// Aborts the running stages, lets their commands end, and gives them `time` to hand themselves
+    /// back.
     async fn abort_stages(&self, time: Duration) {
         self.state.claims.lock().abort_all();
         if timeout(time, self.work.wait()).await.is_err()

@@ -1,8 +1,8 @@
 //! The host: one worker's loops, from start to graceful stop.
 //!
 //! `dispatch` claims jobs and gives each a `slot`, whose reports `commit` writes in batches. Beside
-//! them run `heartbeat`, `timers`, `admission`, `upkeep`, `vacuum`, `presence`, `notices` and `flush`,
-//! each a task of its own, so that none can delay another.
+//! them run `heartbeat`, `timers`, `admission`, `upkeep`, `vacuum`, `presence`, `notices` and
+//! `flush`, each a task of its own, so that none can delay another.
 
 mod admission;
 mod builder;
@@ -42,8 +42,8 @@ use self::state::HostState;
 use crate::model::HostStats;
 use crate::{Client, DatabaseConfig, Error, Registry, Result};
 
-/// A worker: it claims the jobs of the workflows that it serves, executes them, and delivers their events.
-/// Clones are the same host.
+/// A worker: it claims the jobs of the workflows that it serves, executes them, and delivers their
+/// events. Clones are the same host.
 ///
 /// ```no_run
 /// # use hostpool::{Host, Registry};
@@ -75,12 +75,14 @@ struct Lifecycle {
 }
 
 impl Host {
-    /// Begins a host for the workflows of `registry`, on a database given as a URL or a [`DatabaseConfig`].
+    /// Begins a host for the workflows of `registry`, on a database given as a URL or a
+    /// [`DatabaseConfig`].
     pub fn builder(database: impl Into<DatabaseConfig>, registry: Registry) -> HostBuilder {
         HostBuilder::new(database.into(), registry)
     }
 
-    /// Migrates the database, registers the workflows and starts the loops. On a running host it does nothing.
+    /// Migrates the database, registers the workflows and starts the loops. On a running host it
+    /// does nothing.
     pub async fn start(&self) -> Result<()> {
         let mut lifecycle = self.0.lifecycle.lock().await;
         lifecycle.borrowers = 0;
@@ -109,8 +111,8 @@ impl Host {
         }))
     }
 
-    /// Resolves if one of the loops of the started host has died, as when a blob store panics in it.
-    /// The host then stops by itself.
+    /// Resolves if one of the loops of the started host has died, as when a blob store panics in
+    /// it. The host then stops by itself.
     pub async fn failure(&self) -> Error {
         let latest = self.0.latest.lock().clone();
         match latest {
@@ -119,8 +121,8 @@ impl Host {
         }
     }
 
-    /// Stops claiming, gives running stages `shutdownTimeout` to finish, hands back the rest at no cost in attempts,
-    /// and delivers its last events. Errors on the way are logged.
+    /// Stops claiming, gives running stages `shutdownTimeout` to finish, hands back the rest at no
+    /// cost in attempts, and delivers its last events. Errors on the way are logged.
     pub async fn stop(&self) {
         let mut lifecycle = self.0.lifecycle.lock().await;
         if let Some(running) = std::mem::take(&mut *lifecycle).running {

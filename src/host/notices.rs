@@ -38,7 +38,8 @@ pub(super) async fn run(state: Arc<HostState>, mut notices: Subscription) {
         match notices.next().await {
             Notice::Work(workflow) if state.setup.has_workflow(&workflow) => {
                 state.dispatch.jobs_are_ready();
-                // The peek finds what a claim does not: timers, events, runs to admit, a higher priority.
+                // The peek finds what a claim does not: timers, events, runs to admit, a higher
+                // priority.
                 let is_limited = state.admission.is_limited(&workflow);
                 state.dispatch.peek_in(if is_limited {
                     Duration::ZERO

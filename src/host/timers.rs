@@ -50,7 +50,8 @@ async fn wake_due(state: &HostState) {
             tell_peers(state, workflow);
         }
     }
-    // The peek tells of the next timer. If another host is waking this one, that is worth a short pause.
+    // The peek tells of the next timer. If another host is waking this one, that is worth a short
+    // pause.
     state
         .dispatch
         .peek_in(Duration::from_millis(if woken > 0 { 0 } else { 1 }));

@@ -10,7 +10,8 @@ pub(crate) fn return_large_blocks() {
     // SAFETY: it takes two integers, and sets a parameter under the allocator's own lock.
     unsafe {
         mallopt(M_MMAP_THRESHOLD, 1 << 20);
-        // Setting the first fixes this at 128 KiB, at which a busy heap would shrink and grow all the time.
+        // Setting the first fixes this at 128 KiB, at which a busy heap would shrink and grow all
+        // the time.
         mallopt(M_TRIM_THRESHOLD, 4 << 20);
     }
 }

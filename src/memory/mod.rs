@@ -44,7 +44,8 @@ impl Budget {
         bytes.min(self.total as usize) as u32
     }
 
-    /// Waits, first come first served, until `bytes` are free. More than the whole budget gets all of it.
+    /// Waits, first come first served, until `bytes` are free. More than the whole budget gets all
+    /// of it.
     ///
     /// To wait while holding a share of the same budget can deadlock.
     pub async fn reserve(&self, bytes: usize) -> Reservation {

@@ -56,7 +56,8 @@ impl FromStr for Pair {
     }
 }
 
-/// Checks an id or a label. They appear in lists, URLs and file names, so the separators of those are kept out.
+/// Checks an id or a label. They appear in lists, URLs and file names, so the separators of those
+/// are kept out.
 pub(crate) fn check_name(what: &str, name: &str) -> Result<(), String> {
     let reserved = |c: char| c.is_control() || c.is_whitespace() || "@,/\\".contains(c);
     if name.is_empty() || name.len() > limits::NAME_BYTES {
@@ -174,7 +175,8 @@ impl Definition {
 
 #[cfg(test)]
 impl Definition {
-    /// A definition from a sketch such as `a b|c d`, where `|` joins the stages of a parallel group.
+    /// A definition from a sketch such as `a b|c d`, where `|` joins the stages of a parallel
+    /// group.
     pub fn sketch(id: DefinitionId, sketch: &str) -> Self {
         use super::{Group, StageSpec};
 

@@ -59,7 +59,8 @@ event_kinds! {
     AnnotationCreated = "annotation.created",
 }
 
-/// The events that one commit adds to one run, a line each: kind, microseconds, definition and data.
+/// The events that one commit adds to one run, a line each: kind, microseconds, definition and
+/// data.
 #[derive(Clone, Debug, Default)]
 pub(crate) struct EventLines {
     bytes: Vec<u8>,

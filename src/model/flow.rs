@@ -57,7 +57,8 @@ impl Structure {
         &self.groups[self.group_index(position)]
     }
 
-    /// What follows once the group of the stage at `position` has completed. `None` is the run's end.
+    /// What follows once the group of the stage at `position` has completed. `None` is the run's
+    /// end.
     pub fn group_after(&self, position: usize) -> Option<&Group> {
         self.groups.get(self.group_index(position) + 1)
     }

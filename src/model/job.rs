@@ -83,7 +83,8 @@ impl Job {
         self.attempt - i32::from(self.started_at.is_none() && self.state != JobState::Running)
     }
 
-    /// Which attempt this is since the stage last made progress, from 1. Its retry policy goes by this.
+    /// Which attempt this is since the stage last made progress, from 1. Its retry policy goes by
+    /// this.
     pub fn attempt_since_progress(&self) -> u32 {
         (self.attempt - self.forgiven_attempts).max(1) as u32
     }

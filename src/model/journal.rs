@@ -88,7 +88,8 @@ impl Entry {
         }
     }
 
-    /// Reads what it was serialized to. A derived reader would buffer the fields, which rounds an annotation's numbers.
+    /// Reads what it was serialized to. A derived reader would buffer the fields, which rounds an
+    /// annotation's numbers.
     pub(crate) fn parse(text: &str) -> serde_json::Result<Self> {
         #[derive(Default, Deserialize)]
         #[serde(rename_all = "camelCase", default)]

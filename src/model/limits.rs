@@ -3,13 +3,15 @@
 const KIB: usize = 1024;
 const MIB: usize = 1024 * KIB;
 
-/// Bytes in a run's or a stage's input, an output, a step's result, a signal's payload or an artifact.
+/// Bytes in a run's or a stage's input, an output, a step's result, a signal's payload or an
+/// artifact.
 pub const PAYLOAD_BYTES: usize = 32 * MIB;
 /// Arrays and objects within one another in a payload.
 pub const NESTING: usize = 100;
 /// Bytes in a run's config, or in one annotation.
 pub const CONFIG_BYTES: usize = 64 * KIB;
-/// Bytes in the id of a workflow or stage, a version label, or the name of a step, signal or artifact.
+/// Bytes in the id of a workflow or stage, a version label, or the name of a step, signal or
+/// artifact.
 pub const NAME_BYTES: usize = 200;
 /// Bytes in an idempotency key.
 pub const KEY_BYTES: usize = 255;

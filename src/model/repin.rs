@@ -60,8 +60,8 @@ pub(crate) fn plan_redrive(
     })
 }
 
-/// The stages of `target` that an open run of `source` runs next, or why its finished work has no place there.
-/// `remembered` are the positions of its open stages that have finished durable steps.
+/// The stages of `target` that an open run of `source` runs next, or why its finished work has no
+/// place there. `remembered` are the positions of its open stages that have finished durable steps.
 pub(crate) fn plan_move(
     source: &Definition,
     target: &Definition,
@@ -112,7 +112,8 @@ pub(crate) fn plan_move(
     }
 }
 
-/// The position in `target` of the stage with the same id and kind as the one at `position` in `source`.
+/// The position in `target` of the stage with the same id and kind as the one at `position` in
+/// `source`.
 pub(crate) fn counterpart(
     source: &Definition,
     target: &Definition,

@@ -40,7 +40,8 @@ pub enum SinkError {
     /// No event would have got through. The host backs off.
     #[error("{0}")]
     Unavailable(String),
-    /// Something in the batch may be the cause. The host splits it, so that a bad event fails alone.
+    /// Something in the batch may be the cause. The host splits it, so that a bad event fails
+    /// alone.
     #[error("{0}")]
     Refused(String),
     /// The sink asks for a pause. No host sends it these workflows' events until that is over.

@@ -90,7 +90,8 @@ impl EventSink for Nats {
         let context = self.context.get_or_try_init(|| self.connect()).await?;
         let mut left: Vec<_> = events.iter().collect();
         while !left.is_empty() {
-            // One event of each run at a time: a later one must not be stored if an earlier one is not.
+            // One event of each run at a time: a later one must not be stored if an earlier one is
+            // not.
             let mut runs = HashSet::new();
             let wave: Vec<_> = left
                 .extract_if(.., |event| runs.insert(event.run_id()))

@@ -49,7 +49,8 @@ impl Webhook {
     }
 
     async fn post(&self, content_type: &str, body: Vec<u8>) -> Result<Reply, SinkError> {
-        // The same only for the same body, since a receiver may drop a message whose id it has seen.
+        // The same only for the same body, since a receiver may drop a message whose id it has
+        // seen.
         let id = format!("msg_{}", hex::encode(&Sha256::digest(&body)[..16]));
         let timestamp = Timestamp::now().micros() / 1_000_000;
         let mut request = outbound::client_for(&self.url)

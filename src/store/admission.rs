@@ -25,8 +25,8 @@ impl Store {
         Ok(admitted)
     }
 
-    /// Holds back a page of the runs that were ready before `workflow` had its limit, so that claims
-    /// need not walk past them. Says how many.
+    /// Holds back a page of the runs that were ready before `workflow` had its limit, so that
+    /// claims need not walk past them. Says how many.
     pub async fn hold_unadmitted(&self, workflow: &str, page: u32) -> Result<usize> {
         let hold = sql_file!("run_hold_if_unadmitted")
             .bind("workflow", workflow)

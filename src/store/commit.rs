@@ -34,7 +34,8 @@ impl Store {
         }
     }
 
-    /// Records `reports` against their runs as the host knows them, where the fence shows that to be so.
+    /// Records `reports` against their runs as the host knows them, where the fence shows that to
+    /// be so.
     async fn commit_fenced(
         &self,
         reports: &[&Report],

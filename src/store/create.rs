@@ -24,7 +24,8 @@ pub(crate) struct NewRuns<'a> {
     pub gate_of_revision: Option<i32>,
 }
 
-/// One run; or, alone and without an id, the definition that the inputs must be checked against first.
+/// One run; or, alone and without an id, the definition that the inputs must be checked against
+/// first.
 #[derive(Debug, FromRow)]
 pub(crate) struct CreatedRow {
     pub run_id: Option<RunId>,
@@ -65,7 +66,8 @@ impl Store {
         Ok(rows)
     }
 
-    /// Creates runs on the caller's connection, in whatever transaction it has open. It sends no notice.
+    /// Creates runs on the caller's connection, in whatever transaction it has open. It sends no
+    /// notice.
     pub async fn create_runs_on(
         &self,
         connection: &mut PgConnection,

@@ -82,7 +82,8 @@ pub(crate) struct StageReport {
 }
 
 impl Store {
-    /// Registers a host and what it serves, all or nothing. Of a workflow's versions it offers the last.
+    /// Registers a host and what it serves, all or nothing. Of a workflow's versions it offers the
+    /// last.
     pub async fn register(
         &self,
         host: &Identity,
@@ -152,7 +153,8 @@ impl Store {
     }
 
     /// Refreshes a host's row, and adds up the runs that have ended. `limits` are those of the
-    /// versions that it serves. `None` means that the row is gone, and the host must register again.
+    /// versions that it serves. `None` means that the row is gone, and the host must register
+    /// again.
     pub async fn report(
         &self,
         id: Uuid,
@@ -186,7 +188,8 @@ impl Store {
         self.execute(add).await
     }
 
-    /// Moves unowned routes to what live hosts offer, and forgets hosts and tallies that are long past.
+    /// Moves unowned routes to what live hosts offer, and forgets hosts and tallies that are long
+    /// past.
     pub async fn tidy_fleet(&self, workflows: &[String]) -> Result<()> {
         let tidy = sql_file!("workflow_reroute_if_unowned", after "host_forget_past");
         self.execute(tidy.bind("workflows", workflows)).await

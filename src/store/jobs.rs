@@ -51,7 +51,8 @@ pub(crate) struct Peek {
     pub limited_queues: Vec<Queue>,
     /// The workflows with runs that are held back.
     pub holding: Vec<String>,
-    /// The limited workflows with runs that are neither admitted nor held back, since the limit came later.
+    /// The limited workflows with runs that are neither admitted nor held back, since the limit
+    /// came later.
     pub with_unadmitted: Vec<String>,
     pub has_events: bool,
 }
@@ -83,7 +84,8 @@ pub(crate) struct Claimed {
     pub traceparent: Option<String>,
     /// The run's latest value, unless that is large.
     pub latest: Option<Known>,
-    /// The recorded steps of its stage and of those after it, unless they are many, large or failed.
+    /// The recorded steps of its stage and of those after it, unless they are many, large or
+    /// failed.
     pub steps: Option<Vec<StepRecord>>,
 }
 

@@ -46,7 +46,8 @@ impl Store {
 }
 
 impl Session {
-    /// Locks those of `ids` that are open, in the one order that everybody uses, and reads their cursors.
+    /// Locks those of `ids` that are open, in the one order that everybody uses, and reads their
+    /// cursors.
     pub(super) async fn lock_runs(&mut self, mut ids: Vec<RunId>) -> Result<LockedRuns> {
         ids.sort();
         ids.dedup();

@@ -80,7 +80,8 @@ impl Store {
         })))
     }
 
-    /// The database's time, carried forward from the last claim, peek or lock on the monotonic clock.
+    /// The database's time, carried forward from the last claim, peek or lock on the monotonic
+    /// clock.
     pub fn now(&self) -> Timestamp {
         let (then, at) = *self.0.clock.lock();
         then + at.elapsed()

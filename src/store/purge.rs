@@ -12,7 +12,8 @@ pub(crate) struct PurgeRange {
     definition_id: DefinitionId,
     status: RunStatus,
     finished_before: Timestamp,
-    /// When the oldest row of the outbox was written, and the last run id that its newest could name.
+    /// When the oldest row of the outbox was written, and the last run id that its newest could
+    /// name.
     undelivered_from: Option<Timestamp>,
     undelivered_until: Option<RunId>,
     /// How far the purge has come, so that no page walks past the rows of those before.

@@ -72,7 +72,8 @@ impl Store {
 
     /// Pins the open runs among `ids` to `target`, if all fit it and it is no `dry_run`.
     ///
-    /// Blobs are not read while runs are locked. If `check` is left with any unread, nothing is moved.
+    /// Blobs are not read while runs are locked. If `check` is left with any unread, nothing is
+    /// moved.
     pub async fn move_runs(
         &self,
         ids: &[RunId],
@@ -109,7 +110,8 @@ impl Store {
 }
 
 impl Session {
-    /// Changes the runs of `page` to go on with `target`, as far as they fit it. Nothing is written yet.
+    /// Changes the runs of `page` to go on with `target`, as far as they fit it. Nothing is written
+    /// yet.
     async fn move_page(
         &mut self,
         page: &[RunId],

@@ -9,7 +9,8 @@ use crate::model::{Json, RunId, RunStatus, StepRecord, Timestamp, is_too_late_fo
 use crate::{Conflict, Error, Result};
 
 impl Store {
-    /// Keeps a signal for a run and wakes what awaits it. Says whether it was the first of its name.
+    /// Keeps a signal for a run and wakes what awaits it. Says whether it was the first of its
+    /// name.
     pub async fn signal(&self, run_id: RunId, name: &str, payload: &Json) -> Result<bool> {
         let (mut tx, mut runs) = self.lock_whole(vec![run_id]).await?;
         let read = sql!(
@@ -24,7 +25,8 @@ impl Store {
         let waits: Vec<StepRecord> = tx.all(read).await?;
 
         let answer = match (runs.get_mut(&run_id), ended_as) {
-            // A sender that retries gets the same answer, even if its signal has since ended the run.
+            // A sender that retries gets the same answer, even if its signal has since ended the
+            // run.
             _ if is_repeat => Ok(false),
             (None, None) => Err(run_id.not_found()),
             (None, Some(status)) => Err(Conflict::RunFinished { run_id, status }.into()),
@@ -76,7 +78,8 @@ impl Store {
         .await
     }
 
-    /// Waits for any sender that has the run's lock, and returns the time. Later senders go by a later one.
+    /// Waits for any sender that has the run's lock, and returns the time. Later senders go by a
+    /// later one.
     pub async fn outwait_senders(&self, run_id: RunId) -> Result<Timestamp> {
         let lock = sql!(
             "SELECT {now}
@@ -86,8 +89,8 @@ impl Store {
         Ok(now)
     }
 
-    /// Deletes a signal that the stage under `claim` cannot use, unless a wait has already taken it.
-    /// Says whether it did.
+    /// Deletes a signal that the stage under `claim` cannot use, unless a wait has already taken
+    /// it. Says whether it did.
     pub async fn drop_signal(&self, claim: ClaimKey, name: &str, payload: &Json) -> Result<bool> {
         let delete = sql_file!("signal_drop_if_untaken")
             .bind("run", claim.run_id)

@@ -4,7 +4,8 @@ use super::Store;
 use crate::Result;
 use crate::model::{Definition, Payload, RunId, Step, StepRecord};
 
-/// A stage's steps are read with results of up to this many bytes in all. The rest are read one by one.
+/// A stage's steps are read with results of up to this many bytes in all. The rest are read one by
+/// one.
 const RESULT_BYTES: i64 = 1 << 20;
 
 /// A step as a replay first reads it.

@@ -42,7 +42,8 @@ impl Store {
             .await
     }
 
-    /// Whether this role's `VACUUM` does anything. PostgreSQL skips the tables of others, with no error.
+    /// Whether this role's `VACUUM` does anything. PostgreSQL skips the tables of others, with no
+    /// error.
     pub async fn may_vacuum(&self) -> Result<bool> {
         let (may,) = self.one(sql_file!("job_check_vacuum_right")).await?;
         Ok(may)

@@ -8,7 +8,8 @@ use super::Postgres;
 use crate::store::Store;
 use crate::{Client, Result};
 
-/// A new, migrated database on a server that all the tests of a process share, and that goes when the process does.
+/// A new, migrated database on a server that all the tests of a process share, and that goes when
+/// the process does.
 pub struct TestDatabase {
     url: String,
     client: Client,

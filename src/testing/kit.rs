@@ -54,8 +54,9 @@ impl TestKit {
         self.settle(self.client().create(run).await?.run_id).await
     }
 
-    /// Lets a run go on, skipping its start time, sleeps, polls and retry pauses, until it has ended or awaits a signal.
-    /// Then send that signal, or [`advance`](Self::advance) past its timeout, and settle it again.
+    /// Lets a run go on, skipping its start time, sleeps, polls and retry pauses, until it has
+    /// ended or awaits a signal. Then send that signal, or [`advance`](Self::advance) past its
+    /// timeout, and settle it again.
     pub async fn settle(&self, run_id: RunId) -> Result<Run> {
         for _ in 0..1_000_000 {
             let run = self.client().get(run_id).await?;

@@ -1,7 +1,7 @@
 //! A test kit: a private PostgreSQL, a database for each test, and a clock that a test can move.
 //!
-//! It needs PostgreSQL's server programs, from `HOSTPOOL_POSTGRES_BIN`, the `PATH` or where packages put them.
-//! It never reads `DATABASE_URL`.
+//! It needs PostgreSQL's server programs, from `HOSTPOOL_POSTGRES_BIN`, the `PATH` or where
+//! packages put them. It never reads `DATABASE_URL`.
 
 mod database;
 mod kit;

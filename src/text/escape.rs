@@ -20,7 +20,8 @@ pub(crate) fn printable_lines(text: &str) -> Cow<'_, str> {
     )
 }
 
-/// JSON text for the same value, on one line. Below a space, JSON allows only white space between tokens.
+/// JSON text for the same value, on one line. Below a space, JSON allows only white space between
+/// tokens.
 pub(crate) fn printable_json(json: &str) -> Cow<'_, str> {
     replace(json, steers, |c| {
         if c < ' ' {

@@ -9,7 +9,8 @@ pub(crate) use hint::did_you_mean;
 #[cfg(feature = "yaml")]
 pub(crate) use read::*;
 
-/// A setting without the byte-order mark and the line ending that it keeps if its Secret was made from a file.
+/// A setting without the byte-order mark and the line ending that it keeps if its Secret was made
+/// from a file.
 pub(crate) fn trim_setting(text: &str) -> &str {
     text.trim_start_matches('\u{feff}').trim()
 }

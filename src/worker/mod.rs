@@ -1,4 +1,5 @@
-//! A host as a process: its flags, its signals and its probes. `hostpool worker` and a user's own binary are both this.
+//! A host as a process: its flags, its signals and its probes. `hostpool worker` and a user's own
+//! binary are both this.
 
 mod entry;
 pub(crate) mod probes;
@@ -142,7 +143,8 @@ impl WorkerArgs {
                     error = host.failure() => failure = Some(error),
                 }
             }
-            // It may already have registered, and would then count as live until its row went stale.
+            // It may already have registered, and would then count as live until its row went
+            // stale.
             () = signal.wait() => drop(tokio::time::timeout(Duration::from_secs(1), &mut start).await),
         }
         drop(start);

@@ -180,13 +180,15 @@ impl fmt::Debug for Workflow {
 }
 
 impl<O> WorkflowBuilder<O> {
-    /// Labels this version, in place of the hash of its structure. A label must always stand for one structure.
+    /// Labels this version, in place of the hash of its structure. A label must always stand for
+    /// one structure.
     pub fn version(mut self, label: impl Into<String>) -> Self {
         self.draft.label = Some(label.into());
         self
     }
 
-    /// Lets at most this many of its runs be under way at once, across all hosts. The others wait their turn.
+    /// Lets at most this many of its runs be under way at once, across all hosts. The others wait
+    /// their turn.
     pub fn max_concurrent_runs(mut self, limit: u32) -> Self {
         self.draft.max_concurrent_runs = Some(limit);
         self
@@ -270,7 +272,8 @@ impl<O> WorkflowBuilder<O> {
     }
 }
 
-/// A parallel group's output is stored as an object keyed by stage id, whatever type the next stage reads it as.
+/// A parallel group's output is stored as an object keyed by stage id, whatever type the next stage
+/// reads it as.
 fn object_to_tuple(outputs: &Json, ids: &[String]) -> Json {
     let by_id: BTreeMap<String, &serde_json::value::RawValue> =
         serde_json::from_str(outputs.as_str()).unwrap_or_default();

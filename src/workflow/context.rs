@@ -31,12 +31,14 @@ impl Context {
         self.0.attempt
     }
 
-    /// Whether an earlier execution failed or was cut short, so that what it did after its last recorded step may be repeated.
+    /// Whether an earlier execution failed or was cut short, so that what it did after its last
+    /// recorded step may be repeated.
     pub fn is_rerun(&self) -> bool {
         self.0.interrupted
     }
 
-    /// A key for another system to recognise a repeated call by. It is the same for `name` in every execution of this stage.
+    /// A key for another system to recognise a repeated call by. It is the same for `name` in every
+    /// execution of this stage.
     pub fn idempotency_key(&self, name: &str) -> String {
         let digest = Sha256::digest(format!("{}/{name}", self.stage_id()));
         format!("{}-{}", self.run_id(), hex::encode(&digest[..8]))
@@ -123,7 +125,8 @@ impl Context {
         self.0.log(level, message.into(), is_in_step());
     }
 
-    /// Says how far the stage has come, from 0 to 1. Of reports in quick succession only the last is kept.
+    /// Says how far the stage has come, from 0 to 1. Of reports in quick succession only the last
+    /// is kept.
     pub fn progress(&self, fraction: f64, message: impl Into<String>) {
         let fraction = if fraction.is_nan() {
             0.0
@@ -136,7 +139,8 @@ impl Context {
         });
     }
 
-    /// Adds to the run's total cost, in whatever unit you count. Call it inside a step, or each replay adds it again.
+    /// Adds to the run's total cost, in whatever unit you count. Call it inside a step, or each
+    /// replay adds it again.
     pub fn add_cost(&self, cost: f64) {
         self.0.spend(Usage {
             cost: (cost * Usage::COST_UNITS).round() as i64,
@@ -207,14 +211,15 @@ impl Context {
         self.0.ended.is_cancelled()
     }
 
-    /// Spawns work that outlasts the stage's future, such as stopping a command. The host waits for it before it
-    /// reports the execution, so it never overlaps the next attempt.
+    /// Spawns work that outlasts the stage's future, such as stopping a command. The host waits for
+    /// it before it reports the execution, so it never overlaps the next attempt.
     #[cfg(feature = "yaml")]
     pub(crate) fn spawn_cleanup(&self, cleanup: impl Future<Output = ()> + Send + 'static) {
         self.0.cleanups.spawn(cleanup);
     }
 
-    /// Waits until the host has memory for an output of `bytes`, which is then kept until the execution is over.
+    /// Waits until the host has memory for an output of `bytes`, which is then kept until the
+    /// execution is over.
     #[cfg(feature = "yaml")]
     pub(crate) async fn make_room_for_output(&self, bytes: usize) {
         self.0.make_room_for_output(bytes).await;
@@ -226,8 +231,8 @@ impl Context {
         self.0.unwritten_bytes()
     }
 
-    /// Waits until at most `bytes` of those are left, or the execution is over. An outage that makes
-    /// this long does not count against the stage's timeout.
+    /// Waits until at most `bytes` of those are left, or the execution is over. An outage that
+    /// makes this long does not count against the stage's timeout.
     #[cfg(feature = "yaml")]
     pub(crate) async fn wait_until_written(&self, bytes: usize) {
         self.0.wait_until_written(bytes).await;

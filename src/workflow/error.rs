@@ -43,7 +43,8 @@ impl StageError {
         }
     }
 
-    /// Asks for at least this pause before the next attempt, as far as the policy's longest pause allows.
+    /// Asks for at least this pause before the next attempt, as far as the policy's longest pause
+    /// allows.
     pub fn retry_after(self, pause: Duration) -> Self {
         Self {
             retry_after: Some(pause),

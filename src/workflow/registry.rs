@@ -7,7 +7,8 @@ use std::sync::Arc;
 use super::Workflow;
 use crate::{Error, Result};
 
-/// The workflows that a host can run. It may hold several versions of one: the last is offered for new runs.
+/// The workflows that a host can run. It may hold several versions of one: the last is offered for
+/// new runs.
 #[derive(Clone, Debug, Default)]
 pub struct Registry {
     workflows: Vec<Workflow>,
@@ -36,8 +37,8 @@ impl Registry {
         self
     }
 
-    /// Gives every stage `state`, such as a connection pool, through [`Context::state`](super::Context::state).
-    /// It keeps one value of each type.
+    /// Gives every stage `state`, such as a connection pool, through
+    /// [`Context::state`](super::Context::state). It keeps one value of each type.
     pub fn with_state<T: Send + Sync + 'static>(mut self, state: T) -> Self {
         self.state.0.insert(TypeId::of::<T>(), Arc::new(state));
         self

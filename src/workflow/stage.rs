@@ -20,7 +20,8 @@ pub(crate) struct StageCode {
     pub default_config: Option<serde_json::Value>,
 }
 
-/// One stage of a workflow: a function from an `I` to an `O`, run at least once and recorded exactly once.
+/// One stage of a workflow: a function from an `I` to an `O`, run at least once and recorded
+/// exactly once.
 pub struct Stage<I, O> {
     pub(super) spec: StageSpec,
     pub(super) code: StageCode,
@@ -77,8 +78,9 @@ where
         }
     }
 
-    /// A stage for work that another system does, such as a batch job. `submit` runs once and returns a handle.
-    /// `check` gets that handle at every poll until it returns the output. Between polls the stage holds no slot.
+    /// A stage for work that another system does, such as a batch job. `submit` runs once and
+    /// returns a handle. `check` gets that handle at every poll until it returns the output.
+    /// Between polls the stage holds no slot.
     pub fn polled<H, S, C>(
         id: impl Into<String>,
         poll: Poll,
@@ -136,7 +138,8 @@ impl<I, O> Stage<I, O> {
         self
     }
 
-    /// How long one execution may take before it is aborted and counted as a failed attempt. Waits do not count.
+    /// How long one execution may take before it is aborted and counted as a failed attempt. Waits
+    /// do not count.
     pub fn timeout(mut self, timeout: Duration) -> Self {
         self.code.timeout = Some(timeout);
         self

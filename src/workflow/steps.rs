@@ -1,4 +1,5 @@
-//! Durable steps, as Rust stages call them. Each only turns types into the protocol's JSON and back.
+//! Durable steps, as Rust stages call them. Each only turns types into the protocol's JSON and
+//! back.
 
 use std::time::Duration;
 
@@ -101,7 +102,8 @@ impl Context {
         T: Serialize + DeserializeOwned,
         F: Future<Output = StageResult<T>>,
     {
-        // Even the first execution gets the result as it was stored, and so sees what a replay will.
+        // Even the first execution gets the result as it was stored, and so sees what a replay
+        // will.
         let step = async {
             match self.begin(name, StepKind::Run, None).await? {
                 Begun::Ended(result) => result,
@@ -128,7 +130,8 @@ impl Context {
     /// stage holds no slot.
     ///
     /// A failure of `check` is retried by the stage's policy, whose count starts again after each
-    /// poll that gets an answer. Past the poll's timeout the error [`is_timeout`](StageError::is_timeout).
+    /// poll that gets an answer. Past the poll's timeout the error
+    /// [`is_timeout`](StageError::is_timeout).
     pub async fn wait_for<T, F>(
         &self,
         name: &str,

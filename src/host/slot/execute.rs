@@ -17,7 +17,8 @@ use crate::model::{Failure, Input, Json, Known, Span, StepRecord, limits};
 use crate::workflow::execution::{Execution, Stored, UnreadInput};
 use crate::{Context, StageError, StageResult, telemetry};
 
-/// A stage that ends within this time is written once, with its start. Logs wait as long for company.
+/// A stage that ends within this time is written once, with its start. Logs wait as long for
+/// company.
 const NOTE_DELAY: Duration = Duration::from_millis(50);
 /// How long a large input waits in its slot for memory. Then its job is put off for longer, so
 /// that the slot does other work, another host may take the job, and its lease's cap does not run.
@@ -139,12 +140,14 @@ impl Slot {
             }
         };
         execution.load_steps(steps).await?;
-        // Those reads may have outlasted the lease, and by now another host may have finished the stage.
+        // Those reads may have outlasted the lease, and by now another host may have finished the
+        // stage.
         heartbeat::renewal(&self.state, self.key).await;
         Ok(input)
     }
 
-    /// Drives a stage that takes time: writes its notes as it goes, and ends it if it must not go on.
+    /// Drives a stage that takes time: writes its notes as it goes, and ends it if it must not go
+    /// on.
     async fn supervise(
         &mut self,
         execution: &Execution,

@@ -137,7 +137,8 @@ impl Slot {
                 return Ok(false);
             }
         }
-        // In an earlier group the slot is kept, or newer runs would overtake this one's next stages.
+        // In an earlier group the slot is kept, or newer runs would overtake this one's next
+        // stages.
         let is_last_group = execution
             .definition
             .structure

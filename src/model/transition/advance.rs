@@ -10,8 +10,8 @@ use crate::model::{
 };
 
 impl OpenRun {
-    /// Records a stage's outcome, and ends the run if that was its last stage or its group has failed.
-    /// Says whether the next group is to be entered.
+    /// Records a stage's outcome, and ends the run if that was its last stage or its group has
+    /// failed. Says whether the next group is to be entered.
     pub(super) fn settle(
         &mut self,
         job: &Job,

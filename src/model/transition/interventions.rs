@@ -14,7 +14,8 @@ impl OpenRun {
             .job(branch)
             .filter(|job| job.state == JobState::Running);
         match running.cloned() {
-            // The lease comes first: a dead host past both deadlines says nothing against the stage.
+            // The lease comes first: a dead host past both deadlines says nothing against the
+            // stage.
             Some(job) if is_past(job.lease_until) => self.lose_lease(job),
             Some(job) if is_past(job.cap_at) => {
                 let message = "one execution lasted longer than its worker's jobAbsoluteTimeout";

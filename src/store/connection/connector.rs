@@ -192,7 +192,8 @@ impl managed::Manager for Connector {
 
     async fn create(&self) -> Result<Connection> {
         let before = self.dialer.current();
-        // Boxed, or every statement's future, and so every caller's, would carry its size and depth.
+        // Boxed, or every statement's future, and so every caller's, would carry its size and
+        // depth.
         let connection = Box::pin(self.dialer.find(|server| self.connect(server))).await?;
         if connection.server != before {
             // Notices are sent on the new server from now on.

@@ -1,4 +1,5 @@
-//! The outbox: claiming a workflow's events, reading a page of them, and settling what became of it.
+//! The outbox: claiming a workflow's events, reading a page of them, and settling what became of
+//! it.
 
 mod backlog;
 mod page;

@@ -107,7 +107,8 @@ impl Execution {
         .await
     }
 
-    /// Resolves once the stage has had `timeout` since `began`, not counting when the engine was held up.
+    /// Resolves once the stage has had `timeout` since `began`, not counting when the engine was
+    /// held up.
     pub async fn outlasts(&self, began: Instant, timeout: Duration) {
         loop {
             let (deadline, oldest_call) = {

@@ -1,4 +1,5 @@
-//! One execution of a stage: what its [`Context`](super::Context) and the host that drives it share.
+//! One execution of a stage: what its [`Context`](super::Context) and the host that drives it
+//! share.
 //!
 //! `steps` is the protocol that every front end drives: begin, finish, wait. `notes` gathers what
 //! is to be written, `payloads` moves large values within the host's memory, and `calls` gets
@@ -112,7 +113,8 @@ impl Execution {
         self.workflow.code(self.position)
     }
 
-    /// Marks it as over, and gives its memory back even if the stage has left a task with its context.
+    /// Marks it as over, and gives its memory back even if the stage has left a task with its
+    /// context.
     pub fn end(&self) {
         self.ended.cancel();
         let mut state = self.state.lock();
@@ -124,7 +126,8 @@ impl Execution {
         &self.services.store
     }
 
-    /// Has `undo` change the state when the guard is dropped, as it is with the future that holds it.
+    /// Has `undo` change the state when the guard is dropped, as it is with the future that holds
+    /// it.
     fn on_drop<F: FnMut(&mut ExecutionState)>(&self, undo: F) -> Undo<'_, F> {
         Undo {
             execution: self,

@@ -17,7 +17,8 @@ pub(super) struct Notebook {
     entries: VecDeque<(Timestamp, Entry)>,
     /// Of those entries.
     bytes: usize,
-    /// By name: one statement cannot write a step twice, so a later record replaces an unwritten one.
+    /// By name: one statement cannot write a step twice, so a later record replaces an unwritten
+    /// one.
     steps: HashMap<String, StepRecord>,
     usage: Usage,
     /// The steps that go on once their records are written.

@@ -176,7 +176,8 @@ impl OpenStep {
             .is_overdue(execution.or_halt(execution.persist(lock)).await)
     }
 
-    /// The signal's payload, if it has come. One that does not fit is dropped, so that another can be sent.
+    /// The signal's payload, if it has come. One that does not fit is dropped, so that another can
+    /// be sent.
     async fn acceptable_signal(
         &self,
         accepts: &(dyn Fn(&Json) -> Result<(), String> + Sync),

@@ -84,8 +84,8 @@ impl Execution {
         self.read_input().await.map(UnreadInput::Small)
     }
 
-    /// Waits until the host has memory for an input of `bytes`, which is kept until the execution is over.
-    /// Says no at once if too many slots wait already.
+    /// Waits until the host has memory for an input of `bytes`, which is kept until the execution
+    /// is over. Says no at once if too many slots wait already.
     pub async fn make_room_for_input(&self, bytes: usize) -> bool {
         let Ok(_place_in_line) = self.memory().input_waiters.try_acquire() else {
             return false;
@@ -209,7 +209,8 @@ impl Execution {
         self.put_blob(content).await
     }
 
-    /// Waits until the host has memory for an output of `bytes`, which is kept until that is stored.
+    /// Waits until the host has memory for an output of `bytes`, which is kept until that is
+    /// stored.
     #[cfg(feature = "yaml")]
     pub async fn make_room_for_output(&self, bytes: usize) {
         self.state.lock().output_room = None;

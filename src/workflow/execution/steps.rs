@@ -1,5 +1,6 @@
 //! The protocol of durable steps. A front end [begins](Execution::begin) a step, and unless it has
-//! already ended, [finishes](OpenStep::finish) it with what its code gave or [waits](OpenStep::wait).
+//! already ended, [finishes](OpenStep::finish) it with what its code gave or
+//! [waits](OpenStep::wait).
 //!
 //! It deals in JSON alone. Replay, retries and deadlines are all here.
 
@@ -33,7 +34,8 @@ impl Steps {
         self.has_left_replay = true;
     }
 
-    /// Times that rise strictly, even if the host's clock is set back, since a redrive goes by their order.
+    /// Times that rise strictly, even if the host's clock is set back, since a redrive goes by
+    /// their order.
     pub fn stamp(&mut self, now: Timestamp) -> Timestamp {
         self.latest_time = now.max(self.latest_time + Duration::from_micros(1));
         self.latest_time

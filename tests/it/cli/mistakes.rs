@@ -1,4 +1,5 @@
-//! Each mistake gets an error that names its cause, the right exit status, and leaves nothing behind.
+//! Each mistake gets an error that names its cause, the right exit status, and leaves nothing
+//! behind.
 
 use serde_json::json;
 

@@ -4,7 +4,8 @@ use serde_json::{Value, json};
 
 use super::harness::*;
 
-/// Takes the server's name and namespace, and prints the CA's certificate, then the server's certificate and key.
+/// Takes the server's name and namespace, and prints the CA's certificate, then the server's
+/// certificate and key.
 const ISSUE: &str = r#"
 cd "$(mktemp -d)" && trap 'rm -r "$PWD"' EXIT
 new="openssl req -x509 -days 1 -nodes -newkey ec -pkeyopt ec_paramgen_curve:P-256"

@@ -1,4 +1,5 @@
-//! Bad days: a blob store that refuses or panics, a worker that dies, a snapshot that is out of date.
+//! Bad days: a blob store that refuses or panics, a worker that dies, a snapshot that is out of
+//! date.
 
 use hostpool::{BlobFault, BlobStore, BoxError, HostOptions, RetentionOptions, Retry, async_trait};
 use serde_json::json;

@@ -219,7 +219,8 @@ async fn a_stage_that_keeps_losing_its_host_ends_in_a_crash_loop_and_suspects_ru
             .sql("UPDATE job SET lease_until = clock() WHERE state = 'running'")
             .await;
     };
-    // Twice all three share the host's fate. From then on they run one at a time, and the oldest loses three more.
+    // Twice all three share the host's fate. From then on they run one at a time, and the oldest
+    // loses three more.
     for entered in [3, 6, 7, 8, 9] {
         lose_leases(entered).await;
     }
@@ -307,7 +308,8 @@ async fn a_stage_does_not_begin_if_its_lease_ran_out_while_its_input_was_read() 
     let host = world.host(&workflow, options).await;
     until("the read", async || world.count(BLOCKED).await == 1).await;
 
-    // The lock keeps heartbeats from learning of the takeover until the read has ended and the lease has run out.
+    // The lock keeps heartbeats from learning of the takeover until the read has ended and the
+    // lease has run out.
     let take_over = "BEGIN; LOCK job; UPDATE job SET token = token + 1000, lease_until = '3000-01-01'; SELECT pg_sleep(1)";
     sqlx::raw_sql(take_over)
         .execute(&mut takeover)

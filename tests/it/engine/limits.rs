@@ -1,4 +1,5 @@
-//! A workflow's limit holds whenever it was set and however a run came, and a run says what it waits for.
+//! A workflow's limit holds whenever it was set and however a run came, and a run says what it
+//! waits for.
 
 use hostpool::client::RedriveFrom;
 use hostpool::{Host, HostOptions, NewRun, RunId, Timestamp, WaitReason, Workflow};

@@ -1,4 +1,5 @@
-//! What the engine's tests share: a database with hosts, stages that a test can hold, and a sink that it can break.
+//! What the engine's tests share: a database with hosts, stages that a test can hold, and a sink
+//! that it can break.
 
 use std::collections::HashMap;
 use std::sync::atomic::{AtomicUsize, Ordering::SeqCst};
@@ -30,7 +31,8 @@ pub fn ms(millis: u64) -> Option<Span> {
     Some(Duration::from_millis(millis).into())
 }
 
-/// Options under which nothing happens by polling or ticking, so that a test shows that something else made it happen.
+/// Options under which nothing happens by polling or ticking, so that a test shows that something
+/// else made it happen.
 pub fn no_polling() -> HostOptions {
     let never = Some(HOUR.into());
     HostOptions {
@@ -202,7 +204,8 @@ impl World {
         .await;
     }
 
-    /// Has the database note how many rows each `event` on `table` touches, in the table `statement_size`.
+    /// Has the database note how many rows each `event` on `table` touches, in the table
+    /// `statement_size`.
     pub async fn spy_on(&self, event: &str, table: &str, condition: &str) {
         self.sql(&format!(
             "CREATE TABLE statement_size (size bigint);

@@ -1,4 +1,5 @@
-//! Metrics, alerts, logs and traces, read by the tools that users read them with. The dashboard's test needs the cluster.
+//! Metrics, alerts, logs and traces, read by the tools that users read them with. The dashboard's
+//! test needs the cluster.
 
 #[cfg(feature = "otlp")]
 mod traces;
@@ -60,7 +61,8 @@ async fn metrics_count_the_work_and_no_run_adds_a_series() {
     };
     let after = eventually("the metrics count the runs", counted).await;
     assert_eq!(series(&after), series(&before));
-    // It reads only the older text format, in which a counter's help is filed under another name. That is its status 3.
+    // It reads only the older text format, in which a counter's help is filed under another name.
+    // That is its status 3.
     let checked = command("promtool", &["check", "metrics"])
         .given(after.as_bytes())
         .await;

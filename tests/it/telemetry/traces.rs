@@ -104,7 +104,8 @@ async fn every_stage_continues_the_creators_trace_and_passes_it_on() {
         );
     }
 
-    // A run with no creator's trace has one of its own, and one whose creator's was not sampled has none.
+    // A run with no creator's trace has one of its own, and one whose creator's was not sampled has
+    // none.
     let [first, second] = others[..] else {
         panic!("{others:?}")
     };
