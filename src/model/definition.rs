@@ -148,7 +148,7 @@ impl Definition {
             .as_ref()?;
         schema
             .check(input)
-            .map_err(|misfit| format!("the input does not fit {}: {misfit}", self.pair))
+            .map_err(|why| format!("the input does not fit {}: {why}", self.pair))
     }
 
     /// Checks a run's config: an object that gives some of the stages their own.
@@ -162,9 +162,9 @@ impl Definition {
                 .ok_or_else(|| format!("in the config: {}", self.no_such_stage(stage_id)))?;
             Schema::compile(&self.structure.stages[position].config)?
                 .check(config)
-                .map_err(|misfit| {
+                .map_err(|why| {
                     format!(
-                        "the config of stage {stage_id} does not fit {}: {misfit}",
+                        "the config of stage {stage_id} does not fit {}: {why}",
                         self.pair
                     )
                 })?;

@@ -5,7 +5,7 @@ use std::time::Duration;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use super::{RunStatus, Span};
+use super::{RetentionOptions, Span};
 use crate::{Error, Result};
 
 /// Declares each option once: its field, its flag and variable, and the method that gives its effective value.
@@ -158,95 +158,28 @@ impl HostOptions {
                     .is_some_and(|retention| retention.limit() == 0),
             ),
         ];
-        let (heartbeat, lease) = (
-            Span(self.job_heartbeat_interval()),
-            Span(self.stale_lease_threshold()),
-        );
-        let wrong = if let Some((name, _)) = zeroes.iter().find(|(_, is_zero)| *is_zero) {
-            format!("{name} must be more than 0")
-        } else if heartbeat >= lease {
-            format!(
-                "jobHeartbeatInterval ({heartbeat}) must be shorter than staleLeaseThreshold ({lease}), or every lease would run out"
-            )
-        } else if self
-            .retention
-            .iter()
-            .flat_map(RetentionOptions::statuses)
-            .any(|status| !status.is_finished())
+        if let Some((name, _)) = zeroes.iter().find(|(_, is_zero)| *is_zero) {
+            return Err(Error::invalid_config(format!("{name} must be more than 0")));
+        }
+        let heartbeat = Span(self.job_heartbeat_interval());
+        let lease = Span(self.stale_lease_threshold());
+        if heartbeat >= lease {
+            return Err(Error::invalid_config(format!(
+                "jobHeartbeatInterval ({heartbeat}) must be shorter than \
+                 staleLeaseThreshold ({lease}), or every lease would run out"
+            )));
+        }
+        if let Some(retention) = &self.retention
+            && retention
+                .statuses()
+                .iter()
+                .any(|status| !status.is_finished())
         {
-            "retention.statuses may name only COMPLETED, FAILED and CANCELLED".into()
-        } else {
-            return Ok(());
-        };
-        Err(Error::invalid_config(wrong))
-    }
-}
-
-/// Which finished runs a host deletes.
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema, clap::Args)]
-#[serde(rename_all = "camelCase")]
-#[group(requires = "older_than")]
-#[command(about = None, long_about = None)]
-pub struct RetentionOptions {
-    /// Delete runs that finished longer ago than this. By default nothing is deleted.
-    #[arg(
-        long = "retention-older-than",
-        env = "HOSTPOOL_RETENTION_OLDER_THAN",
-        value_name = "DURATION",
-        required = false
-    )]
-    pub older_than: Span,
-    /// The statuses to delete. Default: COMPLETED, FAILED and CANCELLED.
-    #[arg(
-        long = "retention-statuses",
-        env = "HOSTPOOL_RETENTION_STATUSES",
-        value_name = "STATUS"
-    )]
-    #[arg(value_delimiter = ',', ignore_case = true, hide_possible_values = true)]
-    #[serde(default, skip_serializing_if = "Vec::is_empty")]
-    pub statuses: Vec<RunStatus>,
-    /// How many runs one statement deletes. A full page is followed by the next at once. Default: 100.
-    #[arg(
-        long = "retention-limit",
-        env = "HOSTPOOL_RETENTION_LIMIT",
-        value_name = "N"
-    )]
-    #[serde(default, skip_serializing_if = "Option::is_none")]
-    pub limit: Option<u32>,
-}
-
-impl RetentionOptions {
-    /// Deletes every run that finished longer ago than `age`.
-    pub fn older_than(age: Duration) -> Self {
-        Self {
-            older_than: age.into(),
-            statuses: vec![],
-            limit: None,
+            return Err(Error::invalid_config(
+                "retention.statuses may name only COMPLETED, FAILED and CANCELLED",
+            ));
         }
-    }
-
-    pub(crate) fn statuses(&self) -> &[RunStatus] {
-        if self.statuses.is_empty() {
-            &RunStatus::FINISHED
-        } else {
-            &self.statuses
-        }
-    }
-
-    pub(crate) fn limit(&self) -> u32 {
-        self.limit.unwrap_or(100)
-    }
-
-    #[cfg(any(test, feature = "operator"))]
-    fn env(&self) -> impl Iterator<Item = (&'static str, String)> {
-        let statuses: Vec<_> = self.statuses.iter().map(RunStatus::to_string).collect();
-        let given = [
-            Some(("HOSTPOOL_RETENTION_OLDER_THAN", self.older_than.to_string())),
-            (!statuses.is_empty()).then(|| ("HOSTPOOL_RETENTION_STATUSES", statuses.join(","))),
-            self.limit
-                .map(|limit| ("HOSTPOOL_RETENTION_LIMIT", limit.to_string())),
-        ];
-        given.into_iter().flatten()
+        Ok(())
     }
 }
 

@@ -4,7 +4,10 @@ use std::time::Duration;
 
 use super::TestDatabase;
 use crate::model::Span;
-use crate::{Client, Error, Host, HostOptions, NewRun, Registry, Result, Run, RunId, StageStatus};
+use crate::{
+    Client, Error, Host, HostOptions, NewRun, Registry, Result, Run, RunId, StageState,
+    StageStatus, Timestamp,
+};
 
 /// A running host on a [`TestDatabase`], for testing workflows without waiting for their timers.
 #[derive(Debug)]
@@ -18,13 +21,9 @@ impl TestKit {
     pub async fn start(registry: Registry) -> Result<Self> {
         let database = TestDatabase::try_new().await?;
         // Skipping one run's wait must not end another's lease.
-        let (forever, off) = (
-            Some(Span::seconds(100 * 365 * 24 * 3600)),
-            Some(Span::default()),
-        );
         let options = HostOptions {
-            stale_lease_threshold: forever,
-            job_absolute_timeout: off,
+            stale_lease_threshold: Some(Span::seconds(100 * 365 * 24 * 3600)),
+            job_absolute_timeout: Some(Span::default()),
             ..HostOptions::default()
         };
         let host = Host::builder(database.url(), registry)
@@ -60,35 +59,14 @@ impl TestKit {
     pub async fn settle(&self, run_id: RunId) -> Result<Run> {
         for _ in 0..1_000_000 {
             let run = self.client().get(run_id).await?;
-            let is_over = |status| {
-                !matches!(
-                    status,
-                    StageStatus::Pending | StageStatus::Running | StageStatus::Suspended
-                )
-            };
-            let group = run
-                .stages
-                .iter()
-                .find(|stage| !is_over(stage.status))
-                .map(|stage| stage.group);
-            let open: Vec<_> = run
-                .stages
-                .iter()
-                .filter(|stage| Some(stage.group) == group && !is_over(stage.status))
-                .collect();
+            let open = open_stages(&run);
             let now = self.client().store.read_clock().await?;
-            let is_waiting = open.iter().all(|stage| {
-                stage
-                    .wake_at
-                    .map_or(!stage.awaits.is_empty(), |at| at > now)
-            });
-            match open
-                .iter()
-                .filter(|stage| stage.awaits.is_empty())
-                .filter_map(|stage| stage.wake_at)
-                .min()
-            {
-                _ if !is_waiting => tokio::time::sleep(Duration::from_millis(1)).await,
+            if !open.iter().all(|stage| is_waiting(stage, now)) {
+                tokio::time::sleep(Duration::from_millis(1)).await;
+                continue;
+            }
+            let sleeping = open.iter().filter(|stage| stage.awaits.is_empty());
+            match sleeping.filter_map(|stage| stage.wake_at).min() {
                 Some(next) => self.advance(next.since(now)).await?,
                 None => return Ok(run),
             }
@@ -96,5 +74,25 @@ impl TestKit {
         Err(Error::unsuccessful(format!(
             "run {run_id} neither ends nor awaits a signal"
         )))
+    }
+}
+
+/// The stages of the group that the run is in that have no outcome yet.
+fn open_stages(run: &Run) -> Vec<&StageState> {
+    use StageStatus::{Pending, Running, Suspended};
+    let mut open: Vec<_> = run
+        .stages
+        .iter()
+        .filter(|stage| matches!(stage.status, Pending | Running | Suspended))
+        .collect();
+    let group = open.first().map(|stage| stage.group);
+    open.retain(|stage| Some(stage.group) == group);
+    open
+}
+
+fn is_waiting(stage: &StageState, now: Timestamp) -> bool {
+    match stage.wake_at {
+        Some(at) => at > now,
+        None => !stage.awaits.is_empty(),
     }
 }

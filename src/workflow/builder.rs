@@ -1,26 +1,14 @@
 //! Putting stages in order, with the compiler checking that each fits the one before.
 
-use std::collections::{BTreeMap, HashSet};
-use std::{fmt, marker::PhantomData, sync::Arc};
+use std::collections::BTreeMap;
+use std::{marker::PhantomData, sync::Arc};
 
 use schemars::{JsonSchema, schema_for};
 
+use super::built::{Built, Workflow};
+use super::parallel::{Branches, Parallel};
 use super::{Stage, StageCode};
-use crate::model::schema::Schema;
-use crate::model::{Group, Json, Pair, Span, StageSpec, Structure, check_name, limits};
-use crate::{Error, Result};
-
-/// One version of a workflow, ready for a [`Registry`](super::Registry).
-#[derive(Clone)]
-pub struct Workflow(Arc<Built>);
-
-struct Built {
-    pair: Pair,
-    structure: Structure,
-    structure_hash: String,
-    code: Vec<StageCode>,
-    max_concurrent_runs: Option<u32>,
-}
+use crate::model::{Group, Json, Pair, Structure};
 
 /// A workflow so far, whose last group gives an `O`.
 ///
@@ -67,115 +55,6 @@ impl Workflow {
             draft,
             output: PhantomData,
         }
-    }
-
-    /// Its id.
-    pub fn id(&self) -> &str {
-        &self.0.pair.workflow
-    }
-
-    /// Its label, or else the hash of its structure.
-    pub fn version(&self) -> &str {
-        &self.0.pair.version
-    }
-
-    pub(crate) fn stage_count(&self) -> usize {
-        self.0.code.len()
-    }
-
-    pub(crate) fn pair(&self) -> &Pair {
-        &self.0.pair
-    }
-
-    pub(crate) fn structure(&self) -> &Structure {
-        &self.0.structure
-    }
-
-    pub(crate) fn structure_hash(&self) -> &str {
-        &self.0.structure_hash
-    }
-
-    pub(crate) fn max_concurrent_runs(&self) -> Option<i32> {
-        self.0
-            .max_concurrent_runs
-            .map(|limit| limit.try_into().unwrap_or(i32::MAX))
-    }
-
-    pub(crate) fn code(&self, position: usize) -> &StageCode {
-        &self.0.code[position]
-    }
-
-    /// Says what is wrong with it, if anything.
-    pub(crate) fn check(&self) -> Result<(), String> {
-        let Built {
-            pair,
-            structure,
-            code,
-            max_concurrent_runs,
-            ..
-        } = &*self.0;
-        check_name("the workflow id", &pair.workflow)?;
-        let in_workflow = |wrong: String| format!("workflow {}: {wrong}", pair.workflow);
-        check_name("the version", &pair.version).map_err(in_workflow)?;
-        Schema::compile(&structure.input)
-            .map_err(|wrong| in_workflow(format!("its input schema is wrong: {wrong}")))?;
-        if !(1..=limits::STAGES).contains(&code.len()) {
-            return Err(in_workflow(format!(
-                "it has {} stages, and must have 1 to {}",
-                code.len(),
-                limits::STAGES
-            )));
-        } else if structure.groups.iter().any(|group| group.stages.is_empty()) {
-            return Err(in_workflow("a parallel group has no stages".into()));
-        } else if *max_concurrent_runs == Some(0) {
-            return Err(in_workflow("maxConcurrentRuns must be at least 1".into()));
-        }
-        let mut ids = HashSet::new();
-        for (StageSpec { id, .. }, code) in structure.stages.iter().zip(code) {
-            check_name("a stage id", id).map_err(in_workflow)?;
-            code.retry
-                .check()
-                .map_err(|wrong| in_workflow(format!("stage {id}: {wrong}")))?;
-            if code
-                .default_config
-                .as_ref()
-                .is_some_and(|config| config.to_string().len() > limits::CONFIG_BYTES)
-            {
-                return Err(in_workflow(limits::too_large(
-                    &format!("the config of stage {id}"),
-                    limits::CONFIG_BYTES,
-                )));
-            } else if !ids.insert(id) {
-                return Err(in_workflow(format!("two stages have the id {id}")));
-            }
-        }
-        Ok(())
-    }
-
-    /// Refuses a stage's timeout that the host's cap would always cut short.
-    pub(crate) fn check_timeouts(&self, cap: std::time::Duration) -> Result<()> {
-        let timeouts = self
-            .structure()
-            .stages
-            .iter()
-            .zip(&self.0.code)
-            .filter_map(|(spec, code)| Some((spec, code.timeout?)));
-        match timeouts.into_iter().find(|(_, timeout)| *timeout > cap) {
-            Some((spec, timeout)) => Err(Error::invalid_config(format!(
-                "stage {} of workflow {} has a timeout of {}, longer than jobAbsoluteTimeout ({}); raise that, or set it to 0",
-                spec.id,
-                self.id(),
-                Span(timeout),
-                Span(cap)
-            ))),
-            None => Ok(()),
-        }
-    }
-}
-
-impl fmt::Debug for Workflow {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(f, "Workflow({})", self.0.pair)
     }
 }
 
@@ -284,70 +163,11 @@ fn object_to_tuple(outputs: &Json, ids: &[String]) -> Json {
     Json::trusted(format!("[{}]", values.join(",")))
 }
 
-/// The stages of a group, without their types.
-pub struct Branches {
-    stages: Vec<(StageSpec, StageCode)>,
-    as_tuple: bool,
-}
-
-/// Stages that can run side by side on an `I`: a tuple of two to eight, or a `Vec`.
-pub trait Parallel<I> {
-    /// What the next stage gets.
-    type Output;
-
-    #[doc(hidden)]
-    fn into_branches(self) -> Branches;
-}
-
-impl<I, O> Parallel<I> for Vec<Stage<I, O>> {
-    type Output = BTreeMap<String, O>;
-
-    fn into_branches(self) -> Branches {
-        Branches {
-            stages: self
-                .into_iter()
-                .map(|stage| (stage.spec, stage.code))
-                .collect(),
-            as_tuple: false,
-        }
-    }
-}
-
-macro_rules! parallel_tuples {
-    ($(($($output:ident $index:tt),+))*) => {$(
-        impl<I, $($output),+> Parallel<I> for ($(Stage<I, $output>,)+) {
-            type Output = ($($output,)+);
-
-            fn into_branches(self) -> Branches {
-                Branches { stages: vec![$((self.$index.spec, self.$index.code)),+], as_tuple: true }
-            }
-        }
-    )*};
-}
-
-parallel_tuples! {
-    (A 0, B 1)
-    (A 0, B 1, C 2)
-    (A 0, B 1, C 2, D 3)
-    (A 0, B 1, C 2, D 3, E 4)
-    (A 0, B 1, C 2, D 3, E 4, F 5)
-    (A 0, B 1, C 2, D 3, E 4, F 5, G 6)
-    (A 0, B 1, C 2, D 3, E 4, F 5, G 6, H 7)
-}
-
 impl<O> std::fmt::Debug for WorkflowBuilder<O> {
     fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
         f.debug_struct("WorkflowBuilder")
             .field("id", &self.draft.id)
             .field("stages", &self.draft.code.len())
-            .finish_non_exhaustive()
-    }
-}
-
-impl std::fmt::Debug for Branches {
-    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
-        f.debug_struct("Branches")
-            .field("stages", &self.stages.len())
             .finish_non_exhaustive()
     }
 }

@@ -1,16 +1,20 @@
 //! What authors use: stages, the builder, the stage's context and its durable steps.
 
 mod builder;
+mod built;
 mod context;
 mod error;
 pub(crate) mod execution;
+mod parallel;
 mod registry;
 mod stage;
 mod steps;
 
-pub use builder::{Parallel, Workflow, WorkflowBuilder};
+pub use builder::WorkflowBuilder;
+pub use built::Workflow;
 pub use context::Context;
 pub use error::{StageError, StageResult};
+pub use parallel::Parallel;
 pub use registry::Registry;
 pub(crate) use registry::SharedState;
 pub use stage::Stage;

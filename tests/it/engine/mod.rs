@@ -1,5 +1,6 @@
 //! The engine and the host, on a real PostgreSQL.
 
+mod client;
 mod control;
 mod database;
 mod deadlines;

@@ -1,6 +1,5 @@
 //! `exec` and `http` stages, and the files that declare them.
 
-mod client;
 mod files;
 mod http;
 mod memory;
