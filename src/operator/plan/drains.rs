@@ -10,10 +10,13 @@ use uuid::Uuid;
 
 use super::observation::{Observation, Pod, Revision};
 use super::size::Size;
+use crate::model::Span;
 use crate::model::fleet::{HostRow, Snapshot};
 
 /// A claim may be on its way when a host learns that it should drain.
 const LAST_CLAIM_SHOWS_WITHIN: TimeDelta = TimeDelta::milliseconds(500);
+/// A pod that is not ready after this long is not waited for.
+const USUALLY_STARTS_WITHIN: Span = Span::seconds(15);
 /// Below that of any pod that should stay, which is the number of its jobs.
 const COST_OF_LEAVING_POD: i32 = -1;
 
@@ -67,7 +70,7 @@ pub(super) fn drain(
         let is_rolled_back = revision.state.failure.is_some();
         let may_be_busy = match host {
             Some(host) => must_wait_for(seen, snapshot, host),
-            None => seen.may_be_unreported(pod) && row.host_in(&pod.uid).is_none(),
+            None => row.host_in(&pod.uid).is_none() && may_have_just_started(seen, pod),
         };
         let waits = is_surplus && !is_rolled_back && may_be_busy;
         if let Some(host) = host {
@@ -95,6 +98,12 @@ pub(super) fn drain(
         drain.deletion_costs.clear();
     }
     drain
+}
+
+/// A worker takes jobs before its pod is marked ready, and before a snapshot shows it.
+fn may_have_just_started(seen: &Observation, pod: &Pod) -> bool {
+    seen.may_be_unreported(pod)
+        || (!pod.ready && !seen.has_passed(USUALLY_STARTS_WITHIN, pod.created_at))
 }
 
 /// Whether a host has a job, or may yet take one, and has time left for it.

@@ -115,4 +115,12 @@ fn a_pod_whose_worker_does_not_show_yet_is_not_taken_for_idle() {
         .pod_uid = None;
     world.spec.replicas = 1;
     assert_eq!(world.plan().revisions[0].replicas, Some(2));
+
+    // Nor is it before Kubernetes has marked it ready.
+    let pods = &mut world.revision("a:1").pods;
+    pods.iter_mut()
+        .find(|pod| pod.name == newest)
+        .unwrap()
+        .ready = false;
+    assert_eq!(world.plan().revisions[0].replicas, Some(2));
 }

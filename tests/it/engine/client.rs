@@ -7,7 +7,7 @@ use futures::{FutureExt, poll};
 use hostpool::client::Created;
 use hostpool::{Client, Json, NewRun};
 
-use crate::engine::support::{World, brisk, chain, pass, within};
+use crate::engine::support::{World, brisk, chain, end_of, pass, within};
 
 #[tokio::test]
 async fn a_wait_outlasts_the_runtime_of_an_earlier_one() {
@@ -32,7 +32,7 @@ async fn a_wait_outlasts_the_runtime_of_an_earlier_one() {
     other.shutdown_background();
 
     let (run, _host) = tokio::join!(within("the wait", later), world.host(&workflow, brisk()));
-    assert_eq!(super::end_of(&run.unwrap()), "7");
+    assert_eq!(end_of(&run.unwrap()), "7");
 }
 
 async fn batch(

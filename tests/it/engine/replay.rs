@@ -66,13 +66,6 @@ async fn redrive(kit: &TestKit, id: RunId) -> Run {
     within("the run", kit.settle(id)).await.unwrap()
 }
 
-fn end_of(run: &Run) -> String {
-    match &run.error {
-        Some(error) => error.to_string(),
-        None => run.output.as_ref().unwrap().to_string(),
-    }
-}
-
 async fn log_of(kit: &TestKit, id: RunId) -> Vec<String> {
     let entries = kit.client().logs(id, 0, 9999).await.unwrap();
     let message = |entry| match entry {

@@ -439,3 +439,11 @@ impl EventSink for Recorder {
         Ok(())
     }
 }
+
+/// The run's output as JSON text, or its error.
+pub fn end_of(run: &Run) -> String {
+    match &run.error {
+        Some(error) => error.to_string(),
+        None => run.output.as_ref().unwrap().to_string(),
+    }
+}

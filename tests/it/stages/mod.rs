@@ -12,7 +12,7 @@ use hostpool::{Client, NewRun, Registry, Run, RunId};
 use serde_json::{Value, json};
 use tempfile::TempDir;
 
-use crate::engine::support::within;
+use crate::engine::support::{end_of, within};
 use crate::local::{Local, until};
 
 /// The workflow `w` with one stage, `a`, which has these keys. JSON is YAML too.
@@ -77,13 +77,5 @@ async fn log_of(client: &Client, id: RunId) -> Vec<String> {
                 lines.push(message);
             }
         }
-    }
-}
-
-/// The run's output as JSON text, or its error.
-fn end_of(run: &Run) -> String {
-    match &run.error {
-        Some(error) => error.to_string(),
-        None => run.output.as_ref().unwrap().to_string(),
     }
 }
