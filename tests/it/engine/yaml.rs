@@ -30,13 +30,6 @@ async fn run(stages: &str, run: NewRun) -> (TestKit, Run, tempfile::TempDir) {
     (kit, run, folder)
 }
 
-fn end_of(run: &Run) -> String {
-    run.error.as_ref().map_or_else(
-        || run.output.as_ref().unwrap().to_string(),
-        ToString::to_string,
-    )
-}
-
 #[test]
 fn a_broken_file_is_refused_with_its_name_line_and_cause() {
     let cases = [

@@ -46,10 +46,13 @@ impl Server {
     /// A streaming standby of this one.
     pub async fn standby(&self) -> Self {
         let folder = open_folder();
-        let copy = r#"pg_basebackup -d "$1" -D data -R -c fast --no-sync && cp "$2/password" . &&
-                      chown -R --reference "$2/data" data"#;
+        let copy = r#""$3/pg_basebackup" -d "$1" -D data -R -c fast --no-sync &&
+                      cp "$2/password" . && chown -R --reference "$2/data" data"#;
         let mut copy = command("sh", &["-c", copy, "copy", self.url()]);
-        copy.arg(self.folder.path()).current_dir(&folder).ok().await;
+        // The server's own, since an older one refuses it.
+        copy.arg(self.folder.path())
+            .arg(Postgres::find_binaries().unwrap());
+        copy.current_dir(&folder).ok().await;
         Self::start_in(folder).await
     }
 
