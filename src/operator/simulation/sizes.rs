@@ -210,8 +210,7 @@ fn leases_are_released_only_for_a_process_that_surely_ended() {
     }
 }
 
-#[test]
-fn dead_letters_degrade_the_sink_but_leave_the_pool_ready() {
+fn two_pods_with_one_dead_host() -> World {
     let mut world = World::new(json!({"replicas": 2}));
     let pod_uid = Some(world.revision("a:1").pods[0].uid.clone());
     world.row("a:1").hosts.push(HostRow {
@@ -219,6 +218,12 @@ fn dead_letters_degrade_the_sink_but_leave_the_pool_ready() {
         live: false,
         ..Default::default()
     });
+    world
+}
+
+#[test]
+fn dead_letters_degrade_the_sink_but_leave_the_pool_ready() {
+    let mut world = two_pods_with_one_dead_host();
     world.run(1);
     let sink = world.status.event_sink.clone().unwrap();
     assert_eq!(
@@ -244,13 +249,7 @@ fn dead_letters_degrade_the_sink_but_leave_the_pool_ready() {
 
 #[test]
 fn a_pool_is_ready_only_while_some_worker_reaches_the_database() {
-    let mut world = World::new(json!({"replicas": 2}));
-    let pod_uid = Some(world.revision("a:1").pods[0].uid.clone());
-    world.row("a:1").hosts.push(HostRow {
-        pod_uid,
-        live: false,
-        ..Default::default()
-    });
+    let mut world = two_pods_with_one_dead_host();
     world.run(20);
     assert!(world.status.is(Ready));
 

@@ -2,6 +2,7 @@
 
 mod client;
 mod control;
+mod creation;
 mod database;
 mod deadlines;
 mod events;
@@ -18,4 +19,5 @@ mod sinks;
 mod steps;
 pub mod support;
 mod versions;
+mod waits;
 mod yaml;
