@@ -22,4 +22,9 @@ pub(super) const MIGRATIONS: &[Migration] = &[
         "../../../migrations/0012_host_slow_stages.sql"
     )),
     Migration::Script(include_str!("../../../migrations/0013_stage_tally.sql")),
+    Migration::Script(include_str!("../../../migrations/0014_run_parent.sql")),
+    Migration::Script(include_str!("../../../migrations/0015_job_family.sql")),
+    Migration::Script(include_str!("../../../migrations/0016_step_waits.sql")),
+    Migration::Script(include_str!("../../../migrations/0017_children.sql")),
+    Migration::Script(include_str!("../../../migrations/0018_messages.sql")),
 ];

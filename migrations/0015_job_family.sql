@@ -1,0 +1,2 @@
+-- Cursor only: as in `run`.
+ALTER TABLE job ADD parent_id uuid;
