@@ -8,6 +8,7 @@ mod program;
 mod report;
 mod run;
 mod stderr;
+mod stdin;
 
 use std::io::Read;
 use std::os::unix::process::ExitStatusExt;
@@ -20,6 +21,7 @@ pub(crate) use self::command_line::split_command_line;
 pub(crate) use self::program::Program;
 use self::report::{Artifact, Reports};
 use self::run::Finished;
+use self::stdin::Stdin;
 use super::output::{invalid, parse};
 use super::supervisor::{Folder, Supervised};
 use super::variables::Secrets;
@@ -67,10 +69,12 @@ impl Exec {
         context: &Context,
     ) -> StageResult<(Finished, Option<Folder>)> {
         let (mut sender, receiver) = oneshot::channel();
-        let (program, input, its_context) = (self.program.clone(), input.clone(), context.clone());
+        let (stdin, reader) = Stdin::open(input.clone())
+            .map_err(|error| StageError::new(self.program.cannot_run(&error)))?;
+        let (program, its_context) = (self.program.clone(), context.clone());
         context.spawn_cleanup(async move {
             let context = its_context;
-            let finished = match Supervised::start(command).await {
+            let finished = match Supervised::start(command, reader).await {
                 Ok((process, pipes)) => {
                     let aborted = async {
                         tokio::select! {
@@ -78,7 +82,7 @@ impl Exec {
                             () = context.aborted() => {}
                         }
                     };
-                    run::run(process, pipes, input, reports, &context, aborted).await
+                    run::run(process, pipes, stdin, reports, &context, aborted).await
                 }
                 Err(error) => Err(StageError::new(program.cannot_run(&error))),
             };

@@ -4,18 +4,16 @@ use std::pin::pin;
 use std::process::ExitStatus;
 use std::time::Duration;
 
-use bytes::Buf;
-use tokio::io::AsyncWriteExt;
-use tokio::process::{ChildStdin, ChildStdout};
+use tokio::process::ChildStdout;
 use tokio::time::{Instant, timeout};
 use tokio_util::sync::CancellationToken;
 
 use super::lines::{LastLines, Lines, log_line};
 use super::report::{Artifact, Reports};
 use super::stderr::Stderr;
+use super::stdin::Stdin;
 use crate::action::output::Spool;
 use crate::action::supervisor::{Pipe, Pipes, Supervised};
-use crate::model::Json;
 use crate::{Context, Level, StageError, StageResult};
 
 /// How long the pipes may stay open once the command has ended, held by what it has left running.
@@ -53,7 +51,7 @@ impl Finished {
 pub(super) async fn run(
     mut process: Supervised,
     pipes: Pipes,
-    input: Json,
+    stdin: Stdin,
     reports: Reports,
     context: &Context,
     aborted: impl Future<Output = ()>,
@@ -106,7 +104,7 @@ pub(super) async fn run(
         };
         context.outside_timeout(finish).await
     };
-    let feed = stopped.run_until_cancelled(feed(pipes.stdin, input));
+    let feed = stopped.run_until_cancelled(stdin.feed());
     let (_, read, status) = tokio::join!(feed, read, supervise);
 
     match read.and(status) {
@@ -121,12 +119,6 @@ pub(super) async fn run(
             unfinished.map(|_| None)
         }
     }
-}
-
-async fn feed(mut stdin: ChildStdin, input: Json) {
-    let mut line = Buf::chain(input.as_str().as_bytes(), &b"\n"[..]);
-    // A command need not read its input.
-    let _ = stdin.write_all_buf(&mut line).await;
 }
 
 async fn collect(

@@ -1,17 +1,17 @@
 //! Finds a command's processes in `/proc`: those with its tag or its group, and their children.
 
 use std::collections::{BTreeSet, HashMap, HashSet};
-use std::os::unix::fs::{FileTypeExt, MetadataExt};
+use std::fs::File;
+use std::os::unix::fs::{FileExt, FileTypeExt, MetadataExt};
+use std::sync::OnceLock;
 use std::time::{Duration, Instant};
 
 use nix::errno::Errno;
 use nix::sys::signal::{Signal, kill, killpg};
 use nix::unistd::{Pid, getpgid};
-use parking_lot::Mutex;
-use tokio::process::ChildStdin;
 
-use super::Scope;
 use super::tag::Tag;
+use super::{Scope, spawn};
 use crate::program::processes::{self, Stat};
 
 /// Ids are dealt in order, and do not come full circle within this time. So a search that soon
@@ -23,15 +23,12 @@ const MOST_ROUNDS: usize = 10;
 /// An id is dealt a moment before `/proc` lists it, so a listing may lack some of the last so many.
 const LAST_IDS: i32 = 128;
 
-/// The ids of the running commands, which a search can skip.
-static COMMANDS: Mutex<BTreeSet<i32>> = Mutex::new(BTreeSet::new());
-
 pub(super) struct Descendants {
-    /// `None` once it is empty, since its id may then be dealt again.
+    /// `None` once it is empty and the command has gone, since its id may then be dealt again.
     group: Option<i32>,
     tag: Tag,
     /// The inode of the command's stdin.
-    stdin: Option<u64>,
+    stdin: u64,
     /// Those that were alive at the last search, by id. That includes the command itself.
     found: HashMap<i32, Stat>,
     /// Those of them that have been seen to be filters. One may close its input before it prints.
@@ -43,13 +40,12 @@ pub(super) struct Descendants {
 }
 
 impl Descendants {
-    pub fn of(command: Pid, tag: Tag, stdin: &ChildStdin) -> Self {
+    pub fn of(command: Pid, tag: Tag, stdin: u64) -> Self {
         let pid = command.as_raw();
-        COMMANDS.lock().insert(pid);
         Self {
             group: Some(pid),
             tag,
-            stdin: nix::sys::stat::fstat(stdin).ok().map(|stat| stat.st_ino),
+            stdin,
             found: HashMap::new(),
             filters: HashSet::new(),
             missing: HashMap::new(),
@@ -67,10 +63,11 @@ impl Descendants {
     }
 
     fn search(&mut self) {
-        if let Some(group) = self.group
-            && killpg(Pid::from_raw(group), None) == Err(Errno::ESRCH)
+        if let Some(group) = self.group.map(Pid::from_raw)
+            && killpg(group, None) == Err(Errno::ESRCH)
+            && kill(group, None) == Err(Errno::ESRCH)
         {
-            self.forget_group();
+            self.group = None;
         }
         // This comes first, so that the search sees whatever they started before they ended.
         self.found = std::mem::take(&mut self.found)
@@ -85,30 +82,30 @@ impl Descendants {
         for _ in 0..MOST_ROUNDS {
             let newest = newest_pid();
             let is_recent = self.searched_at.elapsed() < RECENT && newest >= self.searched_up_to;
-            let candidates = match is_recent {
-                true if newest == self.searched_up_to => break,
+            let mut candidates: BTreeSet<_> = match is_recent {
                 true => (self.searched_up_to + 1..=newest).collect(),
                 false => {
                     let last_ids = (newest - LAST_IDS).max(1)..=newest;
                     processes::all().into_iter().chain(last_ids).collect()
                 }
             };
+            candidates.retain(|pid| Some(*pid) == self.group || !is_recent_command(*pid));
             self.searched_at = Instant::now();
-            self.add_from(candidates);
             // A sandbox may not say which is the newest. Then every search reads them all.
             if newest == 0 {
-                break;
+                return self.add_from(candidates);
             }
             self.searched_up_to = newest;
+            if candidates.is_empty() {
+                return;
+            }
+            self.add_from(candidates);
         }
     }
 
     fn add_from(&mut self, ids: BTreeSet<i32>) {
         let mut candidates = vec![];
         for pid in ids {
-            if Some(pid) != self.group && COMMANDS.lock().contains(&pid) {
-                continue;
-            }
             let Some(stat) = Stat::of(pid) else {
                 self.missing.entry(pid).or_insert_with(Instant::now);
                 continue;
@@ -138,7 +135,7 @@ impl Descendants {
 
     fn reads_inner_pipe(&self, pid: i32) -> bool {
         std::fs::metadata(format!("/proc/{pid}/fd/0"))
-            .is_ok_and(|file| file.file_type().is_fifo() && Some(file.ino()) != self.stdin)
+            .is_ok_and(|file| file.file_type().is_fifo() && file.ino() != self.stdin)
     }
 
     fn found_in(&self, scope: Scope) -> impl Iterator<Item = i32> {
@@ -163,18 +160,11 @@ impl Descendants {
             }
         }
     }
-
-    fn forget_group(&mut self) {
-        if let Some(group) = self.group.take() {
-            COMMANDS.lock().remove(&group);
-        }
-    }
 }
 
-impl Drop for Descendants {
-    fn drop(&mut self) {
-        self.forget_group();
-    }
+/// Whether the id is still that of a command itself, and so of no other command's process.
+fn is_recent_command(pid: i32) -> bool {
+    spawn::started_at(pid).is_some_and(|started| started.elapsed() < RECENT)
 }
 
 fn parents_first(mut processes: Vec<Stat>) -> Vec<Stat> {
@@ -184,7 +174,15 @@ fn parents_first(mut processes: Vec<Stat>) -> Vec<Stat> {
 
 /// The id that was dealt last, or 0.
 fn newest_pid() -> i32 {
-    let load = std::fs::read_to_string("/proc/loadavg").unwrap_or_default();
+    static LOAD: OnceLock<File> = OnceLock::new();
+    if LOAD.get().is_none()
+        && let Ok(file) = File::open("/proc/loadavg")
+    {
+        let _ = LOAD.set(file);
+    }
+    let mut line = [0; 128];
+    let length = LOAD.get().and_then(|file| file.read_at(&mut line, 0).ok());
+    let load = String::from_utf8_lossy(&line[..length.unwrap_or(0)]);
     let last_field = load.split_whitespace().next_back();
     last_field.and_then(|pid| pid.parse().ok()).unwrap_or(0)
 }
@@ -203,7 +201,7 @@ mod tests {
         command.process_group(0).stdin(Stdio::piped());
         let (child, tag) = tag::spawn(command, false).unwrap();
         let pid = child.id().unwrap() as i32;
-        let descendants = Descendants::of(Pid::from_raw(pid), tag, child.stdin.as_ref().unwrap());
+        let descendants = Descendants::of(Pid::from_raw(pid), tag, 0);
         (child, pid, descendants)
     }
 

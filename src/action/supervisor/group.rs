@@ -2,7 +2,6 @@
 
 use nix::sys::signal::{Signal, killpg};
 use nix::unistd::Pid;
-use tokio::process::ChildStdin;
 
 use super::Scope;
 use super::tag::Tag;
@@ -11,7 +10,7 @@ use super::tag::Tag;
 pub(super) struct Descendants(Option<Pid>);
 
 impl Descendants {
-    pub fn of(command: Pid, _: Tag, _: &ChildStdin) -> Self {
+    pub fn of(command: Pid, _: Tag, _stdin: u64) -> Self {
         Self(Some(command))
     }
 

@@ -13,7 +13,7 @@ mod spawn;
 mod tag;
 mod watchdog;
 
-use std::io;
+use std::io::{self, PipeReader};
 use std::process::{ExitStatus, Stdio};
 use std::sync::Arc;
 use std::time::Duration;
@@ -21,7 +21,7 @@ use std::time::Duration;
 use nix::sys::signal::Signal;
 use nix::unistd::Pid;
 use parking_lot::Mutex;
-use tokio::process::{Child, ChildStderr, ChildStdin, ChildStdout, Command};
+use tokio::process::{Child, ChildStderr, ChildStdout, Command};
 use tokio::time::{Instant, sleep};
 
 use self::descendants::Descendants;
@@ -52,16 +52,16 @@ enum Scope {
 }
 
 pub(super) struct Pipes {
-    pub stdin: ChildStdin,
     pub stdout: ChildStdout,
     pub stderr: ChildStderr,
 }
 
 impl Supervised {
-    pub async fn start(mut command: Command) -> io::Result<(Self, Pipes)> {
+    pub async fn start(mut command: Command, stdin: PipeReader) -> io::Result<(Self, Pipes)> {
+        let stdin_inode = nix::sys::stat::fstat(&stdin)?.st_ino;
         command
             .process_group(0)
-            .stdin(Stdio::piped())
+            .stdin(stdin)
             .stdout(Stdio::piped())
             .stderr(Stdio::piped());
         let (mut child, tag) = spawn::spawn(command).await?;
@@ -70,11 +70,10 @@ impl Supervised {
             watchdog::watch(group);
         }
         let pipes = Pipes {
-            stdin: child.stdin.take().expect("piped"),
             stdout: child.stdout.take().expect("piped"),
             stderr: child.stderr.take().expect("piped"),
         };
-        let descendants = Descendants::of(group, tag, &pipes.stdin);
+        let descendants = Descendants::of(group, tag, stdin_inode);
         let supervised = Self {
             child,
             group,

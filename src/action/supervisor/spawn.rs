@@ -1,8 +1,10 @@
 //! The thread that starts commands. They inherit from it a tag's mark, and a lack of capabilities,
 //! which the program's other threads must keep.
 
+use std::collections::VecDeque;
 use std::io;
 use std::sync::mpsc;
+use std::time::Instant;
 
 use parking_lot::Mutex;
 use tokio::process::{Child, Command};
@@ -11,6 +13,11 @@ use tokio::sync::oneshot;
 
 use super::tag::{self, Tag};
 use super::watchdog;
+
+const REMEMBERED_COMMANDS: usize = 256;
+
+/// The ids of the latest commands, newest first, each with a time just before it was dealt.
+static LATEST: Mutex<VecDeque<(u32, Instant)>> = Mutex::new(VecDeque::new());
 
 struct SpawnRequest {
     command: Command,
@@ -29,6 +36,14 @@ pub(super) async fn spawn(command: Command) -> io::Result<(Child, Tag)> {
     // If the thread has gone, the reply says so.
     let _ = spawner()?.send(request);
     spawned.await.map_err(io::Error::other)?
+}
+
+/// When a command got this id, if one of the latest did.
+#[cfg(target_os = "linux")]
+pub(super) fn started_at(pid: i32) -> Option<Instant> {
+    let latest = LATEST.lock();
+    let command = latest.iter().find(|(id, _)| *id as i32 == pid);
+    command.map(|(_, started)| *started)
 }
 
 fn spawner() -> io::Result<mpsc::Sender<SpawnRequest>> {
@@ -52,10 +67,16 @@ fn serve(requests: mpsc::Receiver<SpawnRequest>) {
     for request in requests {
         let _runtime = request.runtime.enter();
         watchdog::keep_running();
+        let started = Instant::now();
         let spawned = match &protected {
             Ok(()) => tag::spawn(request.command, is_marked),
             Err(error) => Err(io::Error::other(error.to_string())),
         };
+        if let Some(id) = spawned.as_ref().ok().and_then(|(child, _)| child.id()) {
+            let mut latest = LATEST.lock();
+            latest.push_front((id, started));
+            latest.truncate(REMEMBERED_COMMANDS);
+        }
         // Nobody waits for it once the runtime is shutting down.
         if let Err(Ok((mut child, _))) = request.reply.send(spawned) {
             let _ = child.start_kill();

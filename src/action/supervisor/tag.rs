@@ -86,14 +86,35 @@ fn swap_limit(new: u64) -> Option<u64> {
 #[cfg(target_os = "linux")]
 impl Tag {
     pub fn is_on(self, process: &Stat) -> bool {
-        let holds = |file, text: String| {
-            let content = std::fs::read(format!("/proc/{}/{file}", process.pid));
-            String::from_utf8_lossy(&content.unwrap_or_default()).contains(&text)
-        };
-        let has_variable = || holds("environ", format!("{VARIABLE}={}", self.number));
         if !self.is_indelible {
-            return has_variable();
+            return self.is_in_variable_of(process);
         }
-        process.flags & MARK != 0 && (holds("limits", self.number.to_string()) || has_variable())
+        if process.flags & MARK == 0 {
+            return false;
+        }
+        match limit_of(process) {
+            Some(limit) if limit / BILLION == *PREFIX => limit == self.number,
+            // Something such as `su` has reset it.
+            _ => self.is_in_variable_of(process),
+        }
     }
+
+    fn is_in_variable_of(self, process: &Stat) -> bool {
+        let variables = std::fs::read(format!("/proc/{}/environ", process.pid));
+        String::from_utf8_lossy(&variables.unwrap_or_default())
+            .contains(&format!("{VARIABLE}={}", self.number))
+    }
+}
+
+#[cfg(target_os = "linux")]
+fn limit_of(process: &Stat) -> Option<u64> {
+    use std::io::Read;
+
+    // `fs::read` would take eight reads for it.
+    let mut table = [0; 4096];
+    let mut file = std::fs::File::open(format!("/proc/{}/limits", process.pid)).ok()?;
+    let length = file.read(&mut table).ok()?;
+    let table = str::from_utf8(&table[..length]).ok()?;
+    let (_, values) = table.split_once(LIMIT_NAME)?;
+    values.split_whitespace().next()?.parse().ok()
 }
