@@ -2,7 +2,7 @@
 //!
 //! Add to the end, and never change one that has been released.
 
-use super::Migration;
+use super::{Index, Migration};
 
 pub(super) const MIGRATIONS: &[Migration] = &[
     Migration::Script(include_str!("../../../migrations/0001_tables.sql")),
@@ -27,4 +27,20 @@ pub(super) const MIGRATIONS: &[Migration] = &[
     Migration::Script(include_str!("../../../migrations/0016_step_waits.sql")),
     Migration::Script(include_str!("../../../migrations/0017_children.sql")),
     Migration::Script(include_str!("../../../migrations/0018_messages.sql")),
+    Migration::Script(include_str!(
+        "../../../migrations/0019_definition_labels.sql"
+    )),
+    Migration::Script(include_str!("../../../migrations/0020_run_labels.sql")),
+    Migration::Script(include_str!("../../../migrations/0021_create_runs.sql")),
+    Migration::Index(Index {
+        name: "run_by_parent",
+        table: "run",
+        definition: "(parent_id, id) WHERE parent_id IS NOT NULL",
+    }),
+    // Tells whether a workflow has labelled runs, so that the events of others cost no look-up.
+    Migration::Index(Index {
+        name: "run_labelled",
+        table: "run",
+        definition: "(workflow) WHERE labels IS NOT NULL",
+    }),
 ];
