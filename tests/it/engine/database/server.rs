@@ -49,9 +49,10 @@ impl Server {
         let copy = r#""$3/pg_basebackup" -d "$1" -D data -R -c fast --no-sync &&
                       cp "$2/password" . && chown -R --reference "$2/data" data"#;
         let mut copy = command("sh", &["-c", copy, "copy", self.url()]);
-        // The server's own, since an older one refuses it.
-        copy.arg(self.folder.path())
-            .arg(Postgres::find_binaries().unwrap());
+        // The server's own, since an older one refuses it. The PATH may only have links to some.
+        let server = Postgres::find_binaries().unwrap().join("postgres");
+        let server = server.canonicalize().unwrap();
+        copy.arg(self.folder.path()).arg(server.parent().unwrap());
         copy.current_dir(&folder).ok().await;
         Self::start_in(folder).await
     }
