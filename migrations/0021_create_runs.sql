@@ -76,6 +76,7 @@ END $$;
 -- `checked` lists the definitions whose schemas the caller has checked the inputs against, or is NULL to leave
 -- that to the host. If the route picks another, nothing is created, and a row without a run id names it.
 -- `run_labels` go over those that the definition takes from each input. `parent` makes the runs its children.
+-- With a `start_at` of infinity they wait, without a timer, until their parent lets them start.
 CREATE FUNCTION create_runs(
   workflow_name text, version_name text, inputs text[], keys text[], run_config text, run_priority int,
   start_at timestamptz, trace text, checked int[], gate_of_revision int, run_labels jsonb, parent uuid
@@ -158,22 +159,22 @@ BEGIN
                 WHEN branch = 0 AND d.first_branches > 0 THEN 'joining'
                 ELSE 'ready' END::job_state,
            greatest(branch - 1, 0), d.first_branches, 1, run_priority,
-           CASE WHEN start_at > clock() AND branch = 0 THEN start_at END,
+           CASE WHEN start_at > clock() AND branch = 0 THEN nullif(start_at, 'infinity') END,
            CASE WHEN branch = 0 THEN parent END
     FROM new_run r JOIN definition d ON d.id = r.definition_id, generate_series(0, d.first_branches) AS branch
   )
   -- The line is that of `EventKind::WorkflowCreated` in `model/event.rs`.
   INSERT INTO outbox (workflow, size, run_ids, sequences, events)
   SELECT workflow_name, count(*), array_agg(id), array_agg(1),
-         array_agg(format('workflow.created %s %s {%s}', (extract(epoch FROM clock()) * 1000000)::bigint, definition_id,
-                          '"parentRunId":"' || parent || '"'))
+         array_agg(format('workflow.created %s %s {}', (extract(epoch FROM clock()) * 1000000)::bigint, definition_id))
   FROM (SELECT *, row_number() OVER () / 1000 AS page FROM new_run) r
   WHERE flow.sink IS NOT NULL
   GROUP BY page;
 
   IF labels_of_runs IS NOT NULL THEN
     INSERT INTO run_label (name, value, run_id)
-    SELECT label.key, label.value, r.id FROM run r, jsonb_each_text(r.labels) AS label WHERE r.id = ANY (ids);
+    SELECT label.key, label.value, new_id
+    FROM unnest(ids) AS new_id, jsonb_each_text((SELECT labels FROM run WHERE id = new_id)) AS label;
   END IF;
 
   IF array_remove(keys, NULL) = '{}' THEN

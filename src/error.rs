@@ -139,6 +139,15 @@ pub enum Missing {
     /// The run was never created, or has been purged.
     #[error("there is no run {0}")]
     Run(RunId),
+    /// No run has that idempotency key, in the workflow if one was named.
+    #[error(
+        "there is no run {}with the key {key:?}",
+        .workflow.as_ref().map(|name| format!("of {name} ")).unwrap_or_default()
+    )]
+    Key {
+        key: String,
+        workflow: Option<String>,
+    },
     /// The run's version has no such stage.
     #[error("{version} has no stage {stage_id}{hint}")]
     Stage {
@@ -165,6 +174,12 @@ pub enum Conflict {
     /// The run has not ended, so it cannot be redriven.
     #[error("run {run_id} is {status}; only a finished run can be redriven")]
     RunOpen { run_id: RunId, status: RunStatus },
+    /// Runs of several workflows have that idempotency key.
+    #[error("runs of {} all have the key {key:?}; say which workflow is meant", .workflows.join(", "))]
+    AmbiguousKey { key: String, workflows: Vec<String> },
+    /// The run is still needed.
+    #[error("run {run_id} cannot be deleted: {reason}")]
+    NotDeletable { run_id: RunId, reason: String },
     /// The run cannot start again from where it was asked to.
     #[error("run {run_id} cannot be redriven: {reason}")]
     NotRedrivable { run_id: RunId, reason: String },

@@ -115,9 +115,9 @@ pub use client::{Client, NewRun};
 pub use error::{BlobError, BoxError, Conflict, Error, Missing, Reason, Result};
 pub use host::{Host, HostBuilder, Serves, WaitOptions};
 pub use model::{
-    Event, EventKind, Failure, HostOptions, HostStats, Json, Level, Pair, RetentionOptions, Retry,
-    Run, RunId, RunStatus, RunSummary, SinkHealth, SinkStatus, Span, StageState, StageStatus,
-    Timestamp, WaitReason, WaitingFor,
+    Event, EventKind, Failure, HostOptions, HostStats, Json, Labels, Level, Pair, RetentionOptions,
+    Retry, Run, RunId, RunStatus, RunSummary, SinkHealth, SinkStatus, Span, StageState,
+    StageStatus, Timestamp, WaitReason, WaitingFor,
 };
 pub use sink::{EventSink, SinkError};
 pub use store::DatabaseConfig;

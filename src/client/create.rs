@@ -122,6 +122,7 @@ impl Client {
                 version: run.version.as_deref(),
                 items,
                 config: run.config.as_ref(),
+                labels: Some(&run.labels).filter(|labels| !labels.is_empty()),
                 priority: run.priority,
                 start_at: run.start_at,
                 traceparent: run.traceparent.as_deref(),

@@ -7,6 +7,8 @@ mod bounded_list;
 mod control;
 mod create;
 mod inspect;
+#[cfg(feature = "cli")]
+mod label;
 mod new_run;
 #[cfg(feature = "cli")]
 pub(crate) mod views;
@@ -22,7 +24,12 @@ pub use inspect::RunFilter;
 pub use new_run::{ManyInputs, NewRun, OneInput};
 use parking_lot::Mutex;
 #[cfg(feature = "cli")]
-pub(crate) use {artifacts::ArtifactChoice, bounded_list::BoundedList, inspect::LOG_KINDS};
+pub(crate) use {
+    artifacts::ArtifactChoice,
+    bounded_list::BoundedList,
+    inspect::LOG_KINDS,
+    label::{Label, collect_labels},
+};
 
 pub use crate::model::{
     DeadLetter, Entry, EventBacklog, HostInfo, JournalEntry, RedriveFrom, Step, StepKind,

@@ -5,7 +5,7 @@ use std::marker::PhantomData;
 use chrono::Datelike;
 use serde::Serialize;
 
-use crate::model::{Definition, Json, Timestamp, limits};
+use crate::model::{Definition, Json, Labels, Timestamp, check_labels, limits};
 use crate::{Error, Result};
 
 /// A run to create, or many that differ only in their inputs.
@@ -92,6 +92,18 @@ impl<Inputs> NewRun<Inputs> {
         self
     }
 
+    /// Gives it a label, in place of any that its workflow takes from the input under that name.
+    pub fn label(mut self, name: impl Into<String>, value: impl Into<String>) -> Self {
+        self.request.labels.insert(name.into(), value.into());
+        self
+    }
+
+    /// Gives it each of these [labels](Self::label).
+    pub fn labels(mut self, labels: impl IntoIterator<Item = (String, String)>) -> Self {
+        self.request.labels.extend(labels);
+        self
+    }
+
     /// Pins it to this version instead of the routed one.
     pub fn version(mut self, version: impl Into<String>) -> Self {
         self.request.version = Some(version.into());
@@ -139,6 +151,7 @@ pub(super) struct RunsRequest {
     pub inputs: Vec<Json>,
     pub config: Option<Json>,
     pub version: Option<String>,
+    pub labels: Labels,
     pub priority: i16,
     pub start_at: Option<Timestamp>,
     pub traceparent: Option<String>,
@@ -177,7 +190,7 @@ impl RunsRequest {
                 "a start time must be in the years 1 to 9999, in UTC",
             ));
         }
-        Ok(())
+        check_labels(&self.labels).map_err(Error::invalid_input)
     }
 
     /// Checks the inputs and the config against a version's schemas.

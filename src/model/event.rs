@@ -2,9 +2,9 @@
 
 use std::{io::Write, sync::Arc};
 
-use serde::{Serialize, Serializer, ser::SerializeStruct};
+use serde::{Deserialize, Serialize, Serializer, ser::SerializeStruct};
 
-use super::{Definition, DefinitionId, Json, RunId, Timestamp};
+use super::{Definition, DefinitionId, Json, Labels, RunId, Timestamp};
 
 macro_rules! event_kinds {
     ($($(#[$doc:meta])* $kind:ident = $name:literal,)*) => {
@@ -99,6 +99,17 @@ impl EventLines {
     }
 }
 
+/// What every event of a run carries. It is not in their lines, but read from the run when they are
+/// delivered.
+#[derive(Debug, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub(crate) struct EventContext {
+    #[serde(skip_serializing_if = "Option::is_none")]
+    labels: Option<Labels>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    parent_run_id: Option<RunId>,
+}
+
 /// Something that happened to a run. It serializes as a CloudEvent.
 #[derive(Clone, Debug)]
 pub struct Event {
@@ -108,6 +119,8 @@ pub struct Event {
     definition: Arc<Definition>,
     line: Arc<str>,
     data_start: usize,
+    /// `None` for a run with neither labels nor a parent.
+    context: Option<Arc<EventContext>>,
 }
 
 impl Event {
@@ -132,7 +145,12 @@ impl Event {
             definition,
             line: line.into(),
             data_start,
+            context: None,
         })
+    }
+
+    pub(crate) fn with_context(self, context: Option<Arc<EventContext>>) -> Self {
+        Self { context, ..self }
     }
 
     pub(crate) fn line(&self) -> &str {
@@ -179,9 +197,27 @@ impl Event {
         &self.definition.pair.version
     }
 
-    /// The details, as an object.
+    /// The run's labels.
+    pub fn labels(&self) -> &Labels {
+        static NONE: Labels = Labels::new();
+        let labels = self.context.as_ref().and_then(|run| run.labels.as_ref());
+        labels.unwrap_or(&NONE)
+    }
+
+    /// The run whose step created this event's run.
+    pub fn parent_run_id(&self) -> Option<RunId> {
+        self.context.as_ref()?.parent_run_id
+    }
+
+    /// The details, as an object. It has the run's `labels` and `parentRunId` too, if there are any.
     pub fn data(&self) -> Json {
-        Json::trusted(&self.line[self.data_start..])
+        let data = &self.line[self.data_start..];
+        let (Some(context), Some(unclosed)) = (&self.context, data.strip_suffix('}')) else {
+            return Json::trusted(data);
+        };
+        let context = serde_json::to_string(&**context).expect("labels have string keys");
+        let comma = if unclosed == "{" { "" } else { "," };
+        Json::trusted(format!("{unclosed}{comma}{}", &context[1..]))
     }
 }
 

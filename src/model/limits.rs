@@ -15,6 +15,12 @@ pub const CONFIG_BYTES: usize = 64 * KIB;
 pub const NAME_BYTES: usize = 200;
 /// Bytes in an idempotency key.
 pub const KEY_BYTES: usize = 255;
+/// Labels on a run.
+pub const LABELS: usize = 32;
+/// Bytes in a label's name.
+pub const LABEL_NAME_BYTES: usize = 63;
+/// Bytes in a label's value.
+pub const LABEL_VALUE_BYTES: usize = 255;
 /// Stages in a workflow.
 pub const STAGES: usize = 10_000;
 /// Durable steps in a stage.

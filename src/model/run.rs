@@ -4,7 +4,7 @@ use std::{fmt, ops::AddAssign, sync::Arc};
 
 use serde::{Deserialize, Serialize};
 
-use super::{Failure, Json, Payload, RunId, Timestamp, WaitingFor};
+use super::{Failure, Json, Labels, Payload, RunId, Timestamp, WaitingFor};
 
 /// Where a run stands. It stays `Running` while a stage waits.
 #[derive(
@@ -102,6 +102,13 @@ pub struct RunSummary {
     pub priority: i16,
     /// The key that it was created with.
     pub idempotency_key: Option<String>,
+    /// Its labels: from its creator, its input and its parent.
+    #[serde(default)]
+    #[sqlx(json)]
+    #[cfg_attr(feature = "cli", schema(value_type = std::collections::BTreeMap<String, String>, required))]
+    pub labels: Labels,
+    /// The run whose step created it.
+    pub parent_run_id: Option<RunId>,
     /// What its stages reported, failed attempts included.
     pub total_cost: f64,
     /// What its stages reported, failed attempts included.

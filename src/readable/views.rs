@@ -37,6 +37,11 @@ impl Timestamp {
 }
 
 impl RunSummary {
+    pub(crate) fn written_labels(&self) -> Vec<String> {
+        let write = |(name, value)| format!("{name}={value}");
+        self.labels.iter().map(write).collect()
+    }
+
     pub(crate) fn took(&self) -> Option<String> {
         self.duration.map(|duration| millis(duration.max(0) as u64))
     }

@@ -5,7 +5,7 @@ use sqlx::{AssertSqlSafe, Executor, FromRow, PgConnection, query};
 
 use super::{Notice, Session, Store, connection::Query};
 use crate::Result;
-use crate::model::{DefinitionId, Json, RunId, Timestamp};
+use crate::model::{DefinitionId, Json, Labels, RunId, Timestamp};
 
 /// Runs of one workflow that differ only in their inputs and keys.
 #[derive(Debug, Default)]
@@ -15,6 +15,7 @@ pub(crate) struct NewRuns<'a> {
     /// Each input with its idempotency key.
     pub items: &'a [(Json, Option<String>)],
     pub config: Option<&'a Json>,
+    pub labels: Option<&'a Labels>,
     pub priority: i16,
     pub start_at: Option<Timestamp>,
     pub traceparent: Option<&'a str>,
@@ -41,7 +42,8 @@ impl NewRuns<'_> {
         let call = format!(
             r#"SELECT run_id, definition_id, created FROM "{schema}".create_runs(
                  workflow_name => $1, version_name => $2, inputs => $3, keys => $4, run_config => $5,
-                 run_priority => $6, start_at => $7, trace => $8, checked => $9, gate_of_revision => $10)"#
+                 run_priority => $6, start_at => $7, trace => $8, checked => $9, gate_of_revision => $10,
+                 run_labels => $11, parent => NULL)"#
         );
         query(AssertSqlSafe(call))
             .bind(self.workflow)
@@ -54,6 +56,7 @@ impl NewRuns<'_> {
             .bind(self.traceparent)
             .bind(self.checked)
             .bind(self.gate_of_revision)
+            .bind(self.labels.map(sqlx::types::Json))
     }
 }
 

@@ -30,6 +30,7 @@ pub(crate) mod payloads;
 mod purge;
 pub(crate) mod reopen;
 pub(crate) mod runs;
+pub(crate) mod search;
 pub(crate) mod signals;
 #[cfg(feature = "cli")]
 mod sizes;

@@ -11,7 +11,7 @@ use crate::Result;
 use crate::model::job::JobState;
 use crate::model::stage_state::{OpenStage, stage_states};
 use crate::model::{
-    Definition, DefinitionId, JournalEntry, Json, Payload, RunId, RunStatus, RunSummary,
+    Definition, DefinitionId, JournalEntry, Json, Labels, Payload, RunId, RunStatus, RunSummary,
     StageState, Surroundings, WaitingFor,
 };
 
@@ -101,6 +101,13 @@ impl Store {
     pub async fn run_summaries(&self, ids: &[RunId]) -> Result<Vec<RunSummary>> {
         self.all(sql_file!("run_read_summaries", after "run_summarise").bind("ids", ids))
             .await
+    }
+
+    #[expect(dead_code, reason = "no stage reads labels yet")]
+    pub async fn run_labels(&self, run_id: RunId) -> Result<Labels> {
+        let read = sql!("SELECT coalesce(labels, '{}')::text FROM run WHERE id = $run");
+        let labels: Option<(Json,)> = self.optional(read.bind("run", run_id)).await?;
+        labels.ok_or_else(|| run_id.not_found())?.0.decode()
     }
 
     /// The ids of a page of runs, newest first.

@@ -8,7 +8,7 @@ use schemars::{JsonSchema, schema_for};
 use super::built::{Built, Workflow};
 use super::parallel::{Branches, Parallel};
 use super::{Stage, StageCode};
-use crate::model::{Group, Json, Pair, Structure};
+use crate::model::{Group, Json, LabelPointers, Pair, Structure};
 
 /// A workflow so far, whose last group gives an `O`.
 ///
@@ -31,6 +31,7 @@ struct Draft {
     structure: Structure,
     code: Vec<StageCode>,
     max_concurrent_runs: Option<u32>,
+    label_pointers: LabelPointers,
     /// The ids of the last group's stages, if the next stage takes their outputs as a tuple.
     tuple: Option<Arc<[String]>>,
 }
@@ -49,6 +50,7 @@ impl Workflow {
             structure,
             code: vec![],
             max_concurrent_runs: None,
+            label_pointers: LabelPointers::new(),
             tuple: None,
         };
         WorkflowBuilder {
@@ -70,6 +72,15 @@ impl<O> WorkflowBuilder<O> {
     /// their turn.
     pub fn max_concurrent_runs(mut self, limit: u32) -> Self {
         self.draft.max_concurrent_runs = Some(limit);
+        self
+    }
+
+    /// Gives each run the label `name`, with what its input has at a JSON Pointer such as
+    /// `/customer/id`. A run whose input has nothing there gets no such label.
+    pub fn label(mut self, name: impl Into<String>, pointer: impl Into<String>) -> Self {
+        self.draft
+            .label_pointers
+            .insert(name.into(), pointer.into());
         self
     }
 
@@ -104,6 +115,7 @@ impl<O> WorkflowBuilder<O> {
             structure,
             code,
             max_concurrent_runs,
+            label_pointers,
             ..
         } = self.draft;
         let structure_hash = structure.hash();
@@ -117,6 +129,7 @@ impl<O> WorkflowBuilder<O> {
             structure_hash,
             code,
             max_concurrent_runs,
+            label_pointers,
         }))
     }
 

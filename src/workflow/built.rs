@@ -6,7 +6,9 @@ use std::{fmt, sync::Arc};
 
 use super::StageCode;
 use crate::model::schema::Schema;
-use crate::model::{Pair, Span, Structure, check_name, limits};
+use crate::model::{
+    LabelPointers, Pair, Span, Structure, check_label_pointers, check_name, limits,
+};
 use crate::{Error, Result};
 
 /// One version of a workflow, ready for a [`Registry`](super::Registry).
@@ -19,6 +21,7 @@ pub(super) struct Built {
     pub structure_hash: String,
     pub code: Vec<StageCode>,
     pub max_concurrent_runs: Option<u32>,
+    pub label_pointers: LabelPointers,
 }
 
 impl Workflow {
@@ -54,6 +57,10 @@ impl Workflow {
             .map(|limit| limit.try_into().unwrap_or(i32::MAX))
     }
 
+    pub(crate) fn label_pointers(&self) -> &LabelPointers {
+        &self.0.label_pointers
+    }
+
     pub(crate) fn code(&self, position: usize) -> &StageCode {
         &self.0.code[position]
     }
@@ -82,6 +89,7 @@ impl Workflow {
         if self.0.max_concurrent_runs == Some(0) {
             return Err("maxConcurrentRuns must be at least 1".into());
         }
+        check_label_pointers(self.label_pointers())?;
         let mut ids = HashSet::new();
         for (spec, code) in structure.stages.iter().zip(code) {
             let id = &spec.id;

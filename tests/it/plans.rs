@@ -28,7 +28,7 @@ const PINS: &[(&str, &str)] = &[
     ("outbox_claim_if_free", "event_hold_by_retry outbox_pkey"),
     (
         "outbox_read_page",
-        "event_hold_by_retry event_hold_pkey outbox_pkey",
+        "event_hold_by_retry event_hold_pkey outbox_pkey run_pkey run_with_context",
     ),
     ("outbox_settle_if_claimed", "outbox_pkey"),
     (
@@ -52,7 +52,7 @@ const PINS: &[(&str, &str)] = &[
 ];
 
 /// The tables that grow with the runs.
-const LARGE_TABLES: [&str; 11] = [
+const LARGE_TABLES: [&str; 12] = [
     "blob",
     "event_hold",
     "held_event",
@@ -61,6 +61,7 @@ const LARGE_TABLES: [&str; 11] = [
     "outbox",
     "result",
     "run",
+    "run_label",
     "signal",
     "stage",
     "step",

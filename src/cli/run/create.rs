@@ -6,6 +6,7 @@ use super::batch_file::BatchFile;
 use super::{view, wait};
 use crate::cli::output::{note, table};
 use crate::cli::{Invocation, input, progress};
+use crate::client::{Label, collect_labels};
 use crate::model::{RunStatus, Timestamp};
 use crate::readable::count;
 use crate::{Error, NewRun, Result};
@@ -32,6 +33,9 @@ pub(in crate::cli) struct Create {
     /// Makes a repeat of the command give the same run. In a batch, input N has the key KEY/N.
     #[arg(long, value_name = "KEY")]
     idempotency_key: Option<String>,
+    /// Give it a label. This can be repeated.
+    #[arg(long = "label", value_name = "NAME=VALUE")]
+    labels: Vec<Label>,
     /// Pin it to this version instead of the routed one.
     #[arg(long)]
     version: Option<String>,
@@ -141,6 +145,7 @@ impl Create {
             .map(|config| input::json("--config", config))
             .transpose()?;
         Ok(run
+            .labels(collect_labels(&self.labels)?)
             .with(config, NewRun::config)
             .with(self.idempotency_key.as_ref(), NewRun::idempotency_key)
             .with(self.version.as_ref(), NewRun::version)

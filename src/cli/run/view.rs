@@ -42,6 +42,11 @@ pub(super) fn run(run: &Run) -> String {
         ),
         ("Key", run.idempotency_key.as_deref().map(line)),
         (
+            "Labels",
+            (!run.labels.is_empty()).then(|| line(&run.written_labels().join(", "))),
+        ),
+        ("Parent", run.parent_run_id.map(|id| id.to_string())),
+        (
             "Cost",
             spent.then(|| format!("{}, {} tokens", run.total_cost, run.total_tokens)),
         ),

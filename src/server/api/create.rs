@@ -9,7 +9,7 @@ use utoipa::{IntoParams, ToSchema};
 use super::extract::ObjectBody;
 use crate::NewRun;
 use crate::client::{BoundedList, Created};
-use crate::model::{Json, Timestamp};
+use crate::model::{Json, Labels, Timestamp};
 use crate::server::ServerState;
 use crate::server::problem::Problem;
 
@@ -31,6 +31,9 @@ macro_rules! request {
             /// The stages' config, keyed by stage id.
             #[schema(value_type = Option<Object>)]
             config: Option<Json>,
+            /// Labels, over those that the workflow takes from the input.
+            #[schema(value_type = Option<std::collections::BTreeMap<String, String>>)]
+            labels: Option<Labels>,
             /// A version, in place of the routed one.
             version: Option<String>,
             /// Higher runs first. The default is 5.
@@ -45,6 +48,7 @@ macro_rules! request {
             fn complete<I>(&self, runs: NewRun<I>, headers: CreateHeaders<'_>) -> NewRun<I> {
                 runs
                     .with(self.config.as_ref(), NewRun::config)
+                    .with(self.labels.clone(), NewRun::labels)
                     .with(self.version.as_ref(), NewRun::version)
                     .with(self.priority, NewRun::priority)
                     .with(self.start_at, NewRun::start_at)

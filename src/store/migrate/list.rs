@@ -37,10 +37,11 @@ pub(super) const MIGRATIONS: &[Migration] = &[
         table: "run",
         definition: "(parent_id, id) WHERE parent_id IS NOT NULL",
     }),
-    // Tells whether a workflow has labelled runs, so that the events of others cost no look-up.
+    // Tells whether a workflow has runs with labels or a parent. The events of other workflows then
+    // cost no look-up.
     Migration::Index(Index {
-        name: "run_labelled",
+        name: "run_with_context",
         table: "run",
-        definition: "(workflow) WHERE labels IS NOT NULL",
+        definition: "(workflow) WHERE labels IS NOT NULL OR parent_id IS NOT NULL",
     }),
 ];

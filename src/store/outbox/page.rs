@@ -1,12 +1,13 @@
 //! Reads a page of events, bounded in bytes over all the claimed workflows together.
 
-use std::collections::HashSet;
+use std::collections::{HashMap, HashSet};
+use std::sync::Arc;
 
 use sqlx::FromRow;
 
 use super::{Hold, OutboxClaim};
 use crate::Result;
-use crate::model::{Event, RunId};
+use crate::model::{Event, EventContext, Json, RunId};
 use crate::store::Store;
 
 /// Bytes of new events in a page, and again of held ones. On their way to the sink they take a
@@ -49,6 +50,8 @@ struct OutboxRow {
     sequences: Vec<i32>,
     /// For each run, its events, a line each.
     events: Vec<String>,
+    /// The [`EventContext`] of each run that has one, by its id.
+    contexts: Option<Json>,
     held: Vec<RunId>,
 }
 
@@ -56,6 +59,7 @@ struct OutboxRow {
 struct DueHold {
     #[sqlx(flatten)]
     hold: Hold,
+    context: Option<Json>,
     sequences: Vec<i32>,
     events: Vec<String>,
 }
@@ -90,6 +94,10 @@ impl Store {
         let mut bytes = 0;
         for row in self.all::<OutboxRow>(read).await? {
             let held: HashSet<_> = row.held.into_iter().collect();
+            let mut contexts: HashMap<RunId, EventContext> = match row.contexts {
+                Some(contexts) => contexts.decode()?,
+                None => HashMap::new(),
+            };
             let runs = row.run_ids.into_iter().zip(row.sequences);
             for ((run_id, last), lines) in runs.zip(&row.events) {
                 let events = if held.contains(&run_id) {
@@ -97,9 +105,11 @@ impl Store {
                 } else {
                     &mut page.events
                 };
+                let context = contexts.remove(&run_id).map(Arc::new);
                 let first = last - lines.bytes().filter(|byte| *byte == b'\n').count() as i32;
                 for (sequence, line) in (first..).zip(lines.split('\n')) {
-                    events.push(self.parse_event(run_id, sequence, line).await?);
+                    let event = self.parse_event(run_id, sequence, line).await?;
+                    events.push(event.with_context(context.clone()));
                 }
             }
             bytes += row.bytes as usize;
@@ -121,9 +131,14 @@ impl Store {
             .bind("runs", size.div_ceil(8 * workflows.len()) as i64)
             .bind("bytes", PAGE_BYTES as i64);
         for due in self.all::<DueHold>(read).await? {
+            let context = due
+                .context
+                .map(|context| context.decode())
+                .transpose()?
+                .map(Arc::new);
             for (sequence, line) in due.sequences.into_iter().zip(&due.events) {
                 let event = self.parse_event(due.hold.run_id, sequence, line).await?;
-                page.events.push(event);
+                page.events.push(event.with_context(context.clone()));
             }
             page.retried.push(due.hold);
         }

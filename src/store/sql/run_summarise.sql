@@ -1,6 +1,7 @@
 -- A `RunSummary` for each of $ids that exists.
 WITH summary AS NOT MATERIALIZED (
   SELECT r.id AS run_id, r.workflow, d.version, r.priority, r.idempotency_key, r.created_at, x.finished_at, x.error,
+         coalesce(r.labels, '{}') AS labels, r.parent_id AS parent_run_id,
          coalesce(x.status, CASE WHEN c.begun OR c.state = 'running' THEN 'RUNNING' ELSE 'PENDING' END) AS status,
          coalesce(x.cost, c.cost) / 1e9::float8 AS total_cost, coalesce(x.tokens, c.tokens) AS total_tokens,
          floor(extract(epoch FROM x.finished_at - r.created_at) * 1000)::bigint AS duration,

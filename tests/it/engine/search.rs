@@ -1,0 +1,1 @@
+//! Finding runs, and deleting those that were found.
