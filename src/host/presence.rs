@@ -115,6 +115,7 @@ fn served_version(workflow: &Workflow) -> ServedVersion<'_> {
         structure: workflow.structure(),
         structure_hash: workflow.structure_hash(),
         max_concurrent_runs: workflow.max_concurrent_runs(),
+        label_pointers: workflow.label_pointers(),
     }
 }
 
@@ -158,16 +159,11 @@ pub(super) async fn run(state: Arc<HostState>) {
 
 /// Writes the row, and says whether it was still there.
 pub(super) async fn report(state: &HostState) -> Result<bool> {
-    let limits: Vec<_> = state
-        .setup
-        .served
-        .iter()
-        .map(Workflow::max_concurrent_runs)
-        .collect();
+    let served: Vec<_> = state.setup.served.iter().map(served_version).collect();
     let is_stopping = state.stopping.is_cancelled();
     let Some(fleet) = state
         .store()
-        .report(state.identity.id, &state.stats(), is_stopping, &limits)
+        .report(state.identity.id, &state.stats(), is_stopping, &served)
         .await?
     else {
         return Ok(false);

@@ -7,7 +7,8 @@ use uuid::Uuid;
 use super::{Notice, Session, Store, columns::to_text};
 use crate::model::executions::{EndedExecutions, SlowExecution, StageName};
 use crate::model::{
-    DefinitionId, HostStats, Pair, Queue, RetentionOptions, RevisionId, Structure, Timestamp,
+    DefinitionId, HostStats, LabelPointers, Pair, Queue, RetentionOptions, RevisionId, Structure,
+    Timestamp,
 };
 use crate::{Conflict, Result};
 
@@ -47,6 +48,7 @@ pub(crate) struct ServedVersion<'a> {
     pub structure: &'a Structure,
     pub structure_hash: &'a str,
     pub max_concurrent_runs: Option<i32>,
+    pub label_pointers: &'a LabelPointers,
 }
 
 /// The ids that registering gave.
@@ -152,21 +154,23 @@ impl Store {
         })
     }
 
-    /// Refreshes a host's row, and adds up the runs that have ended. `limits` are those of the
-    /// versions that it serves. `None` means that the row is gone, and the host must register
-    /// again.
+    /// Refreshes a host's row, and adds up the runs that have ended. `None` means that the row is
+    /// gone, and the host must register again.
     pub async fn report(
         &self,
         id: Uuid,
         stats: &HostStats,
         is_stopping: bool,
-        limits: &[Option<i32>],
+        served: &[ServedVersion<'_>],
     ) -> Result<Option<Fleet>> {
+        let limits: Vec<_> = served.iter().map(|it| it.max_concurrent_runs).collect();
+        let pointers: Vec<_> = served.iter().map(|it| to_text(it.label_pointers)).collect();
         let report = sql_file!("host_report")
             .bind("host", id)
             .bind("stats", to_text(stats))
             .bind("is_stopping", is_stopping)
-            .bind("limits", limits);
+            .bind("limits", limits)
+            .bind("label_pointers", pointers);
         self.optional(report).await
     }
 
@@ -222,6 +226,7 @@ impl Session {
                 structure.output_group().stages.start as i32,
             )
             .bind("max_concurrent_runs", version.max_concurrent_runs)
+            .bind("label_pointers", to_text(version.label_pointers))
             .bind("engine", structure.engine());
         let (id, owner): (Option<DefinitionId>, Option<String>) = self.one(register).await?;
         if let Some(pool) = owner

@@ -1,13 +1,16 @@
 -- Returns the definition's id, or NULL if its label is taken by another structure; and the workflow's owner.
 WITH registered AS (
   INSERT INTO definition AS d (workflow, version, structure_hash, structure, first_branches, output_position,
-                               max_concurrent_runs, engine)
-  VALUES ($workflow, $version, $hash, $structure, $first_branches, $output_position, $max_concurrent_runs, $engine)
+                               max_concurrent_runs, engine, label_pointers)
+  VALUES ($workflow, $version, $hash, $structure, $first_branches, $output_position, $max_concurrent_runs, $engine,
+          nullif($label_pointers::jsonb, '{}'))
   ON CONFLICT (workflow, version) DO UPDATE
   SET structure = excluded.structure, retired = false,
-      -- An owned workflow's limit is its current revision's to set, when its hosts report.
+      -- An owned workflow's limit and labels are its current revision's to set, when its hosts report.
       max_concurrent_runs = CASE WHEN (SELECT owner FROM workflow WHERE name = $workflow) IS NULL
-                                 THEN excluded.max_concurrent_runs ELSE d.max_concurrent_runs END
+                                 THEN excluded.max_concurrent_runs ELSE d.max_concurrent_runs END,
+      label_pointers = CASE WHEN (SELECT owner FROM workflow WHERE name = $workflow) IS NULL
+                            THEN excluded.label_pointers ELSE d.label_pointers END
   WHERE d.structure_hash = excluded.structure_hash
   RETURNING id
 ), new_workflow AS (

@@ -28,10 +28,11 @@ WITH me AS (
   ON CONFLICT (minute, definition_id, revision_id) DO UPDATE
     SET completed = t.completed + excluded.completed, failed = t.failed + excluded.failed
 ), limited AS (
-  -- An owned workflow's limit is its current revision's to set.
-  UPDATE definition d SET max_concurrent_runs = served.runs
-  FROM me, unnest(me.serves, $limits) AS served(id, runs) JOIN related USING (id)
-  WHERE d.id = served.id AND d.max_concurrent_runs IS DISTINCT FROM served.runs
+  -- An owned workflow's limit and labels are its current revision's to set.
+  UPDATE definition d SET max_concurrent_runs = served.runs, label_pointers = nullif(served.pointers, '{}')
+  FROM me, unnest(me.serves, $limits, $label_pointers::jsonb[]) AS served(id, runs, pointers) JOIN related USING (id)
+  WHERE d.id = served.id
+    AND (d.max_concurrent_runs, d.label_pointers) IS DISTINCT FROM (served.runs, nullif(served.pointers, '{}'))
     AND related.owner = (SELECT pool FROM revision WHERE id = me.revision_id AND is_current)
 )
 SELECT
