@@ -70,9 +70,9 @@ pub(super) struct Which {
     /// Only those of this workflow.
     #[arg(long)]
     workflow: Option<String>,
-    /// Only those of this run.
+    /// Only those of the run with this id or idempotency key.
     #[arg(long, value_name = "ID")]
-    run: Option<RunId>,
+    run: Option<String>,
     /// Only this event, by the id that `events status` shows.
     #[arg(long, value_name = "ID", value_parser = parse_event_id, conflicts_with = "run")]
     event: Option<(RunId, i32)>,
@@ -92,7 +92,8 @@ impl Which {
             client.versions(Some(&workflow)).await?;
             filter = filter.workflow(workflow);
         }
-        if let Some(run_id) = self.run {
+        if let Some(name) = &self.run {
+            let run_id = client.find_run(name, filter.workflow.as_deref()).await?;
             filter = filter.run(run_id);
         }
         if let Some((run_id, sequence)) = self.event {

@@ -11,77 +11,6 @@ use crate::store::runs::{Payloads, StoredRun};
 /// The kinds of journal entries that make up a run's log.
 pub(crate) const LOG_KINDS: &[&str] = &["log", "progress"];
 
-/// Which runs to list.
-///
-/// ```
-/// use hostpool::{RunStatus, client::RunFilter};
-///
-/// let failures = RunFilter::new().workflow("invoice").status(RunStatus::Failed).limit(10);
-/// ```
-#[derive(Clone, Debug)]
-#[non_exhaustive]
-pub struct RunFilter {
-    /// Only those of this workflow.
-    pub workflow: Option<String>,
-    /// Only those of this version.
-    pub version: Option<String>,
-    /// Only those with this status.
-    pub status: Option<RunStatus>,
-    /// Only those created before this one. The last run of a page gives the next page.
-    pub before: Option<RunId>,
-    /// At most this many. The default is 50.
-    pub limit: usize,
-}
-
-impl Default for RunFilter {
-    fn default() -> Self {
-        Self {
-            workflow: None,
-            version: None,
-            status: None,
-            before: None,
-            limit: 50,
-        }
-    }
-}
-
-impl RunFilter {
-    /// The latest 50 runs of all workflows.
-    pub fn new() -> Self {
-        Self::default()
-    }
-
-    /// Only those of this workflow.
-    pub fn workflow(mut self, workflow: impl Into<String>) -> Self {
-        self.workflow = Some(workflow.into());
-        self
-    }
-
-    /// Only those of this version.
-    pub fn version(mut self, version: impl Into<String>) -> Self {
-        self.version = Some(version.into());
-        self
-    }
-
-    /// Only those with this status.
-    pub fn status(mut self, status: RunStatus) -> Self {
-        self.status = Some(status);
-        self
-    }
-
-    /// Only those created before this one. The last run of a page gives the next page.
-    pub fn before(mut self, run_id: RunId) -> Self {
-        self.before = Some(run_id);
-        self
-    }
-
-    /// At most this many.
-    pub fn limit(mut self, limit: usize) -> Self {
-        self.limit = limit;
-        self
-    }
-}
-
 impl Client {
     /// A run in full.
     pub async fn get(&self, run_id: RunId) -> Result<Run> {
@@ -110,27 +39,6 @@ impl Client {
             waiting_for,
             stages: stored.stages,
         })
-    }
-
-    /// Runs, newest first.
-    pub async fn list(&self, filter: &RunFilter) -> Result<Vec<RunSummary>> {
-        self.store.run_summaries(&self.select(filter).await?).await
-    }
-
-    /// The ids of the runs that [`list`](Self::list) would give, for a bulk cancel or redrive.
-    pub(crate) async fn select(&self, filter: &RunFilter) -> Result<Vec<RunId>> {
-        let definitions = self
-            .store
-            .find_definitions(filter.workflow.as_deref(), filter.version.as_deref())
-            .await?;
-        self.store
-            .run_ids(
-                &definitions,
-                filter.status,
-                filter.before,
-                filter.limit.min(i64::MAX as usize),
-            )
-            .await
     }
 
     /// The output of one stage of a run, if it has completed.

@@ -5,7 +5,7 @@ use std::str::FromStr;
 use crate::model::{Labels, check_labels};
 use crate::{Error, Result};
 
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, PartialEq)]
 pub(crate) struct Label {
     name: String,
     value: String,

@@ -6,10 +6,15 @@ mod artifacts;
 mod bounded_list;
 mod control;
 mod create;
+mod delete;
+mod filter;
 mod inspect;
 #[cfg(feature = "cli")]
 mod label;
 mod new_run;
+mod search;
+#[cfg(feature = "cli")]
+mod terms;
 #[cfg(feature = "cli")]
 pub(crate) mod views;
 mod wait;
@@ -20,7 +25,7 @@ use std::sync::Arc;
 
 pub use control::{Misfit, MoveReport, Purge, RunSelection};
 pub use create::Created;
-pub use inspect::RunFilter;
+pub use filter::RunFilter;
 pub use new_run::{ManyInputs, NewRun, OneInput};
 use parking_lot::Mutex;
 #[cfg(feature = "cli")]
@@ -29,6 +34,7 @@ pub(crate) use {
     bounded_list::BoundedList,
     inspect::LOG_KINDS,
     label::{Label, collect_labels},
+    terms::{Moment, SearchTerms},
 };
 
 pub use crate::model::{

@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use serde::Serialize;
 
-use super::{Client, RunFilter};
+use super::Client;
 use crate::model::{Activity, JournalEntry, Json, Pair, Run, RunId, RunSummary, VersionInfo};
 use crate::store::runs::Payloads;
 use crate::{Error, Result};
@@ -21,22 +21,6 @@ pub(crate) struct Impact {
 }
 
 impl Client {
-    /// Like [`list`](Self::list), with the `before` that gives the next page, if there is one.
-    pub(crate) async fn page(&self, filter: RunFilter) -> Result<(Vec<RunSummary>, Option<RunId>)> {
-        let limit = filter.limit;
-        let ids = self
-            .select(&RunFilter {
-                limit: limit.saturating_add(1),
-                ..filter
-            })
-            .await?;
-        let (page, rest) = ids.split_at(limit.min(ids.len()));
-        Ok((
-            self.summaries(page).await?,
-            page.last().copied().filter(|_| !rest.is_empty()),
-        ))
-    }
-
     /// Like [`get`](Self::get), but the output is neither read nor given.
     pub(crate) async fn get_without_output(&self, run_id: RunId) -> Result<Run> {
         let stored = self.store.run(run_id, Payloads::Always).await?;

@@ -9,6 +9,7 @@ mod console;
 mod guard;
 mod problem;
 mod request;
+mod search;
 mod state;
 mod token;
 mod turn;

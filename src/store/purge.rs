@@ -37,7 +37,7 @@ impl Store {
 
     /// Deletes the next `page` runs of `range`, and says how many there were.
     pub async fn purge_page(&self, range: &mut PurgeRange, page: u32) -> Result<usize> {
-        let purge = sql_file!("run_purge_if_delivered")
+        let purge = sql_file!("run_delete", after "result_lock_range_if_delivered")
             .bind("definition", range.definition_id)
             .bind("status", range.status)
             .bind("cutoff", range.finished_before)
@@ -48,5 +48,21 @@ impl Store {
         let (purged,): (Vec<RunId>,) = self.one(purge).await?;
         range.after = purged.iter().copied().max().unwrap_or(range.after);
         Ok(purged.len())
+    }
+
+    /// Deletes those of `ids` that ended with one of `statuses` before any `cutoff` and that nothing
+    /// needs any more, and says how many those were.
+    pub async fn delete_runs(
+        &self,
+        ids: &[RunId],
+        statuses: &[RunStatus],
+        cutoff: Option<Timestamp>,
+    ) -> Result<usize> {
+        let delete = sql_file!("run_delete", after "result_lock_if_delivered")
+            .bind("ids", ids)
+            .bind("statuses", statuses)
+            .bind("cutoff", cutoff);
+        let (deleted,): (Vec<RunId>,) = self.one(delete).await?;
+        Ok(deleted.len())
     }
 }

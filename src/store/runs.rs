@@ -11,8 +11,8 @@ use crate::Result;
 use crate::model::job::JobState;
 use crate::model::stage_state::{OpenStage, stage_states};
 use crate::model::{
-    Definition, DefinitionId, JournalEntry, Json, Labels, Payload, RunId, RunStatus, RunSummary,
-    StageState, Surroundings, WaitingFor,
+    Definition, DefinitionId, JournalEntry, Json, Labels, Payload, RunId, RunSummary, StageState,
+    Surroundings, WaitingFor,
 };
 
 /// When to read a run's input and output.
@@ -108,23 +108,6 @@ impl Store {
         let read = sql!("SELECT coalesce(labels, '{}')::text FROM run WHERE id = $run");
         let labels: Option<(Json,)> = self.optional(read.bind("run", run_id)).await?;
         labels.ok_or_else(|| run_id.not_found())?.0.decode()
-    }
-
-    /// The ids of a page of runs, newest first.
-    pub async fn run_ids(
-        &self,
-        definitions: &[DefinitionId],
-        status: Option<RunStatus>,
-        before: Option<RunId>,
-        limit: usize,
-    ) -> Result<Vec<RunId>> {
-        let list = sql_file!("run_list_ids")
-            .bind("definitions", definitions)
-            .bind("status", status)
-            .bind("before", before.map_or(uuid::Uuid::max(), |id| id.0))
-            .bind("limit", limit as i64);
-        let ids = self.all(list).await?;
-        Ok(ids.into_iter().map(|(id,)| id).collect())
     }
 
     /// A page of a run's journal entries of these kinds, oldest first.

@@ -8,7 +8,9 @@ use std::time::Duration;
 
 use hostpool::client::RunFilter;
 use hostpool::testing::Postgres;
-use hostpool::{Client, Host, HostOptions, NewRun, RetentionOptions, Workflow};
+use hostpool::{
+    Client, Host, HostOptions, NewRun, RetentionOptions, RunStatus, Timestamp, Workflow,
+};
 use serde_json::Value;
 use sqlx::{AssertSqlSafe, Connection, Executor, PgConnection};
 use tempfile::TempDir;
@@ -21,6 +23,7 @@ const PINS: &[(&str, &str)] = &[
         "job_claim",
         "job_by_queue job_pkey run_pkey stage_pkey step_pkey",
     ),
+    ("job_list_by_status", "job_pkey"),
     ("job_list_overdue", "job_by_queue job_pkey"),
     ("job_lock_branches", "job_pkey"),
     ("job_renew_if_held", "job_pkey"),
@@ -35,18 +38,24 @@ const PINS: &[(&str, &str)] = &[
         "queue_peek",
         "event_hold_by_retry job_by_queue job_by_timer outbox_pkey",
     ),
+    ("result_list_by_end", "result_by_end"),
     ("result_list_purgeable", "outbox_pkey result_by_status"),
     ("run_admit_within_limit", "job_by_queue job_pkey"),
     ("run_apply", "job_pkey"),
     (
+        "run_keep_matching",
+        "job_pkey result_pkey run_label_pkey run_pkey",
+    ),
+    (
         "run_list_ids",
-        "job_pkey result_by_status run_by_definition",
+        "result_by_error result_by_status run_by_definition run_by_idempotency_key \
+         run_by_parent run_label_pkey run_pkey",
     ),
     ("run_lock", "job_pkey run_pkey"),
     (
-        "run_purge_if_delivered",
-        "blob_by_run event_hold_pkey journal_pkey result_by_status result_pkey run_pkey \
-         signal_pkey stage_pkey step_pkey",
+        "run_delete",
+        "blob_by_run event_hold_pkey journal_pkey outbox_pkey result_by_status result_pkey \
+         run_pkey signal_pkey stage_pkey step_pkey",
     ),
     ("run_read_summaries", "job_pkey result_pkey run_pkey"),
 ];
@@ -69,10 +78,11 @@ const LARGE_TABLES: [&str; 12] = [
 
 /// Runs of another workflow in every table that a hot statement reads.
 const FILL: &str = "
-    SELECT create_run('other', n::text) FROM generate_series(1, 6000) n;
+    SELECT create_run('other', n::text, n::text, '{\"a\": 1}') FROM generate_series(1, 6000) n;
+    UPDATE run SET parent_id = (SELECT id FROM run LIMIT 1);
     WITH ended AS (DELETE FROM job WHERE run_id::text ~ '[0-7]$' RETURNING run_id, definition_id)
-    INSERT INTO result (run_id, definition_id, sequence, cost, tokens, status)
-    SELECT run_id, definition_id, 1, 0, 0, 'COMPLETED' FROM ended;
+    INSERT INTO result (run_id, definition_id, sequence, cost, tokens, status, error)
+    SELECT run_id, definition_id, 1, 0, 0, 'FAILED', '{\"code\":\"A\",\"message\":\"\"}' FROM ended;
     UPDATE job SET state = 'waiting', wake_at = clock() + '1 day' WHERE run_id::text ~ '[89ab]$';
     INSERT INTO stage (run_id, position, attempt, status) SELECT run_id, 0, 1, 'COMPLETED' FROM result;
     INSERT INTO step (run_id, position, name, kind, started_at) SELECT run_id, 0, 's', 'run', clock() FROM job;
@@ -224,6 +234,15 @@ async fn assert_pins_hold_after(statements: &str) {
     })
     .await;
     host.stop().await;
+    // Only among many runs does a search go on to the index by the time of ending.
+    server
+        .sql("SELECT create_run('other', '0') FROM generate_series(1, 700)")
+        .await;
+    let ended = RunFilter::new().ended_since(Timestamp::now());
+    client.list(&ended).await.unwrap();
+    let open = RunFilter::new().status(RunStatus::Pending);
+    let id = client.list_ids(&open).await.unwrap()[0];
+    client.delete(id).await.unwrap_err();
 
     for (name, _) in PINS {
         until(&format!("{name} is in the log"), async || {

@@ -2,34 +2,43 @@
 
 use std::io::{IsTerminal, stdout};
 
+use super::choice::RunChoice;
 use crate::cli::Invocation;
 use crate::cli::output::{self, cell, note};
 use crate::client::ArtifactChoice;
 use crate::model::{JournalEntry, RunId};
 use crate::text::escape::{printable, printable_lines};
-use crate::{Client, Result};
+use crate::{Client, Error, Result};
 
 #[derive(clap::Args)]
 pub(in crate::cli) struct Artifacts {
-    /// The run.
-    id: RunId,
+    #[command(flatten)]
+    run: RunChoice,
     /// The artifact to print. Its bytes are exact in a pipe or a file, and escaped on a terminal.
     name: Option<String>,
     /// Only those that this stage stored.
     #[arg(long, value_name = "ID")]
     stage: Option<String>,
     /// Print the one with this number in the list, instead of the latest of its name.
-    #[arg(long, value_name = "N", requires = "name")]
+    #[arg(long, value_name = "N")]
     entry: Option<i64>,
 }
 
 impl Artifacts {
-    pub async fn run(self, invocation: &Invocation) -> Result<()> {
+    pub async fn run(mut self, invocation: &Invocation) -> Result<()> {
         let client = invocation.client()?;
-        if let Some(name) = &self.name {
-            return self.print(client, name).await;
+        // With --key, the first word is the artifact's name.
+        if self.run.key.is_some() && self.name.is_none() {
+            self.name = self.run.id.take();
         }
-        let mut artifacts = client.artifacts(self.id).await?;
+        let id = self.run.find(invocation).await?;
+        if let Some(name) = &self.name {
+            return self.print(client, id, name).await;
+        }
+        if self.entry.is_some() {
+            return Err(Error::invalid_config("--entry needs the artifact's NAME"));
+        }
+        let mut artifacts = client.artifacts(id).await?;
         let mut none = "The run has no artifact.";
         if let Some(stage) = &self.stage {
             artifacts.retain(|stored| stored.stage_id == *stage);
@@ -48,14 +57,14 @@ impl Artifacts {
         })
     }
 
-    async fn print(&self, client: &Client, name: &str) -> Result<()> {
+    async fn print(&self, client: &Client, id: RunId, name: &str) -> Result<()> {
         let choice = ArtifactChoice {
             name,
             stage_id: self.stage.as_deref(),
             entry_id: self.entry,
         };
-        let artifact = client.find_artifact(self.id, choice).await?;
-        let all = client.artifacts(self.id).await?;
+        let artifact = client.find_artifact(id, choice).await?;
+        let all = client.artifacts(id).await?;
         let is_rival =
             |other: &JournalEntry| choice.matches(other) && other.stage_id != artifact.stage_id;
         if all.iter().any(is_rival) {

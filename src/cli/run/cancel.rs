@@ -19,7 +19,6 @@ pub(in crate::cli) struct Cancel {
 
 impl Cancel {
     pub async fn run(self, invocation: &Invocation) -> Result<()> {
-        // In this order, so that a run which begins between the two reads is still found.
         let ids = self
             .runs
             .find(invocation, &[RunStatus::Pending, RunStatus::Running])
@@ -39,7 +38,7 @@ impl Cancel {
         drop(bar);
         invocation.output.print(
             &json!({"matched": ids.len(), "cancelled": cancelled}),
-            |_| match self.runs.id {
+            |_| match ids.first().filter(|_| self.runs.is_single()) {
                 Some(id) if cancelled == 0 => format!("run {id} had already ended"),
                 Some(id) => format!("cancelled run {id}"),
                 None => format!("cancelled {}", count(cancelled, "run")),

@@ -3,17 +3,13 @@
 use super::view;
 use crate::Result;
 use crate::cli::Invocation;
-use crate::client::RunFilter;
+use crate::client::{RunFilter, SearchTerms};
 use crate::model::{RunId, RunStatus};
 
 #[derive(clap::Args)]
 pub(in crate::cli) struct List {
-    /// Only those of this workflow.
-    #[arg(long)]
-    workflow: Option<String>,
-    /// Only those of this version.
-    #[arg(long)]
-    version: Option<String>,
+    #[command(flatten)]
+    terms: SearchTerms,
     /// Only those with this status.
     #[arg(long, ignore_case = true)]
     status: Option<RunStatus>,
@@ -27,23 +23,14 @@ pub(in crate::cli) struct List {
 
 impl List {
     pub async fn run(self, invocation: &Invocation) -> Result<()> {
-        let Self {
-            workflow,
-            version,
-            status,
-            before,
-            limit,
-        } = self;
-        let runs = invocation
-            .client()?
-            .list(&RunFilter {
-                workflow,
-                version,
-                status,
-                before,
-                limit,
-            })
-            .await?;
+        let client = invocation.client()?;
+        let filter = RunFilter {
+            status: self.status,
+            before: self.before,
+            limit: self.limit,
+            ..client.read_terms(&self.terms).await?
+        };
+        let runs = client.list(&filter).await?;
         invocation
             .output
             .list(&runs, "No run matches.", view::LIST_HEADER, view::list_row)

@@ -2,9 +2,10 @@
 
 use std::time::Duration;
 
+use super::choice::RunChoice;
 use crate::Result;
 use crate::cli::Invocation;
-use crate::model::{JournalEntry, RunId};
+use crate::model::JournalEntry;
 use crate::text::escape::printable;
 
 const PAGE: usize = 1000;
@@ -12,8 +13,8 @@ const FOLLOW_INTERVAL: Duration = Duration::from_millis(250);
 
 #[derive(clap::Args)]
 pub(in crate::cli) struct Logs {
-    /// The run.
-    id: RunId,
+    #[command(flatten)]
+    run: RunChoice,
     /// Go on until the run has ended. With `-o json`, each entry is a line of its own.
     #[arg(short, long)]
     follow: bool,
@@ -25,12 +26,13 @@ pub(in crate::cli) struct Logs {
 impl Logs {
     pub async fn run(self, invocation: &Invocation) -> Result<()> {
         let client = invocation.client()?;
+        let id = self.run.find(invocation).await?;
         let mut after = 0;
         let mut unprinted = vec![];
         loop {
             // Asked first, so that nothing can be logged between the last page and the end.
-            let is_last = !self.follow || client.status(self.id).await?.0.status.is_finished();
-            let page = client.logs(self.id, after, PAGE).await?;
+            let is_last = !self.follow || client.status(id).await?.0.status.is_finished();
+            let page = client.logs(id, after, PAGE).await?;
             let has_more = page.len() == PAGE;
             after = page.last().map_or(after, |entry| entry.id);
             for entry in page.into_iter().filter(|entry| self.wants(entry)) {

@@ -3,7 +3,9 @@
 mod artifacts;
 mod batch_file;
 mod cancel;
+mod choice;
 mod create;
+mod get;
 mod list;
 mod logs;
 mod purge;
@@ -14,9 +16,8 @@ mod signal;
 mod view;
 pub(super) mod wait;
 
-use super::{Invocation, output::note, unserved};
+use super::Invocation;
 use crate::Result;
-use crate::model::RunId;
 
 #[derive(clap::Subcommand)]
 pub(super) enum RunCommand {
@@ -29,20 +30,17 @@ pub(super) enum RunCommand {
     /// Show a run, with its stages, input and output.
     #[command(after_help = "Examples:
   hostpool run get $ID -o json | jq .output
+  hostpool run get --key order-1041 --workflow invoice
   hostpool run get $ID --stage fetch")]
-    Get {
-        /// The run.
-        id: RunId,
-        /// Print only this stage's output.
-        #[arg(long, value_name = "ID")]
-        stage: Option<String>,
-    },
+    Get(get::Get),
     /// Wait until a run has ended, and show it. The exit status is 1 unless it completed.
     #[command(after_help = "Examples:\n  hostpool run wait $ID --timeout 10m")]
     Wait(wait::Wait),
     /// List runs, newest first.
     #[command(after_help = "Examples:
   hostpool run list --workflow invoice --status failed
+  hostpool run list --label tenant=acme --since 2h
+  hostpool run list --error TIMEOUT --ended-since 2030-01-31T09:00:00Z
   hostpool run list --before $ID")]
     List(list::List),
     /// Print what a run's stages logged.
@@ -72,10 +70,14 @@ pub(super) enum RunCommand {
     #[command(after_help = "Examples:
   hostpool run move --workflow invoice --version 1 --to-version 2 --dry-run")]
     Move(relocate::Move),
-    /// Delete finished runs, with all that belongs to them.
+    /// Delete a finished run, with all that belongs to it.
+    #[command(after_help = "Examples:\n  hostpool run delete $ID")]
+    Delete(choice::RunChoice),
+    /// Delete the finished runs that match. Those with undelivered events are spared.
     #[command(after_help = "Examples:
   hostpool run purge --older-than 30d
-  hostpool run purge --older-than 1d --status completed")]
+  hostpool run purge --older-than 1d --status completed
+  hostpool run purge --label tenant=acme --dry-run")]
     Purge(purge::PurgeRuns),
 }
 
@@ -83,24 +85,7 @@ impl RunCommand {
     pub async fn run(self, invocation: &Invocation) -> Result<()> {
         match self {
             Self::Create(command) => command.run(invocation).await,
-            Self::Get { id, stage: None } => {
-                let run = invocation.client()?.get(id).await?;
-                invocation.output.print(&run, view::run)?;
-                if !run.status.is_finished() {
-                    unserved::describe(invocation.client()?, Some(&run))
-                        .await?
-                        .iter()
-                        .for_each(note);
-                }
-                Ok(())
-            }
-            Self::Get {
-                id,
-                stage: Some(stage),
-            } => {
-                let output = invocation.client()?.stage_output(id, &stage).await?;
-                super::Output::Json.print(&output, |_| String::new())
-            }
+            Self::Get(command) => command.run(invocation).await,
             Self::Wait(command) => command.run(invocation).await,
             Self::List(command) => command.run(invocation).await,
             Self::Logs(command) => command.run(invocation).await,
@@ -109,6 +94,7 @@ impl RunCommand {
             Self::Signal(command) => command.run(invocation).await,
             Self::Redrive(command) => command.run(invocation).await,
             Self::Move(command) => command.run(invocation).await,
+            Self::Delete(run) => purge::delete(run, invocation).await,
             Self::Purge(command) => command.run(invocation).await,
         }
     }

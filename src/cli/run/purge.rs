@@ -1,21 +1,26 @@
-//! `hostpool run purge`.
+//! `hostpool run purge` and `hostpool run delete`.
 
 use serde_json::json;
 
+use super::choice::RunChoice;
+use super::selection::preview;
+use crate::Result;
 use crate::cli::{Invocation, progress};
+use crate::client::{Moment, SearchTerms};
 use crate::model::{RunStatus, Span};
 use crate::readable::count;
-use crate::{Result, client};
 
 #[derive(clap::Args)]
+#[command(group = clap::ArgGroup::new("which")
+    .args(["older_than", "key", "label", "error", "parent", "since", "until", "ended_since", "ended_until"])
+    .multiple(true)
+    .required(true))]
 pub(in crate::cli) struct PurgeRuns {
-    /// Those that finished longer ago than this, such as 30d. Runs with undelivered events are
-    /// spared.
-    #[arg(long, value_name = "DURATION")]
-    older_than: Span,
-    /// Only those of this workflow.
-    #[arg(long)]
-    workflow: Option<String>,
+    /// Those that finished longer ago than this, such as 30d.
+    #[arg(long, value_name = "DURATION", conflicts_with = "ended_until")]
+    older_than: Option<Span>,
+    #[command(flatten)]
+    terms: SearchTerms,
     /// Only those with these statuses. Default: COMPLETED, FAILED and CANCELLED.
     #[arg(
         long = "status",
@@ -25,22 +30,39 @@ pub(in crate::cli) struct PurgeRuns {
         hide_possible_values = true
     )]
     statuses: Vec<RunStatus>,
+    /// Show which runs match, and change nothing.
+    #[arg(long)]
+    dry_run: bool,
 }
 
 impl PurgeRuns {
-    pub async fn run(self, invocation: &Invocation) -> Result<()> {
-        let purge = client::Purge {
-            older_than: self.older_than.0,
-            workflow: self.workflow,
-            statuses: self.statuses,
-        };
+    pub async fn run(mut self, invocation: &Invocation) -> Result<()> {
+        if let Some(age) = self.older_than {
+            self.terms.ended_until = Some(Moment::Ago(age));
+        }
+        if self.statuses.is_empty() {
+            self.statuses = RunStatus::FINISHED.into();
+        }
+        let client = invocation.client()?;
+        let search = client.search_for(&self.terms, &self.statuses).await?;
+        if self.dry_run {
+            let (ids, _) = client.page(&search, None, usize::MAX).await?;
+            return preview(invocation, "purge", &ids).await;
+        }
         let counter = progress::counter("Purging");
-        let purged = invocation
-            .client()?
-            .purge(&purge, move |purged| counter.set_position(purged))
+        let purged = client
+            .purge_search(search, move |purged| counter.set_position(purged))
             .await?;
         invocation.output.print(&json!({"purged": purged}), |_| {
             format!("purged {}", count(purged, "run"))
         })
     }
+}
+
+pub(super) async fn delete(run: RunChoice, invocation: &Invocation) -> Result<()> {
+    let id = run.find(invocation).await?;
+    invocation.client()?.delete(id).await?;
+    invocation
+        .output
+        .print(&json!({"deleted": id}), |_| format!("deleted run {id}"))
 }

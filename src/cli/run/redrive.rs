@@ -26,12 +26,17 @@ pub(in crate::cli) struct RedriveRuns {
     #[arg(long, value_name = "ID")]
     from_stage: Option<String>,
     /// Wait until the run has ended again. The exit status is 1 unless it completed.
-    #[arg(long, conflicts_with_all = ["workflow", "all", "dry_run"])]
+    #[arg(long, conflicts_with = "dry_run")]
     wait: bool,
 }
 
 impl RedriveRuns {
     pub async fn run(self, invocation: &Invocation) -> Result<()> {
+        if self.wait && !self.runs.is_single() {
+            return Err(Error::invalid_config(
+                "--wait is for one run: name it by its ID or --key",
+            ));
+        }
         let ids = self.runs.find(invocation, &[RunStatus::Failed]).await?;
         if self.runs.dry_run {
             return preview(invocation, "redrive", &ids).await;
@@ -41,9 +46,10 @@ impl RedriveRuns {
             None if self.from_start => RedriveFrom::Start,
             None => RedriveFrom::Failure,
         };
-        let Some(id) = self.runs.id else {
+        if !self.runs.is_single() {
             return redrive_all(invocation, &ids, &from).await;
-        };
+        }
+        let id = ids[0];
         let client = invocation.client()?;
         client.redrive(id, from).await?;
         if self.wait {

@@ -1,23 +1,19 @@
 //! `hostpool run move`.
 
+use super::choice::RunChoice;
 use crate::cli::Invocation;
 use crate::cli::output::{cell, table};
 use crate::client::RunSelection;
-use crate::model::RunId;
 use crate::readable::count;
 use crate::text::escape::printable;
 use crate::{Error, Result};
 
 #[derive(clap::Args)]
 pub(in crate::cli) struct Move {
-    /// The run.
-    #[arg(required_unless_present = "workflow", conflicts_with_all = ["workflow", "version"])]
-    id: Option<RunId>,
-    /// All the open runs of this workflow's `--version`.
-    #[arg(long, requires = "version")]
-    workflow: Option<String>,
-    /// The version that they are on.
-    #[arg(long, requires = "workflow")]
+    #[command(flatten)]
+    run: RunChoice,
+    /// All the open runs of this version of `--workflow`, in place of ID.
+    #[arg(long, requires = "workflow", conflicts_with_all = ["id", "key"])]
     version: Option<String>,
     /// The version to pin them to.
     #[arg(long, value_name = "VERSION")]
@@ -29,10 +25,9 @@ pub(in crate::cli) struct Move {
 
 impl Move {
     pub async fn run(self, invocation: &Invocation) -> Result<()> {
-        let runs = match (self.id, self.workflow.zip(self.version)) {
-            (Some(id), _) => RunSelection::Run(id),
-            (None, Some((workflow, version))) => RunSelection::Version { workflow, version },
-            (None, None) => unreachable!("clap requires one of them"),
+        let runs = match self.run.workflow.clone().zip(self.version) {
+            Some((workflow, version)) => RunSelection::Version { workflow, version },
+            None => RunSelection::Run(self.run.find(invocation).await?),
         };
         let report = invocation
             .client()?

@@ -1,86 +1,88 @@
-//! The runs that a cancel or a redrive is about: one by its id, or many by a filter.
-
-use std::collections::BTreeSet;
+//! The runs that a cancel or a redrive is about: one by its id or key, or many by a filter.
 
 use serde_json::json;
 
+use super::choice::RunChoice;
 use super::view;
 use crate::cli::Invocation;
 use crate::cli::output::table;
-use crate::client::RunFilter;
-use crate::model::{RunId, RunStatus, Span, Timestamp};
+use crate::client::SearchTerms;
+use crate::model::{RunId, RunStatus};
 use crate::readable::count;
 use crate::{Error, Result};
 
 /// How many of its runs a dry run shows in a table.
 const SHOWN: usize = 20;
+/// The flags that choose many runs.
+const FILTERS: [&str; 10] = [
+    "all",
+    "version",
+    "status",
+    "label",
+    "error",
+    "parent",
+    "since",
+    "until",
+    "ended_since",
+    "ended_until",
+];
 
 #[derive(clap::Args)]
-#[command(group = clap::ArgGroup::new("which").args(["id", "workflow", "all"]).required(true))]
+#[command(group = clap::ArgGroup::new("which")
+    .args(["id", "key", "workflow", "label", "error", "parent", "all"])
+    .multiple(true)
+    .required(true))]
 pub(super) struct Selection {
-    /// The run.
-    #[arg(conflicts_with_all = ["version", "status", "since"])]
-    pub id: Option<RunId>,
-    /// The runs of this workflow.
-    #[arg(long)]
-    workflow: Option<String>,
+    /// The run's id, or its idempotency key.
+    #[arg(conflicts_with_all = FILTERS, conflicts_with = "key")]
+    id: Option<String>,
     /// The runs of every workflow.
-    #[arg(long)]
+    #[arg(long, conflicts_with = "workflow")]
     all: bool,
-    /// Only those of this version.
-    #[arg(long)]
-    version: Option<String>,
+    #[command(flatten)]
+    terms: SearchTerms,
     /// Only those with this status.
     #[arg(long, ignore_case = true)]
     status: Option<RunStatus>,
-    /// Only those created within this time, such as 2h.
-    #[arg(long, value_name = "DURATION")]
-    since: Option<Span>,
     /// Show which runs match, and change nothing.
     #[arg(long)]
     pub dry_run: bool,
 }
 
 impl Selection {
+    /// Whether it names one run. A key does, unless it is part of a filter.
+    pub fn is_single(&self) -> bool {
+        let filters = SearchTerms {
+            key: None,
+            workflow: None,
+            ..self.terms.clone()
+        };
+        let has_filters = self.all || self.status.is_some() || filters != SearchTerms::default();
+        self.id.is_some() || self.terms.key.is_some() && !has_filters
+    }
+
     /// The runs that match, oldest first. Without `--status` they are those with one of the `usual`
     /// statuses.
     pub async fn find(&self, invocation: &Invocation, usual: &[RunStatus]) -> Result<Vec<RunId>> {
         let client = invocation.client()?;
-        if let Some(id) = self.id {
+        let terms = SearchTerms {
+            status: self.status,
+            ..self.terms.clone()
+        };
+        if self.is_single() {
+            let choice = RunChoice {
+                id: self.id.clone(),
+                key: terms.key,
+                workflow: terms.workflow,
+            };
+            let id = choice.find(invocation).await?;
             return client.status(id).await.map(|_| vec![id]);
         }
-        if let Some(status) = self
-            .status
-            .filter(|status| status.is_finished() != usual[0].is_finished())
-        {
-            let wanted = if status.is_finished() {
-                "open"
-            } else {
-                "finished"
-            };
-            return Err(Error::invalid_config(format!(
-                "--status {status} matches nothing: this command is for {wanted} runs"
-            )));
-        }
-        let mut ids = BTreeSet::new();
-        for status in self.status.map_or(usual.to_vec(), |status| vec![status]) {
-            let filter = RunFilter {
-                workflow: self.workflow.clone(),
-                version: self.version.clone(),
-                status: Some(status),
-                before: None,
-                limit: usize::MAX,
-            };
-            ids.extend(client.select(&filter).await?);
-        }
-        let now = Timestamp::now();
-        Ok(ids
-            .into_iter()
-            .filter(|id| {
-                self.since
-                    .is_none_or(|since| now.since(id.created_at()) <= since.0)
-            })
-            .collect())
+        terms.check_status(usual).map_err(Error::invalid_config)?;
+        let search = client.search_for(&terms, usual).await?;
+        let (mut ids, _) = client.page(&search, None, usize::MAX).await?;
+        ids.reverse();
+        Ok(ids)
     }
 }
 

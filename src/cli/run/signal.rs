@@ -2,15 +2,16 @@
 
 use serde_json::json;
 
+use super::choice::RunChoice;
 use crate::Result;
 use crate::cli::{Invocation, input};
-use crate::model::RunId;
 use crate::text::escape::printable;
 
 #[derive(clap::Args)]
+#[command(allow_missing_positional = true)]
 pub(in crate::cli) struct Signal {
-    /// The run.
-    id: RunId,
+    #[command(flatten)]
+    run: RunChoice,
     /// The signal's name. For a `signal` stage it is the stage's id.
     name: String,
     /// What it carries: JSON, @FILE, or - for stdin.
@@ -26,7 +27,7 @@ pub(in crate::cli) struct Signal {
 impl Signal {
     pub async fn run(self, invocation: &Invocation) -> Result<()> {
         let payload = input::json("--payload", &self.payload)?;
-        let id = self.id;
+        let id = self.run.find(invocation).await?;
         let is_first = invocation.client()?.signal(id, &self.name, payload).await?;
         let name = printable(&self.name);
         let text = if is_first {

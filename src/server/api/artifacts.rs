@@ -8,8 +8,8 @@ use serde::Deserialize;
 use utoipa::{IntoParams, ToSchema};
 
 use super::LargeResult;
+use super::choice::{KeyScope, RunPath};
 use super::extract::{Path, Query};
-use super::runs::RunPath;
 use crate::client::ArtifactChoice;
 use crate::model::{JournalEntry, RunId};
 use crate::server::ServerState;
@@ -18,15 +18,15 @@ use crate::server::turn::Turn;
 
 /// List a run's artifacts
 #[utoipa::path(
-    get, path = "/v1/runs/{id}/artifacts", tag = "runs", params(RunPath),
+    get, path = "/v1/runs/{id}/artifacts", tag = "runs", params(RunPath, KeyScope),
     responses((status = 200, description = "Oldest first.", body = Vec<JournalEntry>)),
 )]
 pub(super) async fn list_artifacts(
     State(server): State<ServerState>,
-    Path(run): Path<RunPath>,
+    RunPath(id): RunPath,
 ) -> LargeResult<Vec<JournalEntry>> {
-    let turn = turn_to_list(&server, run.id).await?;
-    Ok((turn, Json(server.client.artifacts(run.id).await?)))
+    let turn = turn_to_list(&server, id).await?;
+    Ok((turn, Json(server.client.artifacts(id).await?)))
 }
 
 async fn turn_to_list(server: &ServerState, id: RunId) -> Result<Turn, Problem> {
@@ -40,9 +40,6 @@ async fn turn_to_list(server: &ServerState, id: RunId) -> Result<Turn, Problem> 
 #[derive(Deserialize, IntoParams)]
 #[into_params(parameter_in = Path)]
 pub(super) struct ArtifactPath {
-    /// The run.
-    #[param(inline)]
-    id: RunId,
     /// The artifact's name.
     name: String,
 }
@@ -65,7 +62,7 @@ struct Download(Vec<u8>);
 
 /// Download an artifact
 #[utoipa::path(
-    get, path = "/v1/runs/{id}/artifacts/{name}", tag = "runs", params(ArtifactPath, ArtifactQuery),
+    get, path = "/v1/runs/{id}/artifacts/{name}", tag = "runs", params(RunPath, KeyScope, ArtifactPath, ArtifactQuery),
     responses((
         status = 200, description = "The latest artifact that matches.",
         body = inline(Download), content_type = "application/octet-stream",
@@ -73,6 +70,7 @@ struct Download(Vec<u8>);
 )]
 pub(super) async fn get_artifact(
     State(server): State<ServerState>,
+    RunPath(id): RunPath,
     Path(path): Path<ArtifactPath>,
     Query(query): Query<ArtifactQuery>,
 ) -> Result<impl IntoResponse, Problem> {
@@ -81,8 +79,8 @@ pub(super) async fn get_artifact(
         stage_id: query.stage.as_deref(),
         entry_id: query.entry,
     };
-    let turn = turn_to_list(&server, path.id).await?;
-    let artifact = server.client.find_artifact(path.id, choice).await?;
+    let turn = turn_to_list(&server, id).await?;
+    let artifact = server.client.find_artifact(id, choice).await?;
     drop(turn);
     let (_, size) = artifact.entry.as_artifact().unwrap_or_default();
     let turn = server.turns.take(size as usize).await?;

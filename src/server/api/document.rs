@@ -34,6 +34,10 @@ const PROBLEMS: &[(&str, &str)] = &[
         "There is no such run, workflow, version, stage or artifact.",
     ),
     (
+        "409",
+        "The request does not fit the present state, or several workflows have the key.",
+    ),
+    (
         "422",
         "A value does not fit the workflow's schema, or is past a limit.",
     ),
@@ -47,7 +51,6 @@ const PROBLEMS: &[(&str, &str)] = &[
 /// Those that only a POST can.
 const POST_PROBLEMS: &[(&str, &str)] = &[
     ("408", "The body came too slowly."),
-    ("409", "The request does not fit the present state."),
     ("413", "The body is past the limit."),
 ];
 
@@ -65,8 +68,8 @@ fn add_shared_parts(document: &mut utoipa::openapi::OpenApi) {
     let components = document.components.get_or_insert_default();
     components.add_security_scheme("token", bearer);
     for path in document.paths.paths.values_mut() {
-        if let Some(get) = &mut path.get {
-            add_problems(get, PROBLEMS);
+        for operation in path.get.iter_mut().chain(&mut path.delete) {
+            add_problems(operation, PROBLEMS);
         }
         if let Some(post) = &mut path.post {
             add_problems(post, PROBLEMS);

@@ -1,6 +1,8 @@
 //! The HTTP API, and the OpenAPI document that is made from its routes.
 
 mod artifacts;
+mod bulk;
+mod choice;
 mod create;
 mod document;
 mod events;
@@ -30,11 +32,14 @@ pub(super) fn router() -> Router<ServerState> {
     let (router, document) = OpenApiRouter::with_openapi(document::Document::openapi())
         .routes(routes!(create::create_run, runs::list_runs))
         .routes(routes!(create::create_batch))
-        .routes(routes!(runs::get_run))
+        .routes(routes!(runs::get_run, runs::delete_run))
         .routes(routes!(runs::wait_for_run))
         .routes(routes!(steer::cancel_run))
         .routes(routes!(steer::signal_run))
         .routes(routes!(steer::redrive_run))
+        .routes(routes!(bulk::cancel_runs))
+        .routes(routes!(bulk::redrive_runs))
+        .routes(routes!(bulk::purge_runs))
         .routes(routes!(records::list_logs))
         .routes(routes!(records::get_history))
         .routes(routes!(records::get_stage_output))

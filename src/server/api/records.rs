@@ -6,10 +6,10 @@ use serde::{Deserialize, Serialize};
 use utoipa::{IntoParams, ToSchema};
 
 use super::LargeResult;
+use super::choice::{KeyScope, RunPath};
 use super::extract::{PageSize, Path, Query, page_size};
-use super::runs::RunPath;
 use crate::client::LOG_KINDS;
-use crate::model::{self, JournalEntry, RunId, Step};
+use crate::model::{self, JournalEntry, Step};
 use crate::server::ServerState;
 use crate::{Error, Missing};
 
@@ -35,20 +35,20 @@ pub(super) struct LogPage {
 
 /// Read a run's log
 #[utoipa::path(
-    get, path = "/v1/runs/{id}/logs", tag = "runs", params(RunPath, LogQuery),
+    get, path = "/v1/runs/{id}/logs", tag = "runs", params(RunPath, KeyScope, LogQuery),
     responses((status = 200, description = "A page.", body = LogPage)),
 )]
 pub(super) async fn list_logs(
     State(server): State<ServerState>,
-    Path(run): Path<RunPath>,
+    RunPath(id): RunPath,
     Query(query): Query<LogQuery>,
 ) -> LargeResult<LogPage> {
     let after = query.cursor.unwrap_or_default();
     let limit = page_size(query.limit, 1000);
     let client = &server.client;
-    let bytes = client.store.journal_bytes(run.id, LOG_KINDS, after, limit);
+    let bytes = client.store.journal_bytes(id, LOG_KINDS, after, limit);
     let turn = server.turns.take(bytes.await?).await?;
-    let entries = client.logs(run.id, after, limit).await?;
+    let entries = client.logs(id, after, limit).await?;
     let next_cursor = entries.last().map_or(after, |entry| entry.id);
     Ok((
         turn,
@@ -70,12 +70,12 @@ pub(super) struct History {
 
 /// Get a run's earlier attempts, durable steps and annotations
 #[utoipa::path(
-    get, path = "/v1/runs/{id}/history", tag = "runs", params(RunPath),
+    get, path = "/v1/runs/{id}/history", tag = "runs", params(RunPath, KeyScope),
     responses((status = 200, description = "The history.", body = History)),
 )]
 pub(super) async fn get_history(
     State(server): State<ServerState>,
-    Path(RunPath { id }): Path<RunPath>,
+    RunPath(id): RunPath,
 ) -> LargeResult<History> {
     let client = &server.client;
     let turn = server.turns.take(client.history_bytes(id).await?).await?;
@@ -95,21 +95,19 @@ pub(super) async fn get_history(
 #[derive(Deserialize, IntoParams)]
 #[into_params(parameter_in = Path)]
 pub(super) struct StagePath {
-    /// The run.
-    #[param(inline)]
-    id: RunId,
     /// The stage's id.
     stage: String,
 }
 
 /// Get a stage's output
 #[utoipa::path(
-    get, path = "/v1/runs/{id}/stages/{stage}/output", tag = "runs", params(StagePath),
+    get, path = "/v1/runs/{id}/stages/{stage}/output", tag = "runs", params(RunPath, KeyScope, StagePath),
     responses((status = 200, description = "The output.", body = serde_json::Value)),
 )]
 pub(super) async fn get_stage_output(
     State(server): State<ServerState>,
-    Path(StagePath { id, stage }): Path<StagePath>,
+    RunPath(id): RunPath,
+    Path(StagePath { stage }): Path<StagePath>,
 ) -> LargeResult<model::Json> {
     let sizes = server.client.store.run_sizes(id).await?;
     let turn = server.turns.take(sizes.largest_output).await?;

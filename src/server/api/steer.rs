@@ -6,10 +6,10 @@ use serde::{Deserialize, Serialize};
 use utoipa::{IntoParams, ToSchema};
 
 use super::JsonResult;
+use super::choice::{KeyScope, RunPath};
 use super::extract::{JsonBody, ObjectBody, Path};
-use super::runs::RunPath;
 use crate::Error;
-use crate::model::{RedriveFrom, RunId, RunSummary};
+use crate::model::{RedriveFrom, RunSummary};
 use crate::server::ServerState;
 
 /// Whether a request had an effect. A repeat of it has none.
@@ -27,7 +27,7 @@ pub(super) struct CancelRequest {
 
 /// Cancel a run
 #[utoipa::path(
-    post, path = "/v1/runs/{id}/cancel", tag = "runs", params(RunPath),
+    post, path = "/v1/runs/{id}/cancel", tag = "runs", params(RunPath, KeyScope),
     request_body = Option<CancelRequest>,
     responses(
         (
@@ -38,23 +38,17 @@ pub(super) struct CancelRequest {
 )]
 pub(super) async fn cancel_run(
     State(server): State<ServerState>,
-    Path(run): Path<RunPath>,
+    RunPath(id): RunPath,
     ObjectBody(request): ObjectBody<CancelRequest>,
 ) -> JsonResult<Accepted> {
     Ok(Json(Accepted {
-        accepted: server
-            .client
-            .cancel(run.id, request.reason.as_deref())
-            .await?,
+        accepted: server.client.cancel(id, request.reason.as_deref()).await?,
     }))
 }
 
 #[derive(Deserialize, IntoParams)]
 #[into_params(parameter_in = Path)]
 pub(super) struct SignalPath {
-    /// The run.
-    #[param(inline)]
-    id: RunId,
     /// The signal. For a `signal` stage it is the stage's id.
     name: String,
 }
@@ -63,7 +57,7 @@ pub(super) struct SignalPath {
 ///
 /// The body is its payload. It is kept until a stage awaits it.
 #[utoipa::path(
-    post, path = "/v1/runs/{id}/signals/{name}", tag = "runs", params(SignalPath),
+    post, path = "/v1/runs/{id}/signals/{name}", tag = "runs", params(RunPath, KeyScope, SignalPath),
     request_body = Option<serde_json::Value>,
     responses(
         (
@@ -75,7 +69,8 @@ pub(super) struct SignalPath {
 )]
 pub(super) async fn signal_run(
     State(server): State<ServerState>,
-    Path(SignalPath { id, name }): Path<SignalPath>,
+    RunPath(id): RunPath,
+    Path(SignalPath { name }): Path<SignalPath>,
     JsonBody(payload): JsonBody,
 ) -> JsonResult<Accepted> {
     Ok(Json(Accepted {
@@ -96,13 +91,13 @@ pub(super) struct RedriveRequest {
 
 /// Reopen a finished run
 #[utoipa::path(
-    post, path = "/v1/runs/{id}/redrive", tag = "runs", params(RunPath),
+    post, path = "/v1/runs/{id}/redrive", tag = "runs", params(RunPath, KeyScope),
     request_body = Option<RedriveRequest>,
     responses((status = 200, description = "The run, reopened.", body = RunSummary)),
 )]
 pub(super) async fn redrive_run(
     State(server): State<ServerState>,
-    Path(run): Path<RunPath>,
+    RunPath(id): RunPath,
     ObjectBody(request): ObjectBody<RedriveRequest>,
 ) -> JsonResult<RunSummary> {
     let from = match (request.from_start, request.from_stage) {
@@ -113,6 +108,6 @@ pub(super) async fn redrive_run(
             return Err(Error::invalid_input("give fromStart or fromStage, not both").into());
         }
     };
-    server.client.redrive(run.id, from).await?;
-    Ok(Json(server.client.status(run.id).await?.0))
+    server.client.redrive(id, from).await?;
+    Ok(Json(server.client.status(id).await?.0))
 }

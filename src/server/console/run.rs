@@ -47,8 +47,8 @@ pub(super) async fn show(
     Path(id): Path<String>,
     query: Result<Query<RunQuery>, QueryRejection>,
 ) -> Result<(Turn, Html<String>), ErrorPage> {
-    let id: RunId = id.parse()?;
     let client = &server.client;
+    let id = client.find_run(&id, None).await?;
     let output_of = query?.0.stage;
     let (sizes, history_bytes) =
         tokio::try_join!(client.store.run_sizes(id), client.history_bytes(id))?;

@@ -44,4 +44,16 @@ pub(super) const MIGRATIONS: &[Migration] = &[
         table: "run",
         definition: "(workflow) WHERE labels IS NOT NULL OR parent_id IS NOT NULL",
     }),
+    // The predicate is always true. It keeps the planner from using this for anything but a search.
+    Migration::Index(Index {
+        name: "result_by_end",
+        table: "result",
+        definition: "(finished_at, run_id) WHERE sequence >= 0",
+    }),
+    // The text up to the end of the code. Reading it as JSON would fail on a NUL in the message.
+    Migration::Index(Index {
+        name: "result_by_error",
+        table: "result",
+        definition: r#"((left(split_part(error, '",', 1), 200) COLLATE "C"), run_id) WHERE error IS NOT NULL"#,
+    }),
 ];

@@ -17,8 +17,10 @@ from generated.api.events import (
 from generated.api.fleet import list_hosts, list_versions, list_workflows
 from generated.api.runs import (
     cancel_run,
+    cancel_runs,
     create_batch,
     create_run,
+    delete_run,
     get_artifact,
     get_history,
     get_run,
@@ -26,7 +28,9 @@ from generated.api.runs import (
     list_artifacts,
     list_logs,
     list_runs,
+    purge_runs,
     redrive_run,
+    redrive_runs,
     signal_run,
     wait_for_run,
 )
@@ -37,10 +41,10 @@ client = AuthenticatedClient(url, token, raise_on_unexpected_status=True)
 
 def call(operation, *path, **arguments):
     print(operation.__name__.split(".")[-1])
-    return operation.sync(*path, client=client, **arguments)
+    return operation.sync_detailed(*path, client=client, **arguments).parsed
 
 
-assert call(get_run, invoice).input_["order"] == 1041
+assert call(get_run, "order-1041").input_["order"] == 1041
 assert call(get_stage_output, invoice, "render") == {"pages": 2}
 logs = call(list_logs, invoice).entries
 assert "fetched 14 lines" in [entry.message for entry in logs]
@@ -72,3 +76,8 @@ assert sum(backlog.dead_letters for backlog in call(list_event_backlogs)) == 2
 first, second = call(list_dead_letters)
 assert call(replay_dead_letters, body=models.DeadLetterChoice(run_id=first.run_id)).count == 1
 assert call(discard_dead_letters, body=models.DeadLetterChoice(run_id=second.run_id)).count == 1
+
+assert call(cancel_runs, body=None, label=["a=1", "b=2"]).matched == 0
+assert call(redrive_runs, body=None, error="NONE").matched == 0
+assert call(purge_runs, body=None, until="1d").matched == 0
+assert call(delete_run, "nothing").code == "NOT_FOUND"

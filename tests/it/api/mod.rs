@@ -7,6 +7,7 @@ mod crowds;
 mod memory;
 pub mod memory_cap;
 mod runs;
+mod search;
 mod sql;
 mod waiting;
 

@@ -293,7 +293,7 @@ async fn each_mistake_is_a_problem_that_names_its_cause_and_creates_nothing() {
         .assert_problem(422, "INVALID_INPUT", "input 2");
     api.get("/v1/runs/12")
         .await
-        .assert_problem(400, "MALFORMED_REQUEST", "12");
+        .assert_problem(404, "NOT_FOUND", "12");
     api.get("/v1/runs?limit=1001")
         .await
         .assert_problem(400, "MALFORMED_REQUEST", "1 to 1000");

@@ -45,7 +45,7 @@ async fn a_wrong_call_exits_with_2() {
     let local = Local::new().await;
     let cases: [(&str, &[&str]); 8] = [
         ("run craete echo", &["create"]),
-        ("run get 12", &["not a run id"]),
+        ("run get 12 --key 12", &["not by both"]),
         ("run purge --older-than 30", &["give a unit"]),
         ("run list --status faild", &["FAILED"]),
         ("run cancel", &["--workflow"]),

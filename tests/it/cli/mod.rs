@@ -8,5 +8,6 @@ mod mistakes;
 mod proxy;
 mod runs;
 mod schemas;
+mod search;
 mod terminal;
 mod workflows;

@@ -341,3 +341,51 @@ async fn the_charts_add_up_revisions_and_see_a_backlog_that_does_not_move() {
     // The worker may have stopped before or after taking one.
     assert!(["7", "8"].contains(&&*bars("workflow=stuck").await[0]));
 }
+
+#[tokio::test]
+async fn the_search_box_takes_a_key_a_pasted_id_or_a_label() {
+    let (local, _worker) = Local::with_worker().await;
+    let server = local.server(&[]).await;
+    let create = async |workflow, key| {
+        let run = NewRun::new(workflow, 0)
+            .idempotency_key(key)
+            .label("tenant", "a&b");
+        local.client.create(run).await.unwrap().run_id
+    };
+    let id = create("echo", "1041").await;
+    create("echo", "twice").await;
+    create("fragile", "twice").await;
+    let get = async |path: &str| {
+        http()
+            .get(format!("{}{path}", server.url))
+            .send()
+            .await
+            .unwrap()
+    };
+
+    let page = format!("/runs/{id}");
+    let cases = [
+        ("1041".into(), page.as_str()),
+        (format!("run={id},"), &page),
+        (format!("+%22{id}%22,"), &page),
+        ("twice".into(), "/runs?key=twice"),
+        ("tenant=a%26b".into(), "/runs?label=tenant%3Da%26b"),
+    ];
+    for (typed, destination) in cases {
+        let answer = get(&format!("/runs?id={typed}")).await;
+        assert_eq!(answer.headers()["location"], destination, "{typed}");
+    }
+    let shown = get(&page).await.text().await.unwrap();
+    assert!(
+        shown.contains(r#"href="/runs?label=tenant%3Da%26b""#),
+        "{shown}"
+    );
+    for (query, runs) in [
+        ("label=tenant%3Da%26b&error=&status=", 3),
+        ("key=twice", 2),
+        ("key=none", 0),
+    ] {
+        let list = get(&format!("/runs?{query}")).await.text().await.unwrap();
+        assert_eq!(list.matches(r#"href="/runs/"#).count(), runs, "{query}");
+    }
+}
