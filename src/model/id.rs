@@ -45,12 +45,6 @@ impl FromStr for RunId {
 }
 
 impl RunId {
-    /// When the run was created, to the millisecond.
-    #[cfg(feature = "cli")]
-    pub(crate) fn created_at(self) -> super::Timestamp {
-        super::Timestamp::from_micros((self.0.as_u128() >> 80) as i64 * 1000)
-    }
-
     pub(crate) fn not_found(self) -> Error {
         crate::Missing::Run(self).into()
     }
