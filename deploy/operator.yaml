@@ -74,10 +74,11 @@ rules:
   - apiGroups: [""]
     resources: [configmaps]
     verbs: [get, list, watch, create, patch, delete]
-  # To see readiness and ended containers, and to set the deletion cost that makes idle pods go first.
+  # To see readiness and ended containers, to set the deletion cost that makes idle pods go first, to correct the image of
+  # a pod whose tag has moved, and to delete a pod that a restart has drained.
   - apiGroups: [""]
     resources: [pods]
-    verbs: [list, watch, patch]
+    verbs: [list, watch, patch, delete]
   # To read the Secrets that a pool names. It can neither list nor watch them.
   - apiGroups: [""]
     resources: [secrets]

@@ -1,6 +1,6 @@
 //! Tells of open runs that no worker can take, which would otherwise just seem to hang.
 
-use crate::model::RunSummary;
+use crate::model::{RunSummary, VersionInfo};
 use crate::readable::count;
 use crate::text::escape::printable;
 use crate::{Client, Result};
@@ -15,6 +15,10 @@ pub(super) async fn describe(client: &Client, run: Option<&RunSummary>) -> Resul
         .iter()
         .filter(|version| run.is_none_or(|run| run.version == version.version));
     for stranded in wanted.filter(|version| version.is_unserved()) {
+        if let Some(waking) = waking(stranded) {
+            lines.push(printable(&waking).into_owned());
+            continue;
+        }
         let (workflow, version) = (&stranded.workflow, &stranded.version);
         let has = format!(
             "No live worker serves {workflow}@{version}, which has {}.",
@@ -34,4 +38,16 @@ pub(super) async fn describe(client: &Client, run: Option<&RunSummary>) -> Resul
         lines.push(printable(&(has + &advice)).into_owned());
     }
     Ok(lines)
+}
+
+/// Says so if a pool's revision has the version, since the operator then gives it a pod.
+fn waking(version: &VersionInfo) -> Option<String> {
+    let revision = version.revisions.last().filter(|_| !version.retired)?;
+    let (namespace, rest) = revision.split_once('/')?;
+    let (pool, _) = rest.split_once('/')?;
+    Some(format!(
+        "The pool {pool} is waking a worker for {}@{}. If that lasts: hostpool pool why {pool} \
+         -n {namespace}",
+        version.workflow, version.version
+    ))
 }

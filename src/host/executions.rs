@@ -81,7 +81,8 @@ impl ExecutionCounts {
         // Versions of a workflow share their stages' names.
         let mut ended = BTreeMap::<_, EndedExecutions>::new();
         for (_, (name, executions)) in counts.ended.drain() {
-            ended.entry(name).or_default().add(&executions);
+            let sum = ended.entry(name).or_default();
+            *sum = sum.plus(&executions);
         }
         let mut slow: Vec<_> = counts
             .running

@@ -189,6 +189,15 @@ pub(super) async fn report(state: &HostState) -> Result<bool> {
             tracing::info!("taking no more jobs, because the operator is about to remove this pod");
         }
     }
+    if fleet.is_stray {
+        queues.clear();
+        if !learned.fleet.is_stray {
+            tracing::warn!(
+                "taking no jobs, because this pod has other workflow versions than its revision: \
+                 has its image's tag moved?"
+            );
+        }
+    }
     queues.sort_unstable();
     if learned.scope.queues != queues {
         learned.scope = Arc::new(Scope {

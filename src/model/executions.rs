@@ -1,12 +1,20 @@
 //! How a pool's hosts say that their stages fare, by which a new revision is judged.
 
+use std::fmt;
+
 use serde::{Deserialize, Serialize};
 use uuid::Uuid;
 
-#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 pub(crate) struct StageName {
     pub workflow: String,
     pub stage: String,
+}
+
+impl fmt::Display for StageName {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "stage {} of {}", self.stage, self.workflow)
+    }
 }
 
 /// The executions of one stage that ended in some time. A failure counts even if it is retried.
@@ -23,12 +31,22 @@ pub(crate) struct EndedExecutions {
 }
 
 impl EndedExecutions {
-    pub fn add(&mut self, more: &Self) {
-        self.succeeded += more.succeeded;
-        self.failed += more.failed;
-        self.failed_at_first += more.failed_at_first;
-        self.longest_seconds = self.longest_seconds.max(more.longest_seconds);
-        self.failed_run = more.failed_run.or(self.failed_run);
+    pub fn count(&self) -> u64 {
+        self.succeeded + self.failed
+    }
+
+    pub fn percent_failed(&self) -> f64 {
+        100.0 * self.failed as f64 / self.count().max(1) as f64
+    }
+
+    pub fn plus(&self, more: &Self) -> Self {
+        Self {
+            succeeded: self.succeeded + more.succeeded,
+            failed: self.failed + more.failed,
+            failed_at_first: self.failed_at_first + more.failed_at_first,
+            longest_seconds: self.longest_seconds.max(more.longest_seconds),
+            failed_run: more.failed_run.or(self.failed_run),
+        }
     }
 }
 

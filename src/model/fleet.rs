@@ -1,6 +1,7 @@
 //! What the operator reads of a database, and the changes that it asks for.
 
 use std::collections::{BTreeMap, BTreeSet};
+use std::time::Duration;
 
 use chrono::{DateTime, Utc};
 use serde::{Deserialize, Serialize};
@@ -79,13 +80,19 @@ pub(crate) struct UndeliveredEvents {
 pub(crate) struct RevisionRow {
     pub id: i32,
     pub name: String,
-    pub serves: Vec<DefinitionId>,
-    pub offers: Vec<DefinitionId>,
+    pub registration: Registration,
     pub sink: Option<String>,
     pub claims: Option<Vec<DefinitionId>>,
     pub is_current: bool,
     pub hosts: Vec<HostRow>,
     pub gate_runs: Vec<OpenGateRun>,
+}
+
+/// The versions that a worker has, and of those the one of each workflow that is for new runs.
+#[derive(Clone, Debug, Default, PartialEq, Deserialize)]
+pub(crate) struct Registration {
+    pub serves: BTreeSet<DefinitionId>,
+    pub offers: BTreeSet<DefinitionId>,
 }
 
 #[derive(Clone, Debug, Default, Deserialize)]
@@ -94,6 +101,8 @@ pub(crate) struct HostRow {
     pub pod_uid: Option<String>,
     pub started_at: DateTime<Utc>,
     pub engine: Engine,
+    /// Unless it serves what its revision's row says.
+    pub own_registration: Option<Registration>,
     pub seen_at: DateTime<Utc>,
     /// Since when it is told to take no jobs. It learns of that when it next reports.
     pub draining_since: Option<DateTime<Utc>>,
@@ -111,6 +120,13 @@ pub(crate) struct OpenGateRun {
 }
 
 impl Snapshot {
+    /// Whether `span` has gone by since `since`, by the database's clock.
+    pub fn has_passed(&self, span: Duration, since: DateTime<Utc>) -> bool {
+        (self.taken_at - since)
+            .to_std()
+            .is_ok_and(|elapsed| elapsed >= span)
+    }
+
     pub fn definition_id(&self, pair: &Pair) -> Option<DefinitionId> {
         self.workflows
             .get(&pair.workflow)?
@@ -152,6 +168,7 @@ impl Snapshot {
     /// The version of a workflow that a revision offers for new runs.
     pub fn offer(&self, revision: &RevisionRow, workflow: &str) -> Option<DefinitionId> {
         revision
+            .registration
             .offers
             .iter()
             .copied()
@@ -220,6 +237,10 @@ impl HostRow {
 }
 
 impl RevisionRow {
+    pub fn registration_of<'a>(&'a self, host: &'a HostRow) -> &'a Registration {
+        host.own_registration.as_ref().unwrap_or(&self.registration)
+    }
+
     /// The latest process of a pod.
     pub fn host_in(&self, pod_uid: &str) -> Option<&HostRow> {
         self.hosts
@@ -233,6 +254,8 @@ impl RevisionRow {
 /// it.
 #[derive(Debug, Default)]
 pub(crate) struct FleetChanges {
+    /// By the revision's id.
+    pub registrations: BTreeMap<i32, Registration>,
     pub claims: Vec<ClaimChange>,
     pub promotion: Option<Promotion>,
     pub takeovers: Vec<Takeover>,
@@ -244,7 +267,8 @@ pub(crate) struct FleetChanges {
 
 impl FleetChanges {
     pub fn is_empty(&self) -> bool {
-        self.claims.is_empty()
+        self.registrations.is_empty()
+            && self.claims.is_empty()
             && self.promotion.is_none()
             && self.takeovers.is_empty()
             && self.draining.is_empty()
@@ -301,6 +325,16 @@ pub(crate) enum GateState {
     },
 }
 
+/// Asks how the stages have fared on a revision. Its times are the database's.
+#[derive(Clone, Debug, PartialEq)]
+pub(crate) struct StageQuery {
+    pub revision: String,
+    pub previous: Option<String>,
+    pub since: DateTime<Utc>,
+    /// Since when both revisions are given the same work.
+    pub alongside_since: Option<DateTime<Utc>>,
+}
+
 /// How the stages have fared on a revision, and on the one before it.
 #[derive(Clone, Debug, Default, Deserialize)]
 pub(crate) struct StageResults {
@@ -311,14 +345,18 @@ pub(crate) struct StageResults {
     pub previous_slow: Vec<SlowExecution>,
 }
 
-#[derive(Clone, Debug, Deserialize)]
+#[derive(Clone, Debug, Default, Deserialize)]
+#[serde(default)]
 pub(crate) struct StageComparison {
     #[serde(flatten)]
     pub name: StageName,
     /// Since the judging began.
     pub judged: EndedExecutions,
-    /// The previous revision's last hour of work, in parts, newest first.
-    pub previous: Vec<EndedExecutions>,
+    /// The part of those since `alongside_since`.
+    pub judged_alongside: EndedExecutions,
+    /// The previous revision's last hour of work, until `alongside_since`.
+    pub previous: EndedExecutions,
+    pub previous_alongside: EndedExecutions,
 }
 
 /// How many runs ended on a revision's hosts.

@@ -7,7 +7,7 @@ use prometheus_client::metrics::family::Family;
 use prometheus_client::metrics::gauge::Gauge;
 use prometheus_client::registry::Registry;
 
-use super::crd::{ConditionType, Phase, PoolStatus};
+use super::crd::{ConditionReason, ConditionType, Phase, PoolStatus};
 use super::resources::Owner;
 use super::status::Gauges;
 
@@ -19,7 +19,7 @@ struct PoolGauge {
     measure: fn(&PoolStatus, &Gauges) -> f64,
 }
 
-const POOL_GAUGES: [PoolGauge; 13] = [
+const POOL_GAUGES: [PoolGauge; 14] = [
     PoolGauge {
         name: "ready",
         help: "Whether the wanted revision is current and available",
@@ -34,6 +34,20 @@ const POOL_GAUGES: [PoolGauge; 13] = [
         name: "database_reachable",
         help: "Whether the operator can read the pool's database",
         measure: |status, _| status.is(ConditionType::DatabaseReachable).into(),
+    },
+    PoolGauge {
+        name: "revision_broken",
+        help: "Whether a revision that is needed cannot start, or has pods with other versions",
+        measure: |status, _| {
+            let reason = status
+                .condition(ConditionType::VersionsServed)
+                .map(|it| it.reason);
+            matches!(
+                reason,
+                Some(ConditionReason::RevisionCannotStart | ConditionReason::ImageChanged)
+            )
+            .into()
+        },
     },
     PoolGauge {
         name: "replicas",

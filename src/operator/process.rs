@@ -176,6 +176,8 @@ async fn run(flags: Flags) -> Result<()> {
     ));
 
     let leases = flags.leases(&client);
+    let namespace = leases.namespace().unwrap_or_default();
+    let lease = format!("{namespace}/{}", flags.lease_name);
     let mut election = Election::new(leases, flags.lease_name.clone(), flags.lease_duration);
     let terms = async {
         loop {
@@ -185,6 +187,7 @@ async fn run(flags: Flags) -> Result<()> {
             metrics.leader.set(1);
             let term = Arc::new(Term::new(
                 client.clone(),
+                lease.clone(),
                 metrics.clone(),
                 flags.secret_poll_interval,
             ));

@@ -40,8 +40,9 @@ impl Reporter {
         term: &Term,
         pool: &ObjectMeta,
         watched: &PoolStatus,
-        status: PoolStatus,
+        mut status: PoolStatus,
     ) -> Result<(), ReconcileError> {
+        status.operator_lease = Some(term.lease.clone());
         let present = self.present(pool, watched);
         let is_recent = self
             .last

@@ -13,6 +13,8 @@ use super::resources::{MANAGER, Owner};
 use super::tasks::PoolTasks;
 
 pub(super) struct Term {
+    /// As `namespace/name`.
+    pub lease: String,
     pub cluster: Cluster,
     recorder: Recorder,
     pub metrics: Arc<OperatorMetrics>,
@@ -26,10 +28,12 @@ impl Term {
     /// Starts with empty caches, so that nothing is left of what was true in an earlier term.
     pub fn new(
         client: kube::Client,
+        lease: String,
         metrics: Arc<OperatorMetrics>,
         secret_poll_interval: Duration,
     ) -> Self {
         Self {
+            lease,
             cluster: Cluster::new(client.clone(), metrics.api_writes.clone()),
             recorder: Recorder::new(client, MANAGER.into()),
             metrics,

@@ -66,6 +66,8 @@ pub(crate) struct Fleet {
     pub shared: Vec<DefinitionId>,
     /// The operator is about to remove this host, and waits until it holds no job.
     pub is_draining: bool,
+    /// It has other versions than its revision, as when an image's tag has moved.
+    pub is_stray: bool,
     /// The queues of the versions that this host registered.
     pub own_queues: Vec<Queue>,
     /// Those of every version of its workflows that its engine can run.

@@ -60,7 +60,27 @@ groups:
           summary: Workers of {{ $labels.pool }} do not reach the database.
           description: '{{ $value }} pods are ready but execute nothing. Their logs have the cause.'
 
-      # Only the leader reports on pools, so without one every alert above is silent.
+      - alert: HostpoolRevisionBroken
+        expr: max by (pool) (hostpool_pool_revision_broken) == 1
+        for: 5m
+        labels: {severity: critical}
+        annotations:
+          summary: A revision of {{ $labels.pool }} cannot execute its runs.
+          description: Its pods cannot start, or their image's tag has moved. `hostpool pool why` has the cause.
+
+      # From the workers' metrics. A few failures in a quiet workflow are not enough.
+      - alert: HostpoolRunsFailing
+        expr: |
+          sum by (pool, workflow) (increase(hostpool_runs_total{status="failed"}[10m]))
+            / sum by (pool, workflow) (increase(hostpool_runs_total[10m])) > 0.2
+          and sum by (pool, workflow) (increase(hostpool_runs_total{status="failed"}[10m])) >= 5
+        for: 2m
+        labels: {severity: critical}
+        annotations:
+          summary: Runs of {{ $labels.workflow }} are failing.
+          description: '{{ $value | humanizePercentage }} of those that ended in the last 10 minutes failed.'
+
+      # Only the leader reports on pools, so without one the alerts on its metrics are silent.
       - alert: HostpoolNoOperator
         expr: absent(hostpool_operator_leader == 1)
         for: 5m

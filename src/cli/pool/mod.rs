@@ -1,6 +1,7 @@
 //! `hostpool pool`: shows and steers a pool's rollout. It needs the cluster, and no database.
 
 mod args;
+mod freshness;
 mod proxy;
 mod request;
 mod view;
@@ -19,6 +20,7 @@ use self::args::PoolArgs;
 use super::output::{Output, note, write};
 use crate::model::{Span, Timestamp};
 use crate::operator::crd::{RolloutAction, WorkflowHostPool};
+use crate::text::escape::printable;
 use crate::{Error, Result};
 
 #[derive(Subcommand)]
@@ -76,10 +78,10 @@ impl PoolCommand {
         let pool = target.find(&api).await?;
         let action = match self {
             Self::Status { watch: false, .. } => {
-                return output.print(&pool.status, |_| view::status(&pool));
+                return show(&api, &pool, view::status, output).await;
             }
             Self::Status { watch: true, .. } => return watch(api, &pool.name_any(), output).await,
-            Self::Why(_) => return output.print(&pool.status, |_| view::why(&pool)),
+            Self::Why(_) => return show(&api, &pool, view::why, output).await,
             Self::Wait { timeout, .. } => return wait::run(api, &pool, timeout, output).await,
             Self::Promote { full: true, .. } => RolloutAction::Promote { step: None },
             Self::Promote { full: false, .. } => request::end_of_step(&pool)?,
@@ -92,17 +94,34 @@ impl PoolCommand {
     }
 }
 
+/// Prints a view of a pool, after a warning if its status may be stale.
+async fn show(
+    api: &Api<WorkflowHostPool>,
+    pool: &WorkflowHostPool,
+    view: fn(&WorkflowHostPool) -> String,
+    output: Output,
+) -> Result<()> {
+    let Some(warning) = freshness::warning(api.clone().into_client(), pool).await else {
+        return output.print(&pool.status, |_| view(pool));
+    };
+    let warning = printable(&warning);
+    if output != Output::Table {
+        note(&warning);
+    }
+    output.print(&pool.status, |_| format!("{warning}\n{}", view(pool)))
+}
+
 /// Shows a pool's status whenever it changes, until the pool is deleted.
 async fn watch(api: Api<WorkflowHostPool>, name: &str, output: Output) -> Result<()> {
     let clears_screen = std::io::stdout().is_terminal() && output == Output::Table;
-    let mut changes = Box::pin(watch_object(api, name).default_backoff());
+    let mut changes = Box::pin(watch_object(api.clone(), name).default_backoff());
     while let Some(change) = changes.next().await {
         match change {
             Ok(Some(pool)) => {
                 if clears_screen {
                     write(b"\x1b[H\x1b[2J")?;
                 }
-                output.print(&pool.status, |_| view::status(&pool))?;
+                show(&api, &pool, view::status, output).await?;
             }
             Ok(None) => break,
             Err(error) => note(format_args!(

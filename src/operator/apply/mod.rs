@@ -5,13 +5,14 @@
 //! decision before its effects.
 
 mod objects;
+mod pods;
 
 use std::collections::{BTreeMap, BTreeSet};
 
 use k8s_openapi::api::apps::v1::Deployment;
-use k8s_openapi::api::core::v1::{ConfigMap, Pod};
+use k8s_openapi::api::core::v1::ConfigMap;
 use k8s_openapi::api::policy::v1::PodDisruptionBudget;
-use kube::api::{PartialObjectMeta, Patch};
+use kube::api::PartialObjectMeta;
 use kube::core::DeserializeGuard;
 use serde_json::json;
 
@@ -21,7 +22,6 @@ use super::crd::{DisruptionBudget, PoolSpec, RevisionSpec, WorkflowHostRevision}
 use super::database::Connection;
 
 use super::observe::index::Child;
-use super::observe::pod::DELETION_COST;
 use super::plan::{Plan, Revision, RevisionPlan};
 use super::resources::deployment::Settings;
 use super::resources::{
@@ -190,6 +190,7 @@ impl Applier<'_> {
                 Some(replicas) => self.deploy(revision, planned, replicas).await,
                 None => self.undeploy(&revision.name).await,
             });
+            outcome = outcome.and(self.change_pods(planned).await);
         }
         for revision in revisions {
             outcome = outcome.and(self.update_metadata(&revision.name).await);
@@ -309,22 +310,5 @@ impl Applier<'_> {
             self.delete::<FilesObject>(name).await?;
         }
         Ok(())
-    }
-
-    /// Only a preference, so a failure does not hold up the scale-down.
-    async fn set_deletion_cost(&self, pod: &str, cost: i32) {
-        let cluster = &self.term.cluster;
-        let patch =
-            Patch::Merge(json!({"metadata": {"annotations": {DELETION_COST: cost.to_string()}}}));
-        if let Err(error) = cluster
-            .write(
-                cluster
-                    .api::<Pod>(&self.owner.namespace)
-                    .patch(pod, &params(), &patch),
-            )
-            .await
-        {
-            tracing::debug!(pod, "cannot set the deletion cost: {error}");
-        }
     }
 }

@@ -143,6 +143,10 @@ pub(crate) struct DatabaseSpec {
     /// verified.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub ca_secret_key_ref: Option<SecretKeyRef>,
+    /// The password, in place of any in the URLs. Workers read it from a file for each connection,
+    /// so a new one restarts nothing.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub password_secret_key_ref: Option<SecretKeyRef>,
     /// A URL of the same database for the operator, if it cannot use the workers' one.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub operator_secret_key_ref: Option<SecretKeyRef>,
@@ -153,6 +157,11 @@ pub(crate) struct DatabaseSpec {
 }
 
 impl DatabaseSpec {
+    pub fn has_same_worker_secrets(&self, other: &Self) -> bool {
+        self.worker_secrets() == other.worker_secrets()
+            && self.password_secret_key_ref == other.password_secret_key_ref
+    }
+
     /// The variables by which a worker reaches the database, and the Secret key of each.
     pub fn worker_secrets(&self) -> [(&'static str, Option<&SecretKeyRef>); 3] {
         [

@@ -5,7 +5,7 @@
     reason = "two printer columns may have the same type"
 )]
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
 use k8s_openapi::ByteString;
 use kube::CustomResource;
@@ -109,11 +109,17 @@ pub(crate) struct RevisionState {
     /// The database in which it registered.
     pub database_id: Option<Uuid>,
     pub serves: Vec<Pair>,
+    /// Of those, the ones for new runs.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub offers: Vec<Pair>,
     pub rollout: Option<Rollout>,
     pub failure: Option<Explanation>,
     /// Set while it is judged although it is current.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub probation: Option<Probation>,
+    /// Set while some of its stages do worse than they used to.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub comparison: Option<Comparison>,
     /// The stage for which it was rolled back, while the current revision is checked for the same
     /// fault.
     #[serde(skip_serializing_if = "Option::is_none")]
@@ -121,16 +127,37 @@ pub(crate) struct RevisionState {
     /// Since when no run, route or event has needed it.
     pub unneeded_since: Option<Time>,
     pub launch: Launch,
-    /// A later digest of the very values that `launch.secrets` stands for.
+    /// The digest of its Secret values, if that has changed since `launch.secrets`.
     #[serde(skip_serializing_if = "Option::is_none")]
-    pub equivalent_secrets: Option<String>,
+    pub latest_secrets: Option<String>,
+    /// The token of the last request to restart it.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub last_restart: Option<String>,
+    /// The uids of the pods that a restart is replacing.
+    #[serde(skip_serializing_if = "BTreeSet::is_empty")]
+    pub outdated_pods: BTreeSet<String>,
     /// The image that its first ready pod ran, by digest.
     pub resolved_image: Option<String>,
+    /// Digests that some node could not pull or run.
+    #[serde(skip_serializing_if = "BTreeSet::is_empty")]
+    pub unusable_images: BTreeSet<String>,
 }
 
 impl RevisionState {
     pub fn has_been_current(&self) -> bool {
         self.promotion.is_some() || self.promoted_in_earlier_pool
+    }
+
+    pub fn stop_judging(&mut self) {
+        self.rollout = None;
+        self.probation = None;
+        self.comparison = None;
+    }
+
+    /// Whether a stage does worse than it used to, and it is not yet known why.
+    pub fn has_open_suspicion(&self) -> bool {
+        let mut suspects = self.comparison.iter().flat_map(|it| &it.suspects);
+        suspects.any(|suspect| !suspect.has_fared_alike)
     }
 
     /// Whether it was left by an earlier pool of the same name, or restored from a backup.
@@ -146,7 +173,7 @@ impl RevisionState {
 
     /// The latest digest of the Secret values with which its pods start.
     pub fn secrets_of_pods(&self) -> Option<&str> {
-        self.equivalent_secrets
+        self.latest_secrets
             .as_deref()
             .or(self.launch.secrets.as_deref())
     }
@@ -157,9 +184,32 @@ impl RevisionState {
 pub(crate) struct Probation {
     /// The revision that it replaced.
     pub previous: String,
+    /// When its rollout began.
+    pub started_at: Time,
     /// By the database's clock.
     pub admitted_at: Time,
     pub promoted_at: Time,
+}
+
+/// The revision before executes some stages alongside the judged one.
+#[derive(Serialize, Deserialize, Clone, Debug, PartialEq)]
+#[serde(rename_all = "camelCase")]
+pub(crate) struct Comparison {
+    pub began_at: Time,
+    /// By the database's clock. `None` until the revision before has a worker.
+    pub counted_since: Option<Time>,
+    pub suspects: Vec<SuspectStage>,
+}
+
+#[derive(Serialize, Deserialize, Clone, Debug, PartialEq)]
+#[serde(rename_all = "camelCase")]
+pub(crate) struct SuspectStage {
+    pub name: StageName,
+    /// Since when it has failed enough for a rollback, unless there is an outage.
+    pub failing_since: Option<Time>,
+    pub hanging_since: Option<Time>,
+    /// At some time it did no worse than on the revision before.
+    pub has_fared_alike: bool,
 }
 
 #[derive(Serialize, Deserialize, Clone, Debug, PartialEq)]
@@ -175,7 +225,7 @@ pub(crate) struct FailedStage {
 #[derive(Serialize, Deserialize, Clone, Debug, Default, PartialEq)]
 #[serde(rename_all = "camelCase", default)]
 pub(crate) struct Launch {
-    /// A salted digest of the Secret values that the pods read.
+    /// A salted digest of the Secret values that the first pods read.
     pub secrets: Option<String>,
     pub restart_token: Option<String>,
     pub pinned_image: Option<String>,

@@ -18,6 +18,10 @@ pub(crate) struct PoolStatus {
     /// pool.
     #[serde(default)]
     pub observed_generation: i64,
+    /// The Lease of the operator that wrote this, as `namespace/name`. While nobody holds it, the
+    /// status is stale.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub operator_lease: Option<String>,
     /// The pods of the current revision, or before there is one, of the candidate.
     #[serde(default)]
     pub replicas: u32,

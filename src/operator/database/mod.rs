@@ -14,12 +14,10 @@ use tokio_util::task::AbortOnDropHandle;
 use self::migration::Migrator;
 use self::poller::{Contents, PollResult, Tables, with_timeout};
 use super::crd::{ConditionReason, PoolSpec};
-use super::plan::{
-    self, DatabaseState, PendingMigration, Revision, RolloutResults, StageQuery, gate_key,
-};
+use super::plan::{self, DatabaseState, PendingMigration, Revision, RolloutResults, gate_key};
 use super::resources::Owner;
 use crate::model::Timestamp;
-use crate::model::fleet::StageResults;
+use crate::model::fleet::{StageQuery, StageResults};
 use crate::store::Store;
 use crate::{DatabaseConfig, Error, Result};
 
@@ -170,15 +168,7 @@ impl Connection {
             let details = async {
                 reading.rollout_results = rollout_results(store, owner, spec, revisions).await?;
                 if let Some(query) = plan::stage_query(revisions) {
-                    let previous = query.previous.as_deref();
-                    let results = store
-                        .stage_results(
-                            &owner.key(),
-                            &query.revision,
-                            previous,
-                            Timestamp(query.since),
-                        )
-                        .await?;
+                    let results = store.stage_results(&owner.key(), &query).await?;
                     reading.stage_results = Some((query, results));
                 }
                 reading.retention_due =

@@ -47,7 +47,7 @@ impl Neighbours {
         for id in rows
             .iter()
             .filter(|row| row.is_current)
-            .flat_map(|row| &row.offers)
+            .flat_map(|row| &row.registration.offers)
         {
             if let Some(owner) = &snapshot.workflow_of(*id).owner
                 && let Some((namespace, name)) = owner.split_once('/')

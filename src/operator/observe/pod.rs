@@ -70,6 +70,7 @@ pub(super) fn summary(pod: &Pod) -> PodSummary {
                 .unwrap_or_default(),
             leaving: is_final || pod.metadata.deletion_timestamp.is_some(),
             finishing: false,
+            is_stray: false,
             restarts: worker.map_or(0, |worker| worker.restart_count.unsigned_abs()),
             deletion_cost: pod
                 .annotations()
@@ -79,8 +80,8 @@ pub(super) fn summary(pod: &Pod) -> PodSummary {
             resolved_image: image
                 .zip(worker)
                 .and_then(|(image, worker)| by_digest(image, &worker.image_id)),
-            unpullable_image: image
-                .filter(|_| worker.is_some_and(cannot_pull))
+            unusable_image: image
+                .filter(|_| worker.is_some_and(|it| cannot_pull(it) || cannot_execute(it)))
                 .map(str::to_owned),
             trouble: if ready { None } else { trouble(status) },
         },
@@ -135,6 +136,12 @@ fn cannot_pull(container: &ContainerStatus) -> bool {
         waiting.and_then(|waiting| waiting.reason.as_deref()),
         Some("ErrImagePull" | "ImagePullBackOff" | "ErrImageNeverPull" | "InvalidImageName")
     )
+}
+
+/// Whether its image is for another architecture than the node's.
+fn cannot_execute(container: &ContainerStatus) -> bool {
+    let words = last_end(container).and_then(|end| end.message.as_deref());
+    !container.ready && words.is_some_and(|it| it.to_lowercase().contains("exec format error"))
 }
 
 fn container_trouble(container: &ContainerStatus) -> Option<String> {
@@ -199,6 +206,27 @@ mod tests {
                 pins.then(|| image_id.to_owned()),
                 "{image}"
             );
+        }
+    }
+
+    #[test]
+    fn an_image_is_unusable_if_it_cannot_be_pulled_or_is_for_another_architecture() {
+        let ended = |message| json!({"terminated": {"exitCode": 1, "message": message}});
+        for (state, is_unusable) in [
+            (json!({"waiting": {"reason": "ImagePullBackOff"}}), true),
+            (ended("exec /hostpool: exec format error"), true),
+            (
+                ended("exec container process `/hostpool`: Exec format error"),
+                true,
+            ),
+            (ended("cannot read the workflows"), false),
+        ] {
+            let pod = json!({
+                "spec": {"containers": [{"name": "worker", "image": "billing@sha256:ab"}]},
+                "status": {"containerStatuses": [{"name": "worker", "state": state}]},
+            });
+            let pod = summary(&serde_json::from_value(pod).unwrap()).pod;
+            assert_eq!(pod.unusable_image.is_some(), is_unusable, "{state}");
         }
     }
 

@@ -6,7 +6,7 @@
 use std::collections::BTreeMap;
 
 use k8s_openapi::api::core::v1::{ConfigMap, Secret};
-
+use percent_encoding::{NON_ALPHANUMERIC, utf8_percent_encode};
 use url::Url;
 
 use super::secrets::SecretValue;
@@ -216,18 +216,26 @@ impl<'a> Reader<'a> {
         Ok(values)
     }
 
+    async fn workers_url(&mut self, database: &DatabaseSpec) -> Result<String, LookupError> {
+        let url = self.secret(&database.secret_key_ref).await?;
+        let Some(key) = &database.password_secret_key_ref else {
+            return Ok(url);
+        };
+        let password = self.secret(key).await?;
+        let encoded = utf8_percent_encode(&password, NON_ALPHANUMERIC);
+        // The parameter takes the place of a password before the host.
+        let separator = if url.contains('?') { '&' } else { '?' };
+        Ok(format!("{url}{separator}password={encoded}"))
+    }
+
     pub async fn address(
         &mut self,
         database: &DatabaseSpec,
     ) -> Result<DatabaseConfig, LookupError> {
-        let url = self
-            .secret(
-                database
-                    .operator_secret_key_ref
-                    .as_ref()
-                    .unwrap_or(&database.secret_key_ref),
-            )
-            .await?;
+        let url = match &database.operator_secret_key_ref {
+            Some(own) => self.secret(own).await?,
+            None => self.workers_url(database).await?,
+        };
         let ca = match &database.ca_secret_key_ref {
             Some(key) => Some(self.secret(key).await?),
             None => None,

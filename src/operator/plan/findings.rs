@@ -2,6 +2,7 @@
 
 use std::time::Duration;
 
+use super::comparison::{self, Control};
 use super::drains::{self, Drain};
 use super::history::{self, Forget};
 use super::judge::{self, Progress};
@@ -10,7 +11,7 @@ use super::ownership::{self, AbandonedWorkflow};
 use super::roles::Roles;
 use super::size::Size;
 use super::sizing::{self, ScalingHistory};
-use super::{inheritance, launch, probation, rollout};
+use super::{images, inheritance, probation, registration, restarts, rollout};
 use crate::model::fleet::GateRun;
 use crate::operator::crd::{ConditionReason, Explanation};
 
@@ -34,6 +35,7 @@ pub(crate) struct Findings<'a> {
     pub pool_size: u32,
     pub sizes: Vec<Size>,
     pub drains: Vec<Drain>,
+    pub control: Option<Control>,
     pub progress: Option<Progress>,
     pub start_gate: Option<GateRun>,
     pub forget: Option<Forget>,
@@ -63,7 +65,7 @@ pub(crate) fn assess<'a>(
     rollout::follow_spec(seen, &mut revisions);
     rollout::follow_requests(seen, &mut revisions);
     if let Some(snapshot) = snapshot {
-        history::record_registrations(seen, snapshot, &mut revisions);
+        registration::record(seen, snapshot, &mut revisions);
         drains::mark_finishing_pods(seen, snapshot, &mut revisions);
         probation::judge(seen, snapshot, &mut revisions);
     }
@@ -79,6 +81,10 @@ pub(crate) fn assess<'a>(
         pool_size,
         scaling_history,
     );
+    let control = snapshot.and_then(|snapshot| comparison::control(seen, snapshot, &revisions));
+    if let Some(control) = &control {
+        comparison::keep_control_awake(seen, control, &mut sizes);
+    }
     if snapshot.is_none()
         && let Some(migration) = migration
         && (migration.failure.is_some()
@@ -87,16 +93,17 @@ pub(crate) fn assess<'a>(
         sizing::wake_all_that_may_be_needed(seen, &revisions, &mut sizes);
     }
     if let Some(snapshot) = snapshot {
-        launch::follow_current_database(seen, snapshot, &mut revisions, &roles);
+        restarts::follow_current_database(seen, snapshot, &mut revisions, &roles);
     }
     let mut drains = Vec::new();
     for (revision, size) in revisions.iter_mut().zip(&sizes) {
+        restarts::follow_secrets(seen, revision, is_own_database);
+        images::resolve(revision);
         let drain = snapshot
-            .map(|snapshot| drains::drain(seen, snapshot, revision, size))
+            .map(|snapshot| drains::drain(seen, snapshot, revision, size.pods))
             .unwrap_or_default();
-        // A change of its template would replace the pods that are left to finish.
-        if size.pods > 0 || drain.waiting == 0 {
-            launch::refresh(revision, size, is_own_database);
+        if size.pods + drain.waiting == 0 {
+            revision.state.launch.pinned_image = revision.state.resolved_image.clone();
         }
         drains.push(drain);
     }
@@ -119,6 +126,7 @@ pub(crate) fn assess<'a>(
         pool_size,
         sizes,
         drains,
+        control,
         progress: advance.progress,
         start_gate: advance.start_gate,
         forget,

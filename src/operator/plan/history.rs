@@ -1,13 +1,13 @@
-//! What a record learns when its revision registers, and when the record is let go.
+//! When an old revision's record is let go.
 
 use std::cmp::Reverse;
 
 use super::observation::{Observation, Revision};
-use super::roles::{self, Roles};
+use super::probation;
+use super::roles::Roles;
 use super::size::Size;
 use crate::model::DefinitionId;
 use crate::model::fleet::Snapshot;
-use crate::operator::crd::RolloutStage;
 
 /// A record to delete, once the database has agreed that nothing needs it.
 #[derive(Clone, Debug)]
@@ -15,39 +15,6 @@ pub(crate) struct Forget {
     pub revision: String,
     /// The versions of which it is the pool's last template.
     pub retire: Vec<DefinitionId>,
-}
-
-/// Copies what each revision serves into its record. Once it has taken real work, that never
-/// changes.
-pub(super) fn record_registrations(
-    seen: &Observation,
-    snapshot: &Snapshot,
-    revisions: &mut [Revision],
-) {
-    let has_current = roles::current(revisions).is_some();
-    for revision in revisions {
-        let Some(row) = snapshot.revision(seen.pool, &revision.name) else {
-            continue;
-        };
-        let is_untried =
-            revision.stage() == Some(RolloutStage::Starting) && !revision.state.has_been_current();
-        let state = &mut revision.state;
-        // Its record was deleted and has been made again, and it need not prove itself a second
-        // time.
-        if state.database_id.is_none() && row.is_current && has_current {
-            state.promotion = Some(state.sequence);
-            state.rollout = None;
-        }
-        if state.database_id.is_none() || is_untried {
-            state.database_id = Some(snapshot.installation);
-            state.serves = row
-                .serves
-                .iter()
-                .map(|id| snapshot.definitions[id].pair.clone())
-                .collect();
-            state.serves.sort();
-        }
-    }
 }
 
 /// Notes since when each old revision has been unneeded, and picks the one, if any, to forget now.
@@ -74,6 +41,7 @@ pub(super) fn age(
     }
 
     let policy = &seen.spec.old_revisions;
+    let watched_against = probation::previous(revisions);
     let mut old: Vec<usize> = (0..revisions.len())
         .filter(|&i| roles.is_old(i) && Some(i) != roles.wanted)
         .collect();
@@ -89,7 +57,7 @@ pub(super) fn age(
         let is_gone =
             !sizes[i].deployed && revision.deployment.is_none() && revision.pods.is_empty();
         let is_due = |since| surplus.contains(&i) || seen.has_passed(policy.keep_for, since);
-        is_gone && revision.state.unneeded_since.is_some_and(is_due)
+        is_gone && Some(i) != watched_against && revision.state.unneeded_since.is_some_and(is_due)
     })?;
 
     let mut retire = revisions[index].serves(snapshot);

@@ -24,13 +24,15 @@ pub(super) fn adopt(seen: &Observation, revisions: &mut [Revision]) {
         if state.is_inherited(seen.uid) {
             state.promoted_in_earlier_pool = state.has_been_current();
             state.promotion = None;
-            state.rollout = None;
-            state.probation = None;
+            state.stop_judging();
             if seen.wanted.as_ref() == Ok(&revision.name) {
-                // It starts over, in whichever database the pool has now.
+                // It starts over, with whichever database and image the pool has now.
                 state.failure = None;
                 state.database_id = None;
                 state.serves.clear();
+                state.offers.clear();
+                state.resolved_image = None;
+                state.launch.pinned_image = None;
             }
         }
         state.pool_uid = Some(seen.uid.to_owned());

@@ -2,17 +2,12 @@
 
 use super::observation::{DatabaseState, Observation, Revision};
 use super::rollout::{abandon, gate_key, goal, step_of};
-use super::stage_rules::count;
-use super::{probation, roles};
+use super::{probation, registration, roles};
 use crate::model::fleet::{CandidateResults, GateRun, GateState, Snapshot, StageResults};
 use crate::operator::crd::{
     ConditionReason, Explanation, Gate, Probation, Rollout, RolloutPolicy, RolloutStage,
     RolloutStep, Time,
 };
-
-/// How often a candidate's worker may restart before it is given up, without waiting for the
-/// deadline.
-const RESTART_LIMIT: u32 = 3;
 
 /// Where the candidate stands.
 #[derive(Debug)]
@@ -83,6 +78,7 @@ pub(super) fn advance(
         rollout.admitted_at.get_or_insert(snapshot.taken_at);
     }
     let admitted_at = rollout.admitted_at;
+    let started_at = rollout.started_at;
 
     let revision = &mut revisions[index];
     revision.state.rollout = Some(rollout);
@@ -100,6 +96,7 @@ pub(super) fn advance(
             {
                 revision.state.probation = Some(Probation {
                     previous,
+                    started_at,
                     admitted_at,
                     promoted_at: seen.now,
                 });
@@ -183,21 +180,11 @@ impl Judge<'_> {
     }
 
     fn crash_loop(&self, rollout: &Rollout) -> Option<Explanation> {
-        // A pod's creation time is cut to the second.
-        let is_of_this_try =
-            |created_at: Time| created_at.timestamp() >= rollout.started_at.timestamp();
         // With nothing to go back to, a worker that has recovered may go on.
-        let mut pods = self
-            .revision
-            .live_pods()
-            .filter(|pod| !(self.is_first && pod.ready));
-        pods.any(|pod| pod.restarts >= RESTART_LIMIT && is_of_this_try(pod.created_at))
-            .then(|| {
-                ConditionReason::CrashLooping.because(format!(
-                    "its worker keeps crashing{}",
-                    self.revision.trouble()
-                ))
-            })
+        if self.is_first && self.revision.ready() == self.revision.live() {
+            return None;
+        }
+        self.revision.crash_loop_since(rollout.started_at)
     }
 
     /// Admits the candidate, or says why not.
@@ -214,9 +201,8 @@ impl Judge<'_> {
             ))
         };
         let registered = snapshot.filter(|snapshot| {
-            snapshot
-                .revision(self.seen.pool, &self.revision.name)
-                .is_some()
+            let row = snapshot.revision(self.seen.pool, &self.revision.name);
+            row.is_some_and(|row| registration::correction(snapshot, row, self.revision).is_none())
         });
         let (Some(snapshot), Some(results)) = (registered, self.results) else {
             return Some(self.await_pods(rollout, 0, starting()));
@@ -357,7 +343,8 @@ impl Judge<'_> {
                 );
             }
             let longest = pause.0.saturating_add(self.policy().progress_deadline.0);
-            if self.lacks_sample() && !self.seen.has_passed(longest, began) {
+            let is_undecided = self.lacks_sample() || self.revision.state.has_open_suspicion();
+            if is_undecided && !self.seen.has_passed(longest, began) {
                 let message = format!("{place}, until it has executed enough stages to be judged");
                 return RolloutDecision::Wait(ConditionReason::Ramping.because(message));
             }
@@ -370,7 +357,7 @@ impl Judge<'_> {
         let Some(results) = self.stages.filter(|_| self.reports_stages) else {
             return false;
         };
-        let most = results.stages.iter().map(|it| count(&it.judged)).max();
+        let most = results.stages.iter().map(|it| it.judged.count()).max();
         results.has_traffic
             && self.policy().max_failure_percent < 100
             && most.unwrap_or(0) < u64::from(self.policy().min_sample_size)

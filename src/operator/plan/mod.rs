@@ -4,22 +4,25 @@
 //! Whatever else must last is in the records of the revisions.
 
 mod cleanup;
+mod comparison;
 mod drains;
 mod findings;
 mod history;
+mod images;
 mod inheritance;
 mod judge;
-mod launch;
 mod observation;
 mod ownership;
 mod probation;
+mod registration;
+mod restarts;
 mod roles;
 mod rollout;
 mod routing;
 mod sharing;
 mod size;
 mod sizing;
-pub(super) mod stage_rules;
+mod stage_rules;
 
 use std::collections::BTreeMap;
 
@@ -66,6 +69,10 @@ pub(crate) struct RevisionPlan {
     pub replicas: Option<u32>,
     /// Pods whose deletion cost must be set first, so that a scale-down takes the idle ones.
     pub deletion_costs: BTreeMap<String, i32>,
+    /// Pods to delete, so that the Deployment makes new ones.
+    pub deletions: Vec<String>,
+    /// The image to give each of these pods.
+    pub images: BTreeMap<String, String>,
 }
 
 /// Decides what the pool's records, routes and children should be.
@@ -85,10 +92,13 @@ pub(crate) fn plan(found: &Findings) -> Plan {
     for (index, revision) in found.revisions.iter().enumerate() {
         let size = &found.sizes[index];
         let drain = &found.drains[index];
+        let replicas = size.pods + drain.surge + drain.waiting;
         plan.revisions.push(RevisionPlan {
             state: revision.state.clone(),
-            replicas: (size.deployed || drain.waiting > 0).then_some(size.pods + drain.waiting),
+            replicas: (size.deployed || replicas > 0).then_some(replicas),
             deletion_costs: drain.deletion_costs.clone(),
+            deletions: drain.deletions.clone(),
+            images: images::corrections(seen, revision),
         });
     }
     let Some(snapshot) = snapshot else {

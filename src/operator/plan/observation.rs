@@ -7,12 +7,14 @@ use std::time::Duration;
 use uuid::Uuid;
 
 use crate::model::DefinitionId;
-use crate::model::fleet::{CandidateResults, Snapshot, StageResults};
+use crate::model::fleet::{CandidateResults, Snapshot, StageQuery, StageResults};
 use crate::operator::crd::{
     ConditionReason, DatabaseSpec, Explanation, PoolSpec, PoolStatus, Profile, Reference,
-    ReferenceKind, RevisionState, RolloutRequest, RolloutStage, Time,
+    ReferenceKind, RevisionState, RolloutRequest, RolloutStage, SecretKeyRef, Time,
 };
 
+/// How often a new revision's worker may restart before the revision is given up.
+const RESTART_LIMIT: u32 = 3;
 const FIRST_REPORT_SHOWS_WITHIN: Duration = Duration::from_secs(10);
 
 /// One pool, as seen at one moment.
@@ -43,6 +45,11 @@ pub(crate) struct Observation<'a> {
 }
 
 impl Observation<'_> {
+    /// Without its namespace.
+    pub fn pool_name(&self) -> &str {
+        self.pool.rsplit('/').next().unwrap_or_default()
+    }
+
     /// Whether `span` has gone by since `since`.
     pub fn has_passed(&self, span: impl Into<Duration>, since: Time) -> bool {
         (self.now - since)
@@ -91,14 +98,6 @@ impl PendingMigration {
             ConditionReason::Migrating.because("the operator is bringing the schema up to date")
         })
     }
-}
-
-/// Asks how the stages have fared on a revision since a time of the database's.
-#[derive(Clone, Debug, PartialEq)]
-pub(crate) struct StageQuery {
-    pub revision: String,
-    pub previous: Option<String>,
-    pub since: Time,
 }
 
 /// How the rollout with this sequence fares.
@@ -189,6 +188,11 @@ impl Revision {
             .filter(|pod| !pod.leaving && !pod.finishing)
     }
 
+    /// Whether a restart replaces this pod.
+    pub fn is_outdated(&self, pod: &Pod) -> bool {
+        self.state.outdated_pods.contains(&pod.uid)
+    }
+
     pub fn finishing(&self) -> u32 {
         self.pods.iter().filter(|pod| pod.finishing).count() as u32
     }
@@ -229,6 +233,18 @@ impl Revision {
         references
     }
 
+    /// Says so if the worker of a pod that was made since then keeps ending.
+    pub fn crash_loop_since(&self, since: Time) -> Option<Explanation> {
+        // A pod's creation time is cut to the second.
+        let is_recent = |pod: &Pod| pod.created_at.timestamp() >= since.timestamp();
+        self.live_pods()
+            .any(|pod| pod.restarts >= RESTART_LIMIT && is_recent(pod))
+            .then(|| {
+                let message = format!("its worker keeps crashing{}", self.trouble());
+                ConditionReason::CrashLooping.because(message)
+            })
+    }
+
     /// Why a pod is missing or not ready, as the end of a sentence.
     pub fn trouble(&self) -> String {
         let reference = self.secrets.as_ref().err().map(|problem| &problem.message);
@@ -252,12 +268,17 @@ fn secret_references(database: &DatabaseSpec) -> Vec<Reference> {
         .worker_secrets()
         .into_iter()
         .filter_map(|(_, key)| key);
-    keys.map(|key| Reference {
+    let reference = |secret: &SecretKeyRef, key| Reference {
         kind: ReferenceKind::Secret,
-        name: key.name.clone(),
-        key: Some(key.key.clone()),
-    })
-    .collect()
+        name: secret.name.clone(),
+        key,
+    };
+    let variables = keys.map(|secret| reference(secret, Some(secret.key.clone())));
+    // A volume is named without its key, and its changes restart nothing.
+    let password = database.password_secret_key_ref.iter();
+    variables
+        .chain(password.map(|secret| reference(secret, None)))
+        .collect()
 }
 
 #[derive(Clone, Debug, Default, PartialEq)]
@@ -283,12 +304,14 @@ pub(crate) struct Pod {
     pub leaving: bool,
     /// Its worker is draining. The planner sets this, from the database.
     pub finishing: bool,
+    /// Its worker has other versions than the revision. The planner sets this too.
+    pub is_stray: bool,
     pub restarts: u32,
     pub deletion_cost: i32,
     /// Its worker's image by digest, if the node knows one that can be pulled.
     pub resolved_image: Option<String>,
-    /// Its worker's image, if the node has failed to pull it.
-    pub unpullable_image: Option<String>,
+    /// Its worker's image, if the node has failed to pull it, or it is for another architecture.
+    pub unusable_image: Option<String>,
     /// Why it is not ready.
     pub trouble: Option<String>,
 }

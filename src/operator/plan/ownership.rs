@@ -19,7 +19,7 @@ pub(super) fn abandoned_workflows<'a>(
     current: &RevisionRow,
 ) -> Vec<AbandonedWorkflow<'a>> {
     let mut abandoned = Vec::new();
-    for id in &current.offers {
+    for id in &current.registration.offers {
         let workflow = snapshot.workflow_of(*id);
         let Some(owner) = workflow
             .owner
@@ -41,7 +41,11 @@ pub(super) fn abandoned_workflows<'a>(
             name: &snapshot.definitions[id].pair.workflow,
             owner,
             is_free: presence == PoolPresence::Deleted,
-            is_misrouted: !current.serves.iter().any(|id| workflow.routes_to(*id)),
+            is_misrouted: !current
+                .registration
+                .serves
+                .iter()
+                .any(|id| workflow.routes_to(*id)),
         });
     }
     abandoned

@@ -1,7 +1,7 @@
 //! How a rollout begins, what people ask of it, and how far it should have come.
 
 use super::observation::{Observation, Revision};
-use super::roles;
+use super::{restarts, roles};
 use crate::model::fleet::EndedRuns;
 use crate::operator::crd::{
     ConditionReason, Explanation, Rollout, RolloutAction, RolloutPolicy, RolloutStage, RolloutStep,
@@ -51,7 +51,7 @@ fn begin(revisions: &mut [Revision], index: usize, now: Time) {
     state.sequence = sequence;
     state.failure = None;
     state.failed_stage = None;
-    state.probation = None;
+    state.stop_judging();
     // The spec names its Secrets again.
     state.launch.database = None;
     state.rollout = (!is_current).then_some(Rollout {
@@ -98,9 +98,10 @@ pub(super) fn follow_requests(seen: &Observation, revisions: &mut [Revision]) {
                 ConditionReason::Aborted.because("its rollout was aborted"),
             ),
             (RolloutAction::Restart { token }, _)
-                if revision.state.launch.restart_token.as_ref() != Some(token) =>
+                if revision.state.last_restart.as_ref() != Some(token) =>
             {
-                revision.state.launch.restart_token = Some(token.clone());
+                revision.state.last_restart = Some(token.clone());
+                restarts::restart(seen, revision, token);
                 if is_wanted
                     && (revision.state.failure.is_some() || revision.state.rollout.is_some())
                 {
@@ -113,7 +114,7 @@ pub(super) fn follow_requests(seen: &Observation, revisions: &mut [Revision]) {
 }
 
 pub(super) fn abandon(revision: &mut Revision, failure: Explanation) {
-    revision.state.rollout = None;
+    revision.state.stop_judging();
     revision.state.failure = Some(failure);
 }
 

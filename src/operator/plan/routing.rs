@@ -1,9 +1,15 @@
 //! What the database should say: what each revision may claim, and which version new runs get.
 
+use std::collections::BTreeSet;
+
 use super::findings::Findings;
-use super::rollout;
+use super::observation::Revision;
+use super::{registration, rollout};
 use crate::model::DefinitionId;
 use crate::model::fleet::{ClaimChange, FleetChanges, Promotion, Routing, Snapshot, Takeover};
+
+/// Each revision's share of a workflow's new runs, while they are compared.
+const PERCENT_IN_COMPARISON: u32 = 50;
 
 /// The changes that bring the database in line with the records.
 pub(super) fn changes(found: &Findings, snapshot: &Snapshot) -> FleetChanges {
@@ -12,8 +18,14 @@ pub(super) fn changes(found: &Findings, snapshot: &Snapshot) -> FleetChanges {
     let mut fleet_changes = FleetChanges::default();
 
     for index in 0..found.revisions.len() {
-        let claims = claims(found, index);
-        if let Some(row) = row_of(index).filter(|row| row.claims != claims) {
+        let Some(row) = row_of(index) else {
+            continue;
+        };
+        if let Some(recorded) = registration::correction(snapshot, row, &found.revisions[index]) {
+            fleet_changes.registrations.insert(row.id, recorded);
+        }
+        let claims = claims(found, snapshot, index);
+        if row.claims != claims {
             fleet_changes.claims.push(ClaimChange {
                 revision_id: row.id,
                 versions: claims,
@@ -25,11 +37,16 @@ pub(super) fn changes(found: &Findings, snapshot: &Snapshot) -> FleetChanges {
         fleet_changes.draining.extend(&drain.changes);
     }
 
+    // Routes go by what the rows offer.
+    if !fleet_changes.registrations.is_empty() {
+        return fleet_changes;
+    }
     let Some(current) = found.roles.current.and_then(row_of) else {
         return fleet_changes;
     };
     if !current.is_current {
         let workflows = current
+            .registration
             .offers
             .iter()
             .map(|id| snapshot.definitions[id].pair.workflow.clone())
@@ -45,8 +62,6 @@ pub(super) fn changes(found: &Findings, snapshot: &Snapshot) -> FleetChanges {
             from: workflow.owner.to_owned(),
         });
     }
-    let candidate = found.roles.candidate.and_then(row_of);
-    let percent = share_of_runs(found);
 
     for (name, workflow) in &snapshot.workflows {
         let is_taken_over = fleet_changes
@@ -69,11 +84,10 @@ pub(super) fn changes(found: &Findings, snapshot: &Snapshot) -> FleetChanges {
                 }
                 routing.closed = false;
                 routing.sink = current.sink.clone();
-                if percent > 0
-                    && let Some(candidate) = candidate
-                    && let Some(version) = snapshot
-                        .offer(candidate, name)
-                        .filter(|version| Some(*version) != routing.route)
+                if let Some((index, percent)) = ramp(found, name, workflow.pinned)
+                    && let Some(row) = row_of(index)
+                    && let Some(version) = snapshot.offer(row, name)
+                    && Some(version) != routing.route
                 {
                     routing.ramp_route = Some(version);
                     routing.ramp_percent = percent;
@@ -91,11 +105,59 @@ pub(super) fn changes(found: &Findings, snapshot: &Snapshot) -> FleetChanges {
 }
 
 /// The versions that a revision's hosts may claim, or `None` for all that they can.
-fn claims(found: &Findings, index: usize) -> Option<Vec<DefinitionId>> {
-    let is_admitted = found.roles.candidate == Some(index) && found.revisions[index].is_admitted();
-    let is_unlimited =
-        is_admitted || found.roles.current == Some(index) || found.sizes[index].stands_in;
-    (!is_unlimited).then(|| found.roles.of[index].keeps.iter().copied().collect())
+fn claims(found: &Findings, snapshot: &Snapshot, index: usize) -> Option<Vec<DefinitionId>> {
+    let revision = &found.revisions[index];
+    let is_admitted = found.roles.candidate == Some(index) && revision.is_admitted();
+    if is_admitted || found.roles.current == Some(index) || found.sizes[index].stands_in {
+        let left = left_to_control(found, snapshot, index);
+        let others = snapshot.definitions.keys().filter(|id| !left.contains(id));
+        return (!left.is_empty()).then(|| others.copied().collect());
+    }
+    let mut versions = found.roles.of[index].keeps.clone();
+    if let Some(control) = found.control.as_ref().filter(|it| it.index == index) {
+        versions.extend(versions_among(snapshot, revision, &control.workflows));
+    }
+    Some(versions.into_iter().collect())
+}
+
+/// The versions that the judged revision leaves to the one before, for as long as that keeps up.
+fn left_to_control(found: &Findings, snapshot: &Snapshot, index: usize) -> Vec<DefinitionId> {
+    let Some(control) = &found.control else {
+        return Vec::new();
+    };
+    if found.roles.wanted != Some(index) {
+        return Vec::new();
+    }
+    let mut versions = versions_among(snapshot, &found.revisions[control.index], &control.has_turn);
+    versions.retain(|id| snapshot.load(*id).due == 0);
+    versions
+}
+
+/// The versions of these workflows that a revision serves.
+fn versions_among(
+    snapshot: &Snapshot,
+    revision: &Revision,
+    workflows: &BTreeSet<String>,
+) -> Vec<DefinitionId> {
+    let pairs = revision.state.serves.iter();
+    pairs
+        .filter(|pair| workflows.contains(&pair.workflow))
+        .filter_map(|pair| snapshot.definition_id(pair))
+        .collect()
+}
+
+/// The revision that gets a share of a workflow's new runs beside the current one, and its
+/// percentage.
+fn ramp(found: &Findings, workflow: &str, is_pinned: bool) -> Option<(usize, u32)> {
+    let control = found.control.as_ref();
+    let control = control.filter(|it| it.workflows.contains(workflow));
+    let (index, percent) = match (found.roles.candidate, control) {
+        (Some(candidate), None) => (candidate, share_of_runs(found)),
+        (Some(candidate), Some(_)) => (candidate, share_of_runs(found).min(PERCENT_IN_COMPARISON)),
+        (None, Some(control)) if !is_pinned => (control.index, PERCENT_IN_COMPARISON),
+        (None, _) => return None,
+    };
+    (percent > 0).then_some((index, percent))
 }
 
 /// The percentage of new runs that the candidate gets: that of its step, as far as it has the pods

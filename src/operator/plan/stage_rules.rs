@@ -1,182 +1,181 @@
-//! Tells from two revisions' executions whether the newer one has broken a stage.
+//! What two revisions' executions of a stage say about the newer one.
 //!
 //! Stages fail in the normal course of things, and the question is asked every second. So a higher
 //! failure rate counts only if chance could hardly explain it.
 
-use crate::model::executions::{EndedExecutions, SlowExecution, StageName};
+use crate::model::executions::{EndedExecutions, SlowExecution};
 use crate::model::fleet::{StageComparison, StageResults};
 use crate::operator::crd::{ConditionReason, Explanation, RolloutPolicy};
 
-/// The evidence that a stage is worse. Chance gives this much once in 30,000 looks.
+/// The evidence that a stage fails more than it did. Chance gives this much once in 30,000 looks.
 const EVIDENCE_OF_HARM: f64 = 16.0;
-/// The evidence that the previous revision has begun to fail too.
-const EVIDENCE_OF_OUTAGE: f64 = 11.0;
-/// With too little to compare with, only a stage that nearly always fails is taken for broken.
-const PERCENT_WITHOUT_COMPARISON: f64 = 90.0;
+/// This much is enough to have the revision before execute the stage too.
+const EVIDENCE_FOR_SUSPICION: f64 = 11.0;
+/// By this much a stage that has never worked must be better explained by its revision than by an
+/// outage, at first and when a verdict is overdue.
+const EVIDENCE_IF_IT_NEVER_WORKED: f64 = 8.0;
+const EVIDENCE_WHEN_OVERDUE: f64 = 2.0;
+const NEARLY_ALWAYS_PERCENT: f64 = 90.0;
 /// One or two runs that are retried again and again, or that hang, may just have bad input.
 const FEWEST_RUNS: u32 = 3;
 /// An execution hangs if it lasts this long, and so many times the previous revision's longest.
 const HANGS_AFTER_SECONDS: f64 = 60.0;
 const HANGS_AFTER_TIMES_LONGEST: f64 = 5.0;
 
-pub(crate) struct BrokenStage {
-    pub name: StageName,
-    /// Its failure rate, unless it hangs.
-    pub percent: Option<u32>,
-    pub why: Explanation,
+/// One stage's executions, with what they are measured by.
+pub(super) struct StageEvidence<'a> {
+    pub stage: &'a StageComparison,
+    pub results: &'a StageResults,
+    pub policy: &'a RolloutPolicy,
+    /// How many stages the judged revision can execute at once.
+    pub slots: u32,
 }
 
-/// `slots` is how many stages the revision can execute at once.
-pub(crate) fn broken_stage(
-    results: &StageResults,
-    policy: &RolloutPolicy,
-    slots: u32,
-) -> Option<BrokenStage> {
-    if policy.max_failure_percent >= 100 {
-        return None;
+impl StageEvidence<'_> {
+    pub fn sample(&self) -> u64 {
+        self.policy.min_sample_size.into()
     }
-    results
-        .stages
-        .iter()
-        .find_map(|stage| fails(stage, policy).or_else(|| hangs(stage, results, policy, slots)))
-}
 
-pub(super) fn count(executions: &EndedExecutions) -> u64 {
-    executions.succeeded + executions.failed
-}
-
-pub(super) fn percent_failed(executions: &EndedExecutions) -> f64 {
-    100.0 * executions.failed as f64 / count(executions).max(1) as f64
-}
-
-fn sum(parts: &[EndedExecutions]) -> EndedExecutions {
-    let mut sum = EndedExecutions::default();
-    for part in parts {
-        sum.add(part);
+    /// Whether `these` fail more often than `those`, by more than the policy allows.
+    pub fn exceeds(&self, these: &EndedExecutions, those: &EndedExecutions) -> bool {
+        these.percent_failed() > those.percent_failed() + f64::from(self.policy.max_failure_percent)
     }
-    sum
-}
 
-fn fails(stage: &StageComparison, policy: &RolloutPolicy) -> Option<BrokenStage> {
-    let judged = &stage.judged;
-    let sample = u64::from(policy.min_sample_size);
-    if count(judged) < sample || judged.failed_at_first < sample.min(FEWEST_RUNS.into()) {
-        return None;
+    /// Whether it begins to look as if the stage fails more than it used to.
+    pub fn is_suspect(&self) -> bool {
+        self.fails_more_than_before(EVIDENCE_FOR_SUSPICION, self.sample().div_ceil(2))
     }
-    let baseline = baseline(&stage.previous);
-    let percent = percent_failed(judged);
-    let percent_before = percent_failed(&baseline);
-    let is_beyond_chance = evidence(judged, &baseline) >= EVIDENCE_OF_HARM
-        || (count(&sum(&stage.previous)) < sample && percent >= PERCENT_WITHOUT_COMPARISON);
-    if percent <= percent_before + f64::from(policy.max_failure_percent) || !is_beyond_chance {
-        return None;
-    }
-    let before = match count(&baseline) {
-        0 => "the revision before has none to compare".to_owned(),
-        ended => format!("on the revision before, {percent_before:.0}% of {ended} did"),
-    };
-    let message = format!(
-        "{percent:.0}% of {} executions of stage {} of {} failed, and {before}: \
-         see `hostpool run get {}`",
-        count(judged),
-        stage.name.stage,
-        stage.name.workflow,
-        judged.failed_run?
-    );
-    Some(BrokenStage {
-        name: stage.name.clone(),
-        percent: Some(percent.round() as u32),
-        why: ConditionReason::FailureRateExceeded.because(message),
-    })
-}
 
-/// All of the previous revision's executions, or only the latest if those fail clearly more often.
-/// Then there is an outage, which hits the new revision too.
-fn baseline(newest_first: &[EndedExecutions]) -> EndedExecutions {
-    let all = sum(newest_first);
-    let mut baseline = all;
-    let mut strongest = EVIDENCE_OF_OUTAGE;
-    let mut latest = EndedExecutions::default();
-    for part in newest_first {
-        latest.add(part);
-        let earlier = EndedExecutions {
-            succeeded: all.succeeded - latest.succeeded,
-            failed: all.failed - latest.failed,
-            ..all
+    /// Whether the stage surely fails more than it used to, whatever the cause.
+    pub fn fails(&self) -> bool {
+        self.stage.judged.count() >= self.sample()
+            && self.fails_more_than_before(EVIDENCE_OF_HARM, self.sample())
+    }
+
+    fn fails_more_than_before(&self, least_evidence: f64, fewest_without_comparison: u64) -> bool {
+        let StageComparison {
+            judged, previous, ..
+        } = self.stage;
+        let needs_no_comparison = previous.count() < self.sample()
+            && judged.count() >= fewest_without_comparison
+            && nearly_always_fail(judged);
+        judged.failed_at_first >= self.sample().min(FEWEST_RUNS.into())
+            && self.exceeds(judged, previous)
+            && (evidence(judged, previous) >= least_evidence || needs_no_comparison)
+    }
+
+    /// Whether it fails on the judged revision while it goes on as usual on the one before.
+    ///
+    /// A stage that has hardly ever worked on the judged revision gets less benefit of the doubt,
+    /// and still less once a verdict `is_overdue`. That is not so if it `has_fared_alike`: an outage
+    /// may have lasted all of the revision's life, and its end may show on the other one first.
+    pub fn fails_on_judged_only(&self, has_fared_alike: bool, is_overdue: bool) -> bool {
+        let StageComparison {
+            judged,
+            judged_alongside,
+            previous,
+            previous_alongside,
+            ..
+        } = self.stage;
+        let has_never_worked =
+            !has_fared_alike && nearly_always_fail(judged) && nearly_always_fail(judged_alongside);
+        let (suspicious, needed) = match (has_never_worked, is_overdue) {
+            (false, _) => (judged_alongside, EVIDENCE_OF_HARM),
+            (true, false) => (judged_alongside, EVIDENCE_IF_IT_NEVER_WORKED),
+            (true, true) => (judged, EVIDENCE_WHEN_OVERDUE),
         };
-        let evidence = evidence(&latest, &earlier);
-        if evidence >= strongest {
-            strongest = evidence;
-            baseline = latest;
-        }
+        let for_revision = evidence(suspicious, previous_alongside);
+        let for_outage = evidence(previous_alongside, previous);
+        self.exceeds(suspicious, previous_alongside) && for_revision - for_outage >= needed
     }
-    baseline
+
+    /// Whether both revisions have had a sample at the same time, and the newer did no worse.
+    pub fn fares_alike(&self) -> bool {
+        let judged = &self.stage.judged_alongside;
+        let previous = &self.stage.previous_alongside;
+        judged.count().min(previous.count()) >= self.sample() && !self.exceeds(judged, previous)
+    }
+
+    pub fn describe_failures(&self) -> Explanation {
+        let StageComparison { name, judged, .. } = self.stage;
+        let previous = self.all_previous();
+        let before = match previous.count() {
+            0 => "the revision before has none to compare".to_owned(),
+            ended => format!(
+                "on the revision before, {:.0}% of {ended} did",
+                previous.percent_failed()
+            ),
+        };
+        ConditionReason::FailureRateExceeded.because(format!(
+            "{:.0}% of {} executions of {name} failed, and {before}: see `hostpool run get {}`",
+            judged.percent_failed(),
+            judged.count(),
+            judged.failed_run.unwrap_or_default()
+        ))
+    }
+
+    /// Says so if the stage lasts far longer than it used to, whatever the cause.
+    pub fn hangs(&self) -> Option<Explanation> {
+        let previous = self.all_previous();
+        if previous.succeeded < self.sample() {
+            return None;
+        }
+        let longest = previous.longest_seconds;
+        let limit = HANGS_AFTER_SECONDS.max(HANGS_AFTER_TIMES_LONGEST * longest);
+        let hanging = self.lasting(&self.results.slow, limit);
+        let stuck = hanging.len() as u64;
+        let begun = stuck + self.stage.judged.count();
+        let is_common = 100 * stuck > u64::from(self.policy.max_failure_percent) * begun
+            || stuck >= u64::from(self.slots);
+        if stuck < u64::from(FEWEST_RUNS.min(self.slots)) || !is_common {
+            return None;
+        }
+        Some(ConditionReason::StageHangs.because(format!(
+            "{} has lasted over {limit:.0} s in {stuck} runs, and at most {longest:.1} s \
+             on the revision before: see `hostpool run get {}`",
+            self.stage.name,
+            hanging.first()?.run
+        )))
+    }
+
+    /// Its executions on the revision before may have begun later, and so need not hang yet.
+    pub fn is_slow_on_previous(&self) -> bool {
+        let longest = self.all_previous().longest_seconds;
+        !self
+            .lasting(&self.results.previous_slow, longest)
+            .is_empty()
+    }
+
+    fn lasting<'a>(&self, slow: &'a [SlowExecution], seconds: f64) -> Vec<&'a SlowExecution> {
+        slow.iter()
+            .filter(|it| it.name == self.stage.name && it.seconds >= seconds)
+            .collect()
+    }
+
+    fn all_previous(&self) -> EndedExecutions {
+        self.stage.previous.plus(&self.stage.previous_alongside)
+    }
+}
+
+fn nearly_always_fail(executions: &EndedExecutions) -> bool {
+    executions.percent_failed() >= NEARLY_ALWAYS_PERCENT
 }
 
 /// How strongly the counts say that `these` fail more often than `those`: the statistic of the
 /// G-test, or 0 if they fail less often.
 fn evidence(these: &EndedExecutions, those: &EndedExecutions) -> f64 {
-    if percent_failed(these) <= percent_failed(those) {
+    if these.percent_failed() <= those.percent_failed() {
         return 0.0;
     }
-    2.0 * (log_likelihood(these) + log_likelihood(those) - log_likelihood(&sum(&[*these, *those])))
+    2.0 * (log_likelihood(these) + log_likelihood(those) - log_likelihood(&these.plus(those)))
 }
 
 /// Of these outcomes, if their own failure rate is the true one.
 fn log_likelihood(executions: &EndedExecutions) -> f64 {
-    let all = count(executions) as f64;
+    let all = executions.count() as f64;
     let term = |some: u64| match some {
         0 => 0.0,
         some => some as f64 * (some as f64 / all).ln(),
     };
     term(executions.failed) + term(executions.succeeded)
-}
-
-fn hangs(
-    stage: &StageComparison,
-    results: &StageResults,
-    policy: &RolloutPolicy,
-    slots: u32,
-) -> Option<BrokenStage> {
-    let previous = sum(&stage.previous);
-    if previous.succeeded < u64::from(policy.min_sample_size) {
-        return None;
-    }
-    let longest = previous.longest_seconds;
-    let limit = HANGS_AFTER_SECONDS.max(HANGS_AFTER_TIMES_LONGEST * longest);
-    let of_stage = |execution: &&SlowExecution| execution.name == stage.name;
-    // The previous revision's may have begun later, and so need not be past the limit.
-    if results
-        .previous_slow
-        .iter()
-        .filter(of_stage)
-        .any(|it| it.seconds > longest)
-    {
-        return None;
-    }
-    let hanging: Vec<_> = results
-        .slow
-        .iter()
-        .filter(of_stage)
-        .filter(|it| it.seconds >= limit)
-        .collect();
-    let stuck = hanging.len() as u64;
-    let is_common = 100 * stuck
-        > u64::from(policy.max_failure_percent) * (stuck + count(&stage.judged))
-        || stuck >= u64::from(slots);
-    if stuck < u64::from(FEWEST_RUNS.min(slots)) || !is_common {
-        return None;
-    }
-    let message = format!(
-        "stage {} of {} has lasted over {limit:.0} s in {stuck} runs, and at most {longest:.1} s \
-         on the revision before: see `hostpool run get {}`",
-        stage.name.stage,
-        stage.name.workflow,
-        hanging.first()?.run
-    );
-    Some(BrokenStage {
-        name: stage.name.clone(),
-        percent: None,
-        why: ConditionReason::StageHangs.because(message),
-    })
 }

@@ -4,7 +4,7 @@ use k8s_openapi::api::apps::v1::Deployment;
 use k8s_openapi::apimachinery::pkg::util::intstr::IntOrString;
 use serde_json::{Value, json};
 
-use super::{Owner, WORKER, pod_template};
+use super::{Owner, pod_template};
 use crate::operator::crd::{Launch, RolloutPolicy};
 
 /// The annotation with which `kubectl rollout restart` replaces the pods.
@@ -50,17 +50,13 @@ pub(crate) fn build(owner: &Owner, revision: &str, template: &Value, settings: &
             template["metadata"]["annotations"][key] = json!(value);
         }
     }
-    let mut containers = template["spec"]["containers"]
-        .as_array_mut()
-        .into_iter()
-        .flatten();
-    if let Some(worker) = containers.find(|container| container["name"] == WORKER) {
-        if let Some(image) = &settings.launch.pinned_image {
-            worker["image"] = json!(image);
-        }
-        if let Some(database) = &settings.launch.database {
-            pod_template::replace_database(worker, database);
-        }
+    if let Some(image) = &settings.launch.pinned_image
+        && let Some(worker) = pod_template::worker_of(&mut template)
+    {
+        worker["image"] = json!(image);
+    }
+    if let Some(database) = &settings.launch.database {
+        pod_template::replace_database(&mut template, database);
     }
     let spec = json!({
         "replicas": settings.replicas,

@@ -18,6 +18,9 @@ use crate::operator::crd::{
 
 const PORT: u16 = 8080;
 const WORKFLOWS_PATH: &str = "/etc/hostpool/workflows";
+const PASSWORD_VOLUME: &str = "hostpool-password";
+const PASSWORD_VARIABLE: &str = "HOSTPOOL_DATABASE_PASSWORD_FILE";
+const PASSWORD_FOLDER: &str = "/etc/hostpool/database";
 /// The unprivileged user of distroless images, so that an image that names none, or root, still
 /// starts.
 const USER: u32 = 65532;
@@ -54,6 +57,9 @@ pub(super) fn render(
     // Ours also go in first, because `$(NAME)` finds only earlier variables.
     for layer in [dictated.clone(), users, dictated] {
         merge(&mut template, layer);
+    }
+    if let Some(secret) = &spec.database.password_secret_key_ref {
+        merge(&mut template, password_file(secret));
     }
     Ok(template)
 }
@@ -208,18 +214,53 @@ fn secret_variable(name: &str, key: &SecretKeyRef) -> Value {
     json!({"name": name, "valueFrom": {"secretKeyRef": key}})
 }
 
-/// Has a rendered worker reach the database through other Secrets.
-pub(super) fn replace_database(worker: &mut Value, database: &DatabaseSpec) {
-    let Some(variables) = worker["env"].as_array_mut() else {
+/// The layer that gives the worker its password as a file, which the kubelet keeps up to date.
+fn password_file(secret: &SecretKeyRef) -> Value {
+    let items = json!([{"key": secret.key, "path": "password"}]);
+    let source = json!({"secretName": secret.name, "items": items});
+    let worker = json!({
+        "name": WORKER,
+        "env": [{"name": PASSWORD_VARIABLE, "value": format!("{PASSWORD_FOLDER}/password")}],
+        "volumeMounts": [{"name": PASSWORD_VOLUME, "mountPath": PASSWORD_FOLDER, "readOnly": true}],
+    });
+    let volume = json!({"name": PASSWORD_VOLUME, "secret": source});
+    json!({"spec": {"containers": [worker], "volumes": [volume]}})
+}
+
+/// The worker's container in a rendered template.
+pub(super) fn worker_of(template: &mut Value) -> Option<&mut Value> {
+    let containers = template["spec"]["containers"].as_array_mut()?;
+    containers.iter_mut().find(|it| it["name"] == WORKER)
+}
+
+/// Has a rendered template's worker reach the database through other Secrets.
+pub(super) fn replace_database(template: &mut Value, database: &DatabaseSpec) {
+    let had_password = remove_named(&mut template["spec"], "volumes", PASSWORD_VOLUME);
+    let Some(worker) = worker_of(template) else {
         return;
     };
+    if had_password {
+        remove_named(worker, "volumeMounts", PASSWORD_VOLUME);
+        remove_named(worker, "env", PASSWORD_VARIABLE);
+    }
     for (name, key) in database.worker_secrets() {
-        variables.retain(|variable| variable["name"] != name);
-        if let Some(key) = key {
+        remove_named(worker, "env", name);
+        if let Some(key) = key
+            && let Some(variables) = worker["env"].as_array_mut()
+        {
             // First, because `$(NAME)` finds only earlier variables.
             variables.insert(0, secret_variable(name, key));
         }
     }
+    if let Some(secret) = &database.password_secret_key_ref {
+        merge(template, password_file(secret));
+    }
+}
+
+/// Removes the entry of this name from one of an object's lists, and says whether it was there.
+fn remove_named(object: &mut Value, list: &str, name: &str) -> bool {
+    let entries = object.get_mut(list).and_then(Value::as_array_mut);
+    entries.is_some_and(|all| all.extract_if(.., |it| it["name"] == name).count() > 0)
 }
 
 /// The Secrets and ConfigMaps that a pod of this template cannot start without, but for its own
@@ -335,6 +376,29 @@ mod tests {
                 rendered(fields).unwrap()["spec"]["terminationGracePeriodSeconds"],
                 expected
             );
+        }
+    }
+
+    #[test]
+    fn a_password_file_comes_and_goes_with_the_database_that_a_revision_follows() {
+        let database = |password: Value| json!({"secretKeyRef": {"name": "db", "key": "uri"}, "passwordSecretKeyRef": password});
+        let token = |name| json!({"name": name, "key": "token"});
+        let mut template = rendered(json!({"database": database(token("first"))})).unwrap();
+        for (password, expected) in [
+            (token("second"), &["db", "second"][..]),
+            (Value::Null, &["db"]),
+        ] {
+            let has_password = !password.is_null();
+            replace_database(
+                &mut template,
+                &serde_json::from_value(database(password)).unwrap(),
+            );
+            let names: Vec<_> = references(&template, "")
+                .into_iter()
+                .map(|it| it.name)
+                .collect();
+            assert_eq!(names, expected);
+            assert_eq!(template.to_string().contains(PASSWORD_FOLDER), has_password);
         }
     }
 

@@ -1,6 +1,7 @@
 //! The planner in a simulated world, where a second takes microseconds.
 
 mod drains;
+mod images;
 mod judging;
 mod ownership;
 mod properties;

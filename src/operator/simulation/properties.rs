@@ -5,10 +5,11 @@ use proptest::sample::select;
 use proptest::test_runner::RngSeed;
 use serde_json::{Value, json};
 
+use super::judging::{ended, results};
 use super::world::{Link, POOL, World};
 use crate::model::fleet::{EndedRuns, GateState};
 use crate::operator::crd::{ConditionReason, ConditionType, Phase, RolloutAction};
-use crate::operator::plan::ScalingHistory;
+use crate::operator::plan::{Pod, ScalingHistory};
 
 const REVISIONS: &[&str] = &["a:1", "b:1", "c:2", "d:2", "e:2,3", "f:3", "g:", "bad:4"];
 
@@ -26,6 +27,13 @@ enum Incident {
     Database(Link),
     Gate(bool),
     RunsFail,
+    /// A stage that never used to fail has had so many failures, and so many successes on the
+    /// revision before since then.
+    StageFails {
+        failures: u64,
+        alongside: u64,
+    },
+    LockOutWorkers(bool),
     KillPods(usize),
     DeleteDeployment(usize),
     /// A pass that sees the pods and the counts of a second ago, while runs arrive.
@@ -56,6 +64,8 @@ fn events() -> impl Strategy<Value = Vec<Incident>> {
         2 => select(&[Link::Up, Link::Up, Link::Up, Link::Down, Link::Elsewhere][..]).prop_map(Incident::Database),
         1 => any::<bool>().prop_map(Incident::Gate),
         1 => Just(Incident::RunsFail),
+        2 => (select(&[0, 10, 30][..]), select(&[0, 30][..])).prop_map(|(failures, alongside)| Incident::StageFails { failures, alongside }),
+        1 => any::<bool>().prop_map(Incident::LockOutWorkers),
         1 => (0..4usize).prop_map(Incident::KillPods),
         1 => (0..4usize).prop_map(Incident::DeleteDeployment),
         2 => (1..4).prop_map(|version| Incident::StalePass { version }),
@@ -114,6 +124,15 @@ fn happen(world: &mut World, event: Incident) {
                 completed: 0,
             }
         }
+        Incident::StageFails {
+            failures,
+            alongside,
+        } => {
+            world.stage_results = results(ended(0, failures), ended(500, 0));
+            world.stage_results.stages[0].judged_alongside = ended(0, failures);
+            world.stage_results.stages[0].previous_alongside = ended(alongside, 0);
+        }
+        Incident::LockOutWorkers(are_locked_out) => world.workers_locked_out = are_locked_out,
         Incident::KillPods(index) => world
             .revisions
             .iter_mut()
@@ -148,10 +167,12 @@ fn checked_second(world: &mut World) {
         .iter()
         .map(|revision| (revision.name.clone(), revision.replicas()))
         .collect();
-    world.run(1);
+    let pass = world.pass();
+    world.apply(pass, usize::MAX);
     if world.status.is(ConditionType::Ready) {
         check_new_run_would_be_executed(world);
     }
+    world.pass_a_second();
     if world.link != Link::Up {
         for (name, replicas) in before {
             assert!(
@@ -170,7 +191,7 @@ fn checked_second(world: &mut World) {
             world
                 .tables
                 .revision(POOL, name)
-                .is_some_and(|row| row.serves.contains(id))
+                .is_some_and(|row| row.registration.serves.contains(id))
         };
         assert!(
             world
@@ -187,12 +208,39 @@ fn check_new_run_would_be_executed(world: &World) {
     let current = world.status.current_revision.as_ref().unwrap();
     assert_eq!(*current, world.wanted);
     let row = world.tables.revision(POOL, current).unwrap();
-    for offer in &row.offers {
+    for offer in &row.registration.offers {
         assert!(world.tables.workflow_of(*offer).routes_to(*offer));
     }
-    assert_eq!(row.claims, None);
     let is_idle = world.reason(ConditionType::Ready) == ConditionReason::Idle;
-    assert!(world.status.ready_replicas > 0 || is_idle && world.spec.autoscaling.is_some());
+    let would_wake = is_idle && world.spec.autoscaling.is_some();
+    for offer in &row.registration.offers {
+        let routing = &world.tables.workflow_of(*offer).routing;
+        for version in routing.route.into_iter().chain(routing.ramp_route) {
+            let is_taken =
+                has_worker_for(world, version) || would_wake && can_claim(world, current, version);
+            assert!(is_taken, "version {version}: {}", world.fleet());
+        }
+    }
+}
+
+/// Whether a ready pod may claim a version's jobs, and reaches the database as far as can be known.
+fn has_worker_for(world: &World, version: i32) -> bool {
+    let is_at_work = |pod: &Pod| {
+        let host = world.workers.as_ref().and_then(|all| all.get(&pod.uid));
+        let is_new = (world.now - pod.readiness_changed_at).num_seconds() < 10;
+        let is_live = host.map_or(!world.workers_locked_out, |host| host.live);
+        pod.ready && (is_live || is_new) && host.is_none_or(|it| it.draining_since.is_none())
+    };
+    world.revisions.iter().any(|revision| {
+        can_claim(world, &revision.name, version) && revision.pods.iter().any(is_at_work)
+    })
+}
+
+fn can_claim(world: &World, revision: &str, version: i32) -> bool {
+    world.tables.revision(POOL, revision).is_some_and(|row| {
+        row.registration.serves.contains(&version)
+            && row.claims.as_ref().is_none_or(|it| it.contains(&version))
+    })
 }
 
 proptest! {
@@ -220,6 +268,8 @@ fn check_history(spec: Value, events: Vec<Incident>, workers_drain: bool) {
 
     world.link = Link::Up;
     world.spec.paused = false;
+    world.workers_locked_out = false;
+    world.stage_results = Default::default();
     world.run(80);
     let writes = world.writes;
     world.run(10);
@@ -235,12 +285,6 @@ fn check_history(spec: Value, events: Vec<Incident>, workers_drain: bool) {
         world.status
     );
 
-    let can_claim = |name: &str, id: &i32| {
-        let row = world.tables.revision(POOL, name);
-        row.is_some_and(|row| {
-            row.serves.contains(id) && row.claims.as_ref().is_none_or(|claims| claims.contains(id))
-        })
-    };
     for (id, _) in world
         .tables
         .definitions
@@ -250,7 +294,7 @@ fn check_history(spec: Value, events: Vec<Incident>, workers_drain: bool) {
         let takers = world
             .revisions
             .iter()
-            .filter(|revision| revision.ready() > 0 && can_claim(&revision.name, id));
+            .filter(|revision| revision.ready() > 0 && can_claim(&world, &revision.name, *id));
         assert_eq!(takers.count(), 1, "version {}: {}", id, world.fleet());
     }
     for old in world

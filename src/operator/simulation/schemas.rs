@@ -60,10 +60,8 @@ fn without_the_right_to_migrate_runs_keep_their_pods_and_a_new_revision_gets_one
     world.revision("c:3").secrets = Ok("rotated".into());
     world.deploy("d:3", 2000);
     assert_eq!(world.fleet(), format!("d:3 Candidate 1, {AWAKE}"));
-    assert_eq!(
-        world.revision("c:3").state.launch.secrets.as_deref(),
-        Some("rotated")
-    );
+    let launch = &world.revision("c:3").state.launch;
+    assert_eq!(launch.restart_token.as_deref(), Some("rotated"));
 }
 
 #[test]

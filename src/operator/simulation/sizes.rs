@@ -139,10 +139,7 @@ fn without_its_own_database_nothing_shrinks_or_restarts() {
         world.revision("a:1").deployment = None;
         world.run(500);
         assert_eq!(world.fleet(), "b:2 Current 3, a:1 Draining 1");
-        assert_eq!(
-            world.revision("b:2").state.launch.secrets.as_deref(),
-            Some("s")
-        );
+        assert_eq!(world.revision("b:2").state.secrets_of_pods(), Some("s"));
         assert_eq!(
             world.reason(Stalled) == ConditionReason::DatabaseChanged,
             link == Link::Elsewhere
@@ -152,7 +149,7 @@ fn without_its_own_database_nothing_shrinks_or_restarts() {
         world.run(60);
         assert_eq!(world.fleet(), "b:2 Current 1");
         assert_eq!(
-            world.revision("b:2").state.launch.secrets.as_deref(),
+            world.revision("b:2").state.secrets_of_pods(),
             Some("rotated")
         );
     }
@@ -295,17 +292,4 @@ fn events_are_folded_only_if_they_say_the_same() {
     assert_eq!(scaled(&world.status).reason, "Scaled");
     assert_eq!(scaled(&world.status).action, scaled(&world.status).action);
     assert_ne!(scaled(&world.status).action, scaled(&other_reason).action);
-}
-
-#[test]
-fn a_pin_that_cannot_be_pulled_gives_way_to_the_tag() {
-    let mut world = sleepy();
-    world.run(70);
-    world.backlog(1, 1);
-    world.run(1);
-    let woken = world.revision("a:1");
-    assert!(woken.state.launch.pinned_image.is_some());
-    woken.pods[0].unpullable_image = woken.state.launch.pinned_image.clone();
-    world.run(1);
-    assert_eq!(world.revision("a:1").state.launch.pinned_image, None);
 }

@@ -57,6 +57,8 @@ pub struct World {
     pub migration: Option<PendingMigration>,
     pub candidate_results: CandidateResults,
     pub retention_due: bool,
+    /// How long a pod takes to get ready.
+    pub start_seconds: i64,
     pub exits: Vec<ContainerExit>,
     pub requests: Vec<RolloutRequest>,
     pub status: PoolStatus,
@@ -92,6 +94,7 @@ impl World {
                 ..Default::default()
             },
             retention_due: false,
+            start_seconds: 1,
             exits: Vec::new(),
             requests: Vec::new(),
             status: PoolStatus::default(),
@@ -223,6 +226,9 @@ impl World {
             });
             self.writes += u32::from(revision.deployment != deployment);
             revision.deployment = deployment;
+            revision
+                .pods
+                .retain(|pod| !planned.deletions.contains(&pod.name));
             for pod in &mut revision.pods {
                 if let Some(cost) = planned.deletion_costs.get(&pod.name) {
                     pod.deletion_cost = *cost;
@@ -253,6 +259,11 @@ impl World {
         for host in self.workers.iter_mut().flat_map(BTreeMap::values_mut) {
             if let Some(is_draining) = fleet_changes.draining.get(&host.id) {
                 host.draining_since = is_draining.then_some(self.now);
+            }
+        }
+        for row in self.rows() {
+            if let Some(registration) = fleet_changes.registrations.get(&row.id) {
+                row.registration = registration.clone();
             }
         }
         for claim in &fleet_changes.claims {
@@ -309,15 +320,16 @@ impl World {
         self.now += TimeDelta::seconds(1);
         for index in 0..self.revisions.len() {
             let name = self.revisions[index].name.clone();
+            let made_by = self.now - TimeDelta::seconds(self.start_seconds);
+            let gets_ready = |pod: &Pod| !pod.ready && pod.created_at <= made_by;
             if !name.starts_with("bad")
                 && self.link != Link::Down
-                && self.revisions[index].pods.iter().any(|pod| !pod.ready)
+                && self.revisions[index].pods.iter().any(gets_ready)
             {
                 self.register(&name);
-                self.revisions[index]
-                    .pods
-                    .iter_mut()
-                    .for_each(|pod| pod.ready = true);
+                for pod in &mut self.revisions[index].pods {
+                    pod.ready |= gets_ready(pod);
+                }
             }
             let replicas = self.revisions[index].replicas();
             self.revisions[index]
@@ -359,7 +371,10 @@ impl World {
                 live: true,
                 ..Default::default()
             });
-            host.seen_at = self.now;
+            host.live = !self.workers_locked_out;
+            if host.live {
+                host.seen_at = self.now;
+            }
         }
     }
 
@@ -374,20 +389,18 @@ impl World {
         serves.iter().for_each(|id| self.define(*id));
         if self.tables.revision(POOL, name).is_none() {
             self.serial += 1;
-            let (id, offers, sink) = (
-                self.serial,
-                serves.last().copied().into_iter().collect(),
-                Some("sink".into()),
-            );
-            self.rows().push(RevisionRow {
-                id,
+            let row = RevisionRow {
+                id: self.serial,
                 name: name.into(),
-                serves,
-                offers,
-                sink,
+                registration: Registration {
+                    offers: serves.last().copied().into_iter().collect(),
+                    serves: serves.into_iter().collect(),
+                },
+                sink: Some("sink".into()),
                 claims: Some(Vec::new()),
                 ..Default::default()
-            });
+            };
+            self.rows().push(row);
         }
     }
 

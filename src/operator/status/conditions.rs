@@ -173,18 +173,16 @@ fn versions(found: &Findings, status: &PoolStatus) -> ConditionState {
         let is_down =
             found.roles.is_old(index) && found.sizes[index].pods > 0 && revision.ready() == 0;
         let trouble = revision.trouble();
-        let problem = if revision.secrets.is_err() || is_down && !trouble.is_empty() {
-            ConditionReason::RevisionCannotStart.because(format!("its pods cannot start{trouble}"))
-        } else if row.is_some_and(|row| {
-            found.roles.of[index]
-                .keeps
-                .iter()
-                .any(|id| !row.serves.contains(id))
-        }) {
-            let image = &revision.profile.image;
+        let keeps = &found.roles.of[index].keeps;
+        let has_other_versions = revision.live_pods().any(|pod| pod.is_stray)
+            || row.is_some_and(|row| !row.registration.serves.is_superset(keeps));
+        let problem = if has_other_versions {
             ConditionReason::ImageChanged.because(format!(
-                "its pods lack versions that they had: the tag of {image} has moved"
+                "a pod has other workflow versions, and takes no work: the tag of {} has moved",
+                revision.profile.image
             ))
+        } else if revision.secrets.is_err() || is_down && !trouble.is_empty() {
+            ConditionReason::RevisionCannotStart.because(format!("its pods cannot start{trouble}"))
         } else {
             continue;
         };

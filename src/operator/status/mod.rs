@@ -15,7 +15,7 @@ pub(crate) use events::{host_released, transitions};
 use super::crd::{
     OpenRuns, POOL_LABEL, Phase, PoolStatus, REVISION_LABEL, RevisionStatus, StepStatus,
 };
-use super::plan::{Findings, PoolPresence, step_of};
+use super::plan::{Findings, PoolPresence, Revision, step_of};
 use crate::model::DefinitionId;
 use crate::model::fleet::Snapshot;
 
@@ -38,7 +38,7 @@ pub(crate) fn describe(found: &Findings) -> PoolStatus {
         .current
         .or(roles.candidate)
         .map(|index| &found.revisions[index]);
-    let pool_name = seen.pool.rsplit('/').next().unwrap_or_default();
+    let pool_name = seen.pool_name();
     let workflows = snapshot
         .map(|snapshot| own_workflows(found, snapshot))
         .unwrap_or_default();
@@ -52,6 +52,7 @@ pub(crate) fn describe(found: &Findings) -> PoolStatus {
     };
     let mut status = PoolStatus {
         observed_generation: seen.generation,
+        operator_lease: None,
         replicas: serving.map_or(0, |revision| revision.live()),
         ready_replicas: serving.map_or(0, |revision| revision.ready()),
         ready_pods: found
@@ -155,10 +156,7 @@ fn revision(found: &Findings, index: usize) -> RevisionStatus {
     RevisionStatus {
         name: revision.name.clone(),
         phase,
-        reason: match &revision.state.failure {
-            Some(failure) => format!("{}; {}", failure.message, size.reason),
-            None => size.reason.into(),
-        },
+        reason: reason(revision, size.reason),
         image: revision.profile.image.clone(),
         replicas: size.pods,
         ready_replicas: revision.ready(),
@@ -166,6 +164,22 @@ fn revision(found: &Findings, index: usize) -> RevisionStatus {
         serves: revision.state.serves.clone(),
         held_by,
     }
+}
+
+fn reason(revision: &Revision, of_size: &str) -> String {
+    if let Some(failure) = &revision.state.failure {
+        return format!("{}; {of_size}", failure.message);
+    }
+    let mut reason = of_size.to_owned();
+    for suspect in revision.state.comparison.iter().flat_map(|it| &it.suspects) {
+        let finding = if suspect.has_fared_alike {
+            "but no worse than on the revision before, so the cause lies elsewhere"
+        } else {
+            "and is being compared with the revision before"
+        };
+        reason += &format!("; {} does worse than it used to, {finding}", suspect.name);
+    }
+    reason
 }
 
 fn open_runs(snapshot: &Snapshot, id: DefinitionId) -> OpenRuns {
@@ -197,6 +211,9 @@ fn own_workflows<'a>(found: &'a Findings, snapshot: &'a Snapshot) -> BTreeSet<&'
 fn unserved(found: &Findings, snapshot: &Snapshot, workflows: &BTreeSet<&str>) -> Vec<OpenRuns> {
     let mut served = BTreeSet::new();
     for (index, revision) in found.revisions.iter().enumerate() {
+        if revision.live() > 0 && revision.live_pods().all(|pod| pod.is_stray) {
+            continue;
+        }
         let serves = revision.serves(snapshot);
         let widens = revision.profile.serves_all && !found.roles.is_old(index);
         served.extend(if widens {
@@ -212,7 +229,7 @@ fn unserved(found: &Findings, snapshot: &Snapshot, workflows: &BTreeSet<&str>) -
             .filter(|(pool, _)| *pool != found.seen.pool);
         snapshot.definitions[&id].has_live_host
             || others.any(|(pool, rows)| {
-                rows.iter().any(|row| row.serves.contains(&id))
+                rows.iter().any(|row| row.registration.serves.contains(&id))
                     && (found.seen.presence_of)(pool) == PoolPresence::Exists
             })
     };

@@ -47,14 +47,7 @@ pub(super) fn readiness(found: &Findings) -> Readiness {
     };
     let revision = &found.revisions[index];
     match (&revision.state.failure, &found.database, &found.progress) {
-        (Some(failure), ..) => {
-            let message = format!(
-                "revision {name} was rolled back: {}. \
-     Change the spec, or retry with `hostpool pool restart`",
-                failure.message
-            );
-            Readiness::Stalled(failure.reason.because(message))
-        }
+        (Some(failure), ..) => Readiness::Stalled(rolled_back(name, failure)),
         (None, DatabaseState::Unknown(problem), _) => Readiness::Underway(problem.clone()),
         (None, _, Some(Progress::Stuck(problem))) => Readiness::Stalled(about(revision, problem)),
         (None, _, Some(Progress::Underway(problem))) => {
@@ -62,6 +55,14 @@ pub(super) fn readiness(found: &Findings) -> Readiness {
         }
         (None, _, None) => routes(found).unwrap_or_else(|| availability(found, index)),
     }
+}
+
+fn rolled_back(revision: &str, failure: &Explanation) -> Explanation {
+    failure.reason.because(format!(
+        "revision {revision} was rolled back: {}. \
+         Change the spec, or retry with `hostpool pool restart`",
+        failure.message
+    ))
 }
 
 /// Says so if new runs of a workflow go to a pool that seems to be gone.
@@ -93,11 +94,12 @@ fn availability(found: &Findings, current: usize) -> Readiness {
         .deployment
         .as_ref()
         .is_some_and(|it| it.restarting || it.lagging && was_restarting)
+        || revision.live_pods().any(|pod| revision.is_outdated(pod))
         || revision.state.launch != found.seen.revisions[current].state.launch;
     let disconnected = found.database.snapshot().map_or(0, |snapshot| {
         found.seen.disconnected_pods(snapshot, revision)
     });
-    if revision.ready() < required {
+    if revision.ready() - found.drains[current].retiring < required {
         Readiness::Underway(say(
             ConditionReason::PodsUnavailable,
             format!("waiting for pods{}", revision.trouble()),

@@ -12,7 +12,7 @@ pub(crate) use super::migrate::SchemaState;
 use super::{Notice, Store};
 use crate::Result;
 use crate::model::fleet::{
-    CandidateResults, FleetChanges, GateRun, Retention, Snapshot, StageResults,
+    CandidateResults, FleetChanges, GateRun, Retention, Snapshot, StageQuery, StageResults,
 };
 use crate::model::{DefinitionId, Timestamp};
 
@@ -52,18 +52,13 @@ impl Store {
         Ok(candidate_results)
     }
 
-    pub async fn stage_results(
-        &self,
-        pool: &str,
-        revision: &str,
-        previous: Option<&str>,
-        since: Timestamp,
-    ) -> Result<StageResults> {
+    pub async fn stage_results(&self, pool: &str, query: &StageQuery) -> Result<StageResults> {
         let statement = sql_file!("revision_compare_stages")
             .bind("pool", pool)
-            .bind("revision", revision)
-            .bind("previous", previous)
-            .bind("since", since);
+            .bind("revision", &query.revision)
+            .bind("previous", &query.previous)
+            .bind("since", Timestamp(query.since))
+            .bind("alongside_since", query.alongside_since.map(Timestamp));
         let (Json(results),) = self.one(statement).await?;
         Ok(results)
     }
@@ -80,6 +75,14 @@ impl Store {
 
     pub async fn change_fleet(&self, pool: &str, changes: &FleetChanges) -> Result<()> {
         let mut tx = self.transaction().await?;
+        for (id, registration) in &changes.registrations {
+            let statement =
+                sql!("UPDATE revision SET serves = $serves, offers = $offers WHERE id = $id")
+                    .bind("id", id)
+                    .bind("serves", Vec::from_iter(registration.serves.clone()))
+                    .bind("offers", Vec::from_iter(registration.offers.clone()));
+            tx.execute(statement).await?;
+        }
         for claim in &changes.claims {
             let statement = sql!("UPDATE revision SET claims = $versions WHERE id = $id")
                 .bind("id", claim.revision_id)

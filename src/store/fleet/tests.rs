@@ -2,8 +2,9 @@
 
 use uuid::Uuid;
 
+use crate::model::DefinitionId;
 use crate::model::executions::{EndedExecutions, SlowExecution, StageName};
-use crate::model::{DefinitionId, Timestamp};
+use crate::model::fleet::StageQuery;
 use crate::store::Store;
 use crate::store::hosts::StageReport;
 use crate::testing::TestDatabase;
@@ -66,7 +67,6 @@ async fn what_hosts_report_of_their_stages_is_read_by_revision() {
         longest_seconds: 2.0,
         failed_run: Some(Uuid::max()),
     };
-    let since = Timestamp::from_micros(0);
     for (revision, executions, slow) in [("old", ended(5, 1), 1), ("new", ended(0, 3), 2)] {
         let register = sql!(
             "WITH new AS (
@@ -89,22 +89,26 @@ async fn what_hosts_report_of_their_stages_is_read_by_revision() {
         store.report_stages(host, &report).await.unwrap();
         store.report_stages(host, &report).await.unwrap();
     }
-    let results = store
-        .stage_results("a/p", "new", Some("old"), since)
-        .await
-        .unwrap();
+    let mut query = StageQuery {
+        revision: "new".into(),
+        previous: Some("old".into()),
+        since: Default::default(),
+        alongside_since: None,
+    };
+    let results = store.stage_results("a/p", &query).await.unwrap();
     let [stage] = &results.stages[..] else {
         panic!("{results:?}")
     };
-    assert_eq!((&stage.name, stage.judged), (&name, ended(0, 6)));
-    assert_eq!(
-        stage
-            .previous
-            .iter()
-            .map(|part| part.succeeded)
-            .sum::<u64>(),
-        10
-    );
+    assert_eq!(stage.name, name);
+    assert_eq!((stage.judged, stage.previous), (ended(0, 6), ended(10, 2)));
+    assert_eq!(stage.previous_alongside.count(), 0);
     assert_eq!((results.slow.len(), results.previous_slow.len()), (2, 1));
     assert!(results.has_traffic);
+
+    query.alongside_since = Some(query.since);
+    let results = store.stage_results("a/p", &query).await.unwrap();
+    let stage = &results.stages[0];
+    assert_eq!((stage.judged, stage.previous.count()), (ended(0, 6), 0));
+    assert_eq!(stage.judged_alongside, ended(0, 6));
+    assert_eq!(stage.previous_alongside, ended(10, 2));
 }

@@ -29,9 +29,12 @@ WITH known AS MATERIALIZED (
   SELECT h.revision_id, json_agg(json_build_object(
     'id', h.id, 'pod_uid', h.pod_uid, 'started_at', h.process_started_at, 'live', h.id IN (SELECT id FROM live_host),
     'engine', h.engine, 'seen_at', h.seen_at, 'draining_since', h.draining_since,
+    'own_registration', CASE WHEN NOT (h.serves @> r.serves AND h.serves <@ r.serves)
+                             THEN json_build_object('serves', h.serves, 'offers', h.offers) END,
     'running', coalesce(held.leases, 0), 'sink', coalesce(h.stats -> 'eventSink', '{}')
   )) AS hosts
-  FROM host h LEFT JOIN (SELECT host_id, count(*) AS leases FROM lease GROUP BY host_id) held ON held.host_id = h.id
+  FROM host h JOIN revision r ON r.id = h.revision_id
+  LEFT JOIN (SELECT host_id, count(*) AS leases FROM lease GROUP BY host_id) held ON held.host_id = h.id
   WHERE NOT h.stopped OR held.leases > 0
   GROUP BY h.revision_id
 )
@@ -43,7 +46,9 @@ SELECT json_build_object(
     SELECT coalesce(json_object_agg(d.id, json_build_object(
       'pair', json_build_object('workflow', d.workflow, 'version', d.version),
       'structure_hash', d.structure_hash,
-      'has_live_host', d.id IN (SELECT unnest(serves) FROM live_host),
+      -- A host with other versions than its revision takes no job.
+      'has_live_host', d.id IN (SELECT unnest(h.serves) FROM live_host h LEFT JOIN revision r ON r.id = h.revision_id
+                                WHERE (h.serves @> r.serves AND h.serves <@ r.serves) IS NOT FALSE),
       'load', coalesce(load.load, '{}')
     )), '{}')
     FROM known d LEFT JOIN load USING (id)
@@ -73,7 +78,8 @@ SELECT json_build_object(
   'revisions', (
     SELECT coalesce(json_object_agg(pool, revisions), '{}') FROM (
       SELECT r.pool, json_agg(json_build_object(
-        'id', r.id, 'name', r.name, 'serves', r.serves, 'offers', r.offers, 'sink', r.sink, 'claims', r.claims,
+        'id', r.id, 'name', r.name, 'sink', r.sink, 'claims', r.claims,
+        'registration', json_build_object('serves', r.serves, 'offers', r.offers),
         'is_current', r.is_current,
         'hosts', coalesce(h.hosts, '[]'),
         'gate_runs', (

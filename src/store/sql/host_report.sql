@@ -1,6 +1,7 @@
 WITH me AS (
   UPDATE host SET seen_at = clock(), stats = $stats::json, stopped = $is_stopping WHERE id = $host
-  RETURNING revision_id, serves, draining_since
+  RETURNING revision_id, serves, draining_since,
+    EXISTS (SELECT FROM revision r WHERE r.id = revision_id AND NOT (r.serves @> host.serves AND r.serves <@ host.serves)) AS is_stray
 ), related AS (
   SELECT d.id, d.queue, d.id = ANY (me.serves) AS is_served, w.owner
   FROM me, definition d JOIN workflow w ON w.name = d.workflow
@@ -31,15 +32,17 @@ WITH me AS (
   -- An owned workflow's limit and labels are its current revision's to set.
   UPDATE definition d SET max_concurrent_runs = served.runs, label_pointers = nullif(served.pointers, '{}')
   FROM me, unnest(me.serves, $limits, $label_pointers::jsonb[]) AS served(id, runs, pointers) JOIN related USING (id)
-  WHERE d.id = served.id
+  WHERE d.id = served.id AND NOT me.is_stray
     AND (d.max_concurrent_runs, d.label_pointers) IS DISTINCT FROM (served.runs, nullif(served.pointers, '{}'))
     AND related.owner = (SELECT pool FROM revision WHERE id = me.revision_id AND is_current)
 )
 SELECT
   ARRAY(SELECT DISTINCT served FROM live_host h LEFT JOIN revision r ON r.id = h.revision_id, unnest(h.serves) AS served
         WHERE h.id <> $host AND (r.claims IS NULL OR served = ANY (r.claims))
+          AND (h.serves @> r.serves AND h.serves <@ r.serves) IS NOT FALSE
           AND (SELECT draining_since IS NULL FROM host WHERE id = h.id)) AS shared,
   draining_since IS NOT NULL AS is_draining,
+  is_stray,
   ARRAY(SELECT queue FROM related WHERE is_served) AS own_queues,
   ARRAY(SELECT queue FROM related) AS related_queues,
   ARRAY(SELECT queue FROM related WHERE owner IS NOT NULL) AS owned_queues,

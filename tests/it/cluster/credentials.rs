@@ -1,6 +1,8 @@
 //! Secrets that change, and workers that are locked out.
 
+use kube::ResourceExt;
 use serde_json::json;
+use url::Url;
 
 use super::fixtures::*;
 use super::harness::*;
@@ -62,13 +64,8 @@ async fn a_secret_in_env_from_restarts_the_pods_when_it_changes_but_not_when_it_
     let pool = test
         .pool("p", json!({"template": {"spec": {"containers": [worker]}}}))
         .await;
-    let name = format!("deployment/p-{}", pool.ready().await.current());
-    let template = async || {
-        test.kubectl(&["get", &name, "-o", "jsonpath={.spec.template}"])
-            .ok()
-            .await
-    };
-    let before = template().await;
+    pool.ready().await;
+    let before = pool.pods.settled(1).await[0].name_any();
 
     test.kubectl(&["delete", "secret", "settings"]).ok().await;
     pool.until("the Secret is missed", |status| {
@@ -76,12 +73,59 @@ async fn a_secret_in_env_from_restarts_the_pods_when_it_changes_but_not_when_it_
     })
     .await;
     test.secret("settings", &[("REGION", "north")]).await;
-    pool.ready().await;
-    assert_eq!(template().await, before);
+    assert!(has_reason(&pool.ready().await, "Ready", "Available"));
+    assert_eq!(pool.pods.settled(1).await[0].name_any(), before);
 
     test.secret("settings", &[("REGION", "south")]).await;
     until("a pod has the new value", async || {
         test.unharmed(&[test.run_of("work").await]).await[0].code == "south"
     })
     .await;
+}
+
+#[tokio::test]
+async fn a_password_of_its_own_is_read_for_each_connection_and_restarts_nothing() {
+    let test = Test::without_operator().await;
+    test.operator().install(&["secretPollInterval=1s"]).await;
+    test.workflows(&[ECHO]).await;
+    let mut url: Url = test.database.pod_url().parse().unwrap();
+    test.secret("token", &[("token", url.password().unwrap())])
+        .await;
+    url.set_password(None).unwrap();
+    test.secret("database", &[("uri", url.as_str())]).await;
+    let database = json!({
+        "secretKeyRef": {"name": "database", "key": "uri"},
+        "passwordSecretKeyRef": {"name": "token", "key": "token"},
+    });
+    let pool = test.pool("p", json!({"database": database})).await;
+    pool.ready().await;
+    let pod = pool.pods.settled(1).await[0].name_any();
+
+    let password = "new+token/with?odd&signs=";
+    let role = &test.database.name;
+    test.database
+        .execute(&format!("ALTER ROLE {role} PASSWORD '{password}'"))
+        .await;
+    test.secret("token", &[("token", password)]).await;
+    // The kubelet refreshes a pod's files about once a minute, or when the pod changes.
+    until("the file has the new password", async || {
+        let change = format!("poked={}", rand::random::<u32>());
+        test.kubectl(&["annotate", "--overwrite", "pod", &pod, &change])
+            .ok()
+            .await;
+        let read = ["exec", &pod, "--", "cat", "/etc/hostpool/database/password"];
+        test.kubectl(&read).ok().await == password
+    })
+    .await;
+
+    test.database.set_reachable(false).await;
+    pool.until("the operator is cut off", |status| {
+        !status.is("DatabaseReachable")
+    })
+    .await;
+    test.database.set_reachable(true).await;
+    test.database.completed(&[test.run_of("echo").await]).await;
+    assert!(has_reason(&pool.ready().await, "Ready", "Available"));
+    let after = pool.pods.settled(1).await.remove(0);
+    assert_eq!((after.name_any(), after.restarts()), (pod, 0));
 }

@@ -1,9 +1,12 @@
 //! Pools that are deleted, and then made again or renamed.
 
+use std::path::Path;
+
 use serde_json::{Value, json};
 
 use super::fixtures::*;
 use super::harness::*;
+use crate::common::manual::blocks;
 
 #[tokio::test]
 async fn a_renamed_pool_takes_over_its_workflows_and_names_an_owner_that_it_cannot_see() {
@@ -122,4 +125,49 @@ async fn a_pool_that_is_made_again_on_another_database_starts_afresh() {
     test.kubectl(&["get", &format!("whr/p-{}", first.current())])
         .ok()
         .await;
+}
+
+#[tokio::test]
+async fn the_runbooks_backup_brings_back_the_database_the_pool_and_its_parked_revision() {
+    let test = Test::start().await;
+    test.workflows(&[&approval("1")]).await;
+    let pool = test
+        .pool("p", json!({"oldRevisions": {"scaleDownDelay": "1s"}}))
+        .await;
+    let first = pool.ready().await;
+    let run = test.run_in_state("approval", "waiting").await;
+    test.workflows(&[&approval("2")]).await;
+    let second = in_phase(&pool, first.current(), "Parked").await;
+
+    let folder = tempfile::tempdir().unwrap();
+    let binaries = Path::new(BINARIES[0]).parent().unwrap().display();
+    let path = format!("{binaries}:{}", std::env::var("PATH").unwrap());
+    let follow_runbook = async |program: &str| {
+        let mut scripts = blocks("docs/runbook.md", "sh").into_iter();
+        let script = scripts.find(|script| script.contains(program)).unwrap();
+        let script = script
+            .replace("NAMESPACE", &test.namespace)
+            .replace("NAME", "p");
+        command("bash", &["-euo", "pipefail", "-c", &script])
+            .env("DATABASE_URL", test.database.url())
+            .env("PATH", &path)
+            .current_dir(&folder)
+            .ok()
+            .await
+    };
+    follow_runbook("pg_dump").await;
+    test.kubectl(&["delete", "whp", "p", "--cascade=foreground"])
+        .ok()
+        .await;
+    test.kubectl(&["delete", "whr", "--all"]).ok().await;
+    pool.pods.settled(0).await;
+    test.database.execute("DROP SCHEMA hostpool CASCADE").await;
+
+    follow_runbook("pg_restore").await;
+    assert_eq!(pool.ready().await.current(), second.current());
+    test.signal(run).await;
+    assert!(test.unharmed(&[run]).await[0].pod.contains(first.current()));
+    let new = test.run_in_state("approval", "waiting").await;
+    test.signal(new).await;
+    assert_eq!(test.unharmed(&[new]).await[0].version, "2");
 }

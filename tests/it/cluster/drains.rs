@@ -1,5 +1,6 @@
 //! Stages that outlast deploys and scale-ins.
 
+use kube::ResourceExt;
 use serde_json::json;
 
 use super::fixtures::*;
@@ -79,4 +80,44 @@ async fn long_stages_finish_on_their_pods_through_a_scale_in_and_a_deploy() {
         in_phase(&pool, old, "Drained").await.current(),
         second.current()
     );
+}
+
+#[tokio::test]
+async fn a_restart_waits_for_a_running_stage_until_the_drain_timeout() {
+    let test = Test::start().await;
+    let slow =
+        work("slow", "1", "a", 0.0).replace("sleep 0", "until [ -e /tmp/go ]; do sleep 0.2; done");
+    test.workflows(&[&slow]).await;
+    let pool = test
+        .pool("p", json!({"host": {"shutdownTimeout": "1s"}}))
+        .await;
+    pool.ready().await;
+    let restart_during_a_stage = async || {
+        let run = test.run_in_state("slow", "running").await;
+        let pod = test.pod_running(run).await;
+        test.steer("restart").await.unwrap();
+        pool.until("the old pod is finishing beside a new one", |status| {
+            has_reason(status, "Ready", "Available")
+                && status.revision(status.current())["finishingReplicas"] == 1
+        })
+        .await;
+        (run, pod)
+    };
+    let let_finish = async |pod: &str| {
+        test.kubectl(&["exec", pod, "--", "touch", "/tmp/go"])
+            .ok()
+            .await
+    };
+
+    let (run, pod) = restart_during_a_stage().await;
+    let_finish(&pod).await;
+    assert_eq!(test.unharmed(&[run]).await[0].pod, pod);
+    assert_ne!(pool.pods.settled(1).await[0].name_any(), pod);
+
+    let (run, pod) = restart_during_a_stage().await;
+    pool.edit(json!({"rollout": {"drainTimeout": "1s"}})).await;
+    let successor = pool.pods.settled(1).await[0].name_any();
+    assert_ne!(successor, pod);
+    let_finish(&successor).await;
+    assert_eq!(test.unharmed(&[run]).await[0].pod, successor);
 }

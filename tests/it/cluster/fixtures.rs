@@ -37,6 +37,35 @@ pub fn stream(test: &Test) -> Stream {
     )
 }
 
+/// Loads the worker under a tag and under its digest, as a pull would, and returns the tagged name.
+pub async fn load_as_if_pulled(repository: &str) -> String {
+    let image = format!("{repository}:1");
+    driver(&["image", &image, BINARIES[0]]).ok().await;
+    add_digest(repository, &image).await;
+    image
+}
+
+/// Makes a loaded image known by its digest too.
+pub async fn add_digest(repository: &str, image: &str) {
+    let listing = driver(&["exec", "ctr", "images", "list", &format!("name=={image}")])
+        .ok()
+        .await;
+    let digest = listing
+        .split_whitespace()
+        .find(|word| word.starts_with("sha256:"))
+        .unwrap();
+    driver(&[
+        "exec",
+        "ctr",
+        "images",
+        "tag",
+        image,
+        &format!("{repository}@{digest}"),
+    ])
+    .ok()
+    .await;
+}
+
 impl Test {
     /// A pool's `database`, with a role of its own for the operator.
     pub async fn database_with_operator_role(&self) -> Value {

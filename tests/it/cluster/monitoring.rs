@@ -4,6 +4,7 @@
 use kube::ResourceExt;
 use serde_json::{Value, json};
 
+use super::fixtures::*;
 use super::harness::*;
 use crate::local::{Daemon, http};
 
@@ -141,4 +142,41 @@ async fn the_kubectl_plugin_follows_a_pool_in_the_contexts_namespace() {
     test.database.create_run("echo", &json!({})).await;
     watch.prints("Sink: Degraded").await;
     watch.prints("HTTP 503").await;
+}
+
+#[tokio::test]
+async fn the_commands_say_that_a_pool_is_waking_and_that_a_status_without_an_operator_is_stale() {
+    let test = Test::start().await;
+    test.workflows(&[ECHO]).await;
+    let autoscaling = json!({"minReplicas": 0, "maxReplicas": 1, "scaleDownDelay": "0"});
+    let pool = test.pool("p", json!({"autoscaling": autoscaling})).await;
+    pool.until("it is idle", |status| has_reason(status, "Ready", "Idle"))
+        .await;
+    pool.pods.settled(0).await;
+    assert!(!test.steer("why").await.unwrap().contains("stale"));
+
+    let scale_operator = async |replicas: &str| {
+        let scale = [
+            "scale",
+            "deployment",
+            "-l",
+            "app.kubernetes.io/component=operator",
+        ];
+        test.kubectl(&scale).arg(replicas).ok().await
+    };
+    scale_operator("--replicas=0").await;
+    until("the status is called stale", async || {
+        test.steer("why")
+            .await
+            .unwrap()
+            .contains("This status is stale")
+    })
+    .await;
+
+    let run = test.run_of("echo").await;
+    let mut wait = Daemon::spawn(&mut test.hostpool(&["run", "wait", &run.to_string()]));
+    wait.prints("The pool p is waking a worker for echo@").await;
+    scale_operator("--replicas=1").await;
+    wait.prints("COMPLETED").await;
+    assert!(!test.steer("why").await.unwrap().contains("stale"));
 }

@@ -96,7 +96,8 @@ async fn each_run_finishes_on_its_own_version_and_then_the_old_pods_go() {
         "{revived}"
     );
 
-    pool.edit(json!({"oldRevisions": {"keepFor": "0"}})).await;
+    pool.edit(json!({"oldRevisions": {"keepFor": "0"}, "rollout": {"watch": "0"}}))
+        .await;
     pool.until("its template is gone", |status| {
         status.revision(old).is_null()
     })
@@ -346,7 +347,8 @@ async fn nothing_is_retired_while_the_database_is_unreachable_or_another_one() {
         has_reason(status, "DatabaseReachable", "DatabaseUnreachable")
     })
     .await;
-    pool.edit(json!({"oldRevisions": {"scaleDownDelay": "0", "keepFor": "0"}}))
+    let old_revisions = json!({"scaleDownDelay": "0", "keepFor": "0"});
+    pool.edit(json!({"oldRevisions": old_revisions, "rollout": {"watch": "0"}}))
         .await;
     keeps_everything("DatabaseUnreachable").await;
 

@@ -12,30 +12,6 @@ fn wants(pods: u32) -> impl Fn(&Status) -> bool {
     move |status| status.in_phase("Current")["replicas"] == pods
 }
 
-/// Loads the worker under a tag and under its digest, as a pull would, and returns the tagged name.
-async fn load_as_if_pulled(repository: &str) -> String {
-    let image = format!("{repository}:1");
-    driver(&["image", &image, BINARIES[0]]).ok().await;
-    let listing = driver(&["exec", "ctr", "images", "list", &format!("name=={image}")])
-        .ok()
-        .await;
-    let digest = listing
-        .split_whitespace()
-        .find(|word| word.starts_with("sha256:"))
-        .unwrap();
-    driver(&[
-        "exec",
-        "ctr",
-        "images",
-        "tag",
-        &image,
-        &format!("{repository}@{digest}"),
-    ])
-    .ok()
-    .await;
-    image
-}
-
 #[tokio::test]
 async fn a_burst_takes_a_pool_from_zero_to_five_pods_and_back_and_the_busy_pod_goes_last() {
     let test = Test::start().await;

@@ -23,18 +23,21 @@ struct OldPool {
     parked_run: Uuid,
 }
 
-async fn install_old_release(test: &Test, mut spec: Value) -> OldPool {
+async fn install_old_operator(test: &Test, installs_crds: bool) {
     static IMAGE_LOADED: OnceCell<String> = OnceCell::const_new();
     let binaries = ["hostpool", "hostpool-operator"].map(old_release::binary);
     IMAGE_LOADED
         .get_or_init(async || driver(&["image", OLD_IMAGE]).args(binaries).ok().await)
         .await;
     let chart = old_release::path("source/charts/hostpool");
-    let image = format!("image.repository={OLD_REPOSITORY}");
+    let values = format!("image.repository={OLD_REPOSITORY},crds.install={installs_crds}");
     test.operator()
-        .install_with("helm", chart.to_str().unwrap(), &[&image])
+        .install_with("helm", chart.to_str().unwrap(), &[&values])
         .await;
+}
 
+async fn install_old_release(test: &Test, mut spec: Value) -> OldPool {
+    install_old_operator(test, false).await;
     deploy(test, "1").await;
     spec["image"] = OLD_IMAGE.into();
     spec["oldRevisions"] = json!({"scaleDownDelay": "1s"});
@@ -193,4 +196,41 @@ async fn an_operator_that_may_not_migrate_says_so_keeps_runs_going_and_starts_a_
     );
     assert_schema_is_up_to_date(&test).await;
     in_phase(pool, &old.parked_revision, "Drained").await;
+}
+
+#[tokio::test]
+async fn the_chart_upgrades_the_old_releases_crds_and_a_pool_keeps_its_revision_and_its_pod() {
+    let test = Test::exclusive().await;
+    kubectl(&["delete", "-f", "crds"]).ok().await;
+    install_old_operator(&test, true).await;
+    kubectl(&["wait", "-f", "crds", "--for=condition=Established"])
+        .ok()
+        .await;
+    deploy(&test, "1").await;
+    let pool = test.pool("p", json!({"image": OLD_IMAGE})).await;
+    let before = pool.ready().await;
+    let pod = pool.pods.settled(1).await.remove(0);
+    let new_fields = json!({"spec": {"paused": true, "rollout": {"watch": "1m"}}}).to_string();
+    let set_new_fields = async || {
+        test.kubectl(&["patch", "whp", "p", "--type=merge", "-p", &new_fields])
+            .ok()
+            .await;
+        test.kubectl(&["get", "whp", "p", "-o", "json"])
+            .json()
+            .await["spec"]["paused"]
+            == true
+    };
+    assert!(!set_new_fields().await, "the CRD is not the old one");
+
+    test.operator().install(&["crds.install=true"]).await;
+    until("the new fields are kept", set_new_fields).await;
+    let after = pool
+        .until("the new operator has written the status", |status| {
+            status.is("Ready") && status["operatorLease"].is_string()
+        })
+        .await;
+    assert_eq!(revision_names(&after), revision_names(&before));
+    assert_eq!(test.column("p", "PODS").await, "1");
+    let ran = test.unharmed(&[test.run_of("work").await]).await;
+    assert_eq!(ran[0].pod, pod.name_any());
 }

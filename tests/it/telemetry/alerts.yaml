@@ -122,3 +122,35 @@ tests:
             exp_annotations:
               summary: Workers of a/ill do not reach the database.
               description: 2 pods are ready but execute nothing. Their logs have the cause.
+
+  - interval: 1m
+    input_series:
+      - {series: 'hostpool_pool_revision_broken{pool="a/ill"}', values: 1x6}
+      - {series: 'hostpool_pool_revision_broken{pool="a/brief"}', values: 1 1 0x4}
+      - {series: 'hostpool_pool_revision_broken{pool="a/well"}', values: 0x6}
+    alert_rule_test:
+      - {alertname: HostpoolRevisionBroken, eval_time: 1m}
+      - alertname: HostpoolRevisionBroken
+        eval_time: 6m
+        exp_alerts:
+          - exp_labels: {pool: a/ill, severity: critical}
+            exp_annotations:
+              summary: A revision of a/ill cannot execute its runs.
+              description: Its pods cannot start, or their image's tag has moved. `hostpool pool why` has the cause.
+
+  - interval: 1m
+    input_series:
+      - {series: 'hostpool_runs_total{pool="a/p", workflow="ill", status="failed"}', values: 0+10x12}
+      - {series: 'hostpool_runs_total{pool="a/p", workflow="ill", status="completed"}', values: 0+10x12}
+      - {series: 'hostpool_runs_total{pool="a/p", workflow="quiet", status="failed"}', values: 0 1 2x10}
+      - {series: 'hostpool_runs_total{pool="a/p", workflow="well", status="failed"}', values: 0+10x12}
+      - {series: 'hostpool_runs_total{pool="a/p", workflow="well", status="completed"}', values: 0+90x12}
+    alert_rule_test:
+      - {alertname: HostpoolRunsFailing, eval_time: 1m}
+      - alertname: HostpoolRunsFailing
+        eval_time: 6m
+        exp_alerts:
+          - exp_labels: {pool: a/p, workflow: ill, severity: critical}
+            exp_annotations:
+              summary: Runs of ill are failing.
+              description: 50% of those that ended in the last 10 minutes failed.

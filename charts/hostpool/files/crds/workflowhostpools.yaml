@@ -139,6 +139,22 @@ spec:
                     - key
                     - name
                     type: object
+                  passwordSecretKeyRef:
+                    description: The password, in place of any in the URLs. Workers read it from a file for each connection, so a new one restarts nothing.
+                    nullable: true
+                    properties:
+                      key:
+                        description: The key in that Secret.
+                        minLength: 1
+                        type: string
+                      name:
+                        description: The name of a Secret in the pool's namespace.
+                        pattern: ^[a-z0-9]([-a-z0-9.]*[a-z0-9])?$
+                        type: string
+                    required:
+                    - key
+                    - name
+                    type: object
                   schema:
                     description: The schema that holds the tables. By default, `hostpool`.
                     nullable: true
@@ -732,6 +748,10 @@ spec:
                 description: The generation of the spec that this status describes, or -1 if no operator has seen the pool.
                 format: int64
                 type: integer
+              operatorLease:
+                description: The Lease of the operator that wrote this, as `namespace/name`. While nobody holds it, the status is stale.
+                nullable: true
+                type: string
               readyPods:
                 default: 0
                 description: The ready pods of all revisions.

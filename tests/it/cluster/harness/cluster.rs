@@ -62,6 +62,12 @@ pub async fn postgres_image() {
 
 /// Loads an image whose entrypoint is one of the crate's examples, and returns its name.
 pub async fn example_image(example: &str) -> String {
+    let image = format!("localhost/{example}:test");
+    load_example(example, &image).await;
+    image
+}
+
+pub async fn load_example(example: &str, image: &str) {
     let binary = Path::new(env!("CARGO_BIN_EXE_hostpool"))
         .with_file_name("examples")
         .join(example);
@@ -69,7 +75,5 @@ pub async fn example_image(example: &str) -> String {
         binary.exists(),
         "build the examples first, with `cargo test --no-run`"
     );
-    let image = format!("localhost/{example}:test");
-    driver(&["image", &image]).arg(binary).ok().await;
-    image
+    driver(&["image", image]).arg(binary).ok().await;
 }

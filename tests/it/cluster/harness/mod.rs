@@ -18,7 +18,7 @@ use serde::de::DeserializeOwned;
 use serde_json::{Map, Value, json};
 use tokio::sync::{Semaphore, SemaphorePermit};
 
-pub use cluster::{BINARIES, IMAGE, driver, example_image, host_ip, postgres_image};
+pub use cluster::{BINARIES, IMAGE, driver, example_image, host_ip, load_example, postgres_image};
 pub use command::{Run, command, kubectl};
 pub use database::Database;
 pub use operator::{CHART, Operator};
