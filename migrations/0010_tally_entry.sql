@@ -9,13 +9,15 @@ CREATE TABLE tally_entry (
   failed        int NOT NULL
 ) WITH (autovacuum_vacuum_scale_factor = 0, autovacuum_vacuum_threshold = 2000, vacuum_truncate = false);
 
--- A role that could add to `tally` goes on working without a new grant.
-DO $$
+-- Gives every role the rights on a new table that it has on an old one, so that it goes on working without a new grant.
+CREATE FUNCTION grant_like(new_table regclass, old_table regclass) RETURNS void LANGUAGE plpgsql AS $$
 DECLARE
-  worker regrole;
+  held record;
 BEGIN
-  FOR worker IN SELECT grantee FROM pg_class, aclexplode(relacl)
-                WHERE oid = 'tally'::regclass AND privilege_type = 'INSERT' AND grantee NOT IN (relowner, 0) LOOP
-    EXECUTE format('GRANT SELECT, INSERT, UPDATE, DELETE ON tally_entry TO %s', worker);
+  FOR held IN SELECT grantee::regrole, privilege_type FROM pg_class, aclexplode(relacl)
+              WHERE oid = old_table AND grantee NOT IN (relowner, 0) LOOP
+    EXECUTE format('GRANT %s ON %s TO %s', held.privilege_type, new_table, held.grantee);
   END LOOP;
 END $$;
+
+SELECT grant_like('tally_entry', 'tally');

@@ -24,12 +24,4 @@ END $$;
 CREATE TRIGGER forget_labels AFTER DELETE ON run FOR EACH ROW WHEN (OLD.labels IS NOT NULL) EXECUTE FUNCTION forget_labels();
 
 -- A role goes on creating, reading and purging runs without a new grant.
-DO $$
-DECLARE
-  held record;
-BEGIN
-  FOR held IN SELECT grantee::regrole AS role, privilege_type FROM pg_class, aclexplode(relacl)
-              WHERE oid = 'run'::regclass AND grantee NOT IN (relowner, 0) LOOP
-    EXECUTE format('GRANT %s ON run_label TO %s', held.privilege_type, held.role);
-  END LOOP;
-END $$;
+SELECT grant_like('run_label', 'run');

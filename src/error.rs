@@ -168,8 +168,10 @@ pub enum Missing {
 #[non_exhaustive]
 #[allow(missing_docs, reason = "the fields are what their names say")]
 pub enum Conflict {
-    /// The run has ended, so it takes no signal and cannot be moved.
-    #[error("run {run_id} is {status}; only an open run takes a signal or can be moved")]
+    /// The run has ended, so it takes no signal or message and cannot be moved.
+    #[error(
+        "run {run_id} is {status}; only an open run takes a signal or a message, or can be moved"
+    )]
     RunFinished { run_id: RunId, status: RunStatus },
     /// The run has not ended, so it cannot be redriven.
     #[error("run {run_id} is {status}; only a finished run can be redriven")]

@@ -111,19 +111,20 @@ mod yaml;
 pub use async_trait::async_trait;
 pub use blob::{BlobFault, BlobStore};
 #[doc(no_inline)]
-pub use client::{Client, NewRun};
+pub use client::{Client, Message, NewRun};
 pub use error::{BlobError, BoxError, Conflict, Error, Missing, Reason, Result};
 pub use host::{Host, HostBuilder, Serves, WaitOptions};
 pub use model::{
     Event, EventKind, Failure, HostOptions, HostStats, Json, Labels, Level, Pair, RetentionOptions,
-    Retry, Run, RunId, RunStatus, RunSummary, SinkHealth, SinkStatus, Span, StageState,
+    Retry, Run, RunEnd, RunId, RunStatus, RunSummary, SinkHealth, SinkStatus, Span, StageState,
     StageStatus, Timestamp, WaitReason, WaitingFor,
 };
 pub use sink::{EventSink, SinkError};
 pub use store::DatabaseConfig;
 pub use worker::{Worker, worker, worker_with};
 pub use workflow::{
-    Context, Parallel, Poll, Registry, Stage, StageError, StageResult, Workflow, WorkflowBuilder,
+    Context, Parallel, Poll, Race, Registry, Stage, StageError, StageResult, Workflow,
+    WorkflowBuilder,
 };
 pub use {schemars, sqlx};
 

@@ -6,8 +6,10 @@ use serde::Serialize;
 
 use super::{Client, EventFilter};
 use crate::model::fit::FitCheck;
-use crate::model::{DefinitionId, Json, Payload, RedriveFrom, RunId, RunStatus, check_name};
-use crate::store::{past_contention, reopen::MoveCheck, runs::Payloads};
+use crate::model::{
+    Cleanup, DefinitionId, Json, Payload, RedriveFrom, RunId, RunStatus, check_name,
+};
+use crate::store::{moves::MoveCheck, past_contention, runs::Payloads};
 use crate::{Error, Result};
 
 /// Which runs to move.
@@ -85,22 +87,58 @@ impl Purge {
 }
 
 impl Client {
-    /// Cancels a run, and aborts its running stages. Says whether it was still open.
+    /// Cancels a run and its children, and aborts their running stages. A run with `undo` or
+    /// `finally` stages stays open until those have run. Says whether it was still open.
     pub async fn cancel(&self, run_id: RunId, reason: Option<&str>) -> Result<bool> {
-        let cancelled = self.store.cancel(run_id, reason).await?;
-        if !cancelled {
-            self.status(run_id).await?;
-        }
-        Ok(cancelled)
+        self.cancel_one(run_id, reason, Cleanup::Run).await
+    }
+
+    /// Like [`cancel`](Self::cancel), but no clean-up runs, and one that is running is aborted.
+    pub async fn force_cancel(&self, run_id: RunId, reason: Option<&str>) -> Result<bool> {
+        self.cancel_one(run_id, reason, Cleanup::Skip).await
     }
 
     /// Cancels those of `run_ids` that are open, and says how many those were.
     pub async fn cancel_all(&self, run_ids: &[RunId], reason: Option<&str>) -> Result<usize> {
+        self.cancel_pages(run_ids, reason, Cleanup::Run).await
+    }
+
+    /// Like [`cancel_all`](Self::cancel_all), without their clean-ups.
+    pub async fn force_cancel_all(&self, run_ids: &[RunId], reason: Option<&str>) -> Result<usize> {
+        self.cancel_pages(run_ids, reason, Cleanup::Skip).await
+    }
+
+    async fn cancel_one(
+        &self,
+        run_id: RunId,
+        reason: Option<&str>,
+        cleanup: Cleanup,
+    ) -> Result<bool> {
+        let was_open = self.cancel_pages(&[run_id], reason, cleanup).await? == 1;
+        if !was_open {
+            self.status(run_id).await?;
+        }
+        Ok(was_open)
+    }
+
+    async fn cancel_pages(
+        &self,
+        run_ids: &[RunId],
+        reason: Option<&str>,
+        cleanup: Cleanup,
+    ) -> Result<usize> {
         let mut cancelled = 0;
         for page in run_ids.chunks(200) {
-            cancelled += past_contention(|| self.store.cancel_all(page.to_vec(), reason)).await?;
+            cancelled +=
+                past_contention(|| self.store.cancel_all(page.to_vec(), reason, cleanup)).await?;
         }
         Ok(cancelled)
+    }
+
+    /// A run's children, as counts for each step that has made any. To list the runs themselves,
+    /// filter by their parent.
+    pub async fn children(&self, run_id: RunId) -> Result<Vec<crate::model::Children>> {
+        self.store.children(run_id).await
     }
 
     /// Sends a signal. It is kept until a stage awaits it. Says whether it was the first of its
@@ -114,7 +152,7 @@ impl Client {
 
     /// Reopens a finished run, on its own version and under its own id.
     pub async fn redrive(&self, run_id: RunId, from: RedriveFrom) -> Result<()> {
-        self.store.redrive(run_id, &from).await
+        past_contention(|| self.store.redrive(run_id, &from)).await
     }
 
     /// Pins open runs to another version of their workflow, in one transaction, if the stored work
@@ -174,8 +212,8 @@ impl Client {
         }
     }
 
-    /// Deletes finished runs with all that belongs to them, sparing those with undelivered events,
-    /// and says how many. `progress` is told how many are gone so far.
+    /// Deletes finished runs with all that belongs to them, and says how many. It spares those with
+    /// undelivered events, and children that a parent may yet read. `progress` is told how many are gone so far.
     pub async fn purge(&self, purge: &Purge, progress: impl FnMut(u64) + Send) -> Result<u64> {
         if let Some(open) = purge.statuses.iter().find(|status| !status.is_finished()) {
             return Err(Error::invalid_input(format!(

@@ -8,7 +8,7 @@ use sqlx::PgConnection;
 use super::new_run::RunsRequest;
 use super::{Client, ManyInputs, NewRun};
 use crate::model::{Definition, DefinitionId, Json, RunId};
-use crate::store::create::NewRuns;
+use crate::store::{Session, create::NewRuns};
 use crate::{Error, Result};
 
 /// A run that was asked for.
@@ -37,6 +37,15 @@ enum Written {
     },
 }
 
+/// The transaction that runs are written in.
+enum Within<'a> {
+    /// One that is committed at once.
+    Own,
+    /// One of the client's, which is left here, open.
+    Kept(&'a mut Option<Session>),
+    Callers(&'a mut PgConnection),
+}
+
 /// One statement takes at most this many runs, or about this many bytes.
 const PAGE_RUNS: usize = 2000;
 const PAGE_BYTES: usize = 8 << 20;
@@ -46,13 +55,13 @@ const QUICK_CHECK_BYTES: usize = 256 << 10;
 impl Client {
     /// Creates a run, after checking its input and config against its version's schemas.
     pub async fn create(&self, run: NewRun) -> Result<Created> {
-        self.create_one(run, None).await
+        self.create_one(run, Within::Own).await
     }
 
     /// Creates a run inside the caller's own transaction, so that it exists only if that commits.
     /// No notification is sent there: hosts find the run at their next poll.
     pub async fn create_in(&self, transaction: &mut PgConnection, run: NewRun) -> Result<Created> {
-        self.create_one(run, Some(transaction)).await
+        self.create_one(run, Within::Callers(transaction)).await
     }
 
     /// Creates a [batch](NewRun::batch) of runs, all or none. `progress` is told how many are
@@ -62,18 +71,26 @@ impl Client {
         runs: NewRun<ManyInputs>,
         mut progress: impl FnMut(usize) + Send,
     ) -> Result<Vec<Created>> {
-        self.create_pages(runs.request, None, &mut progress).await
+        self.create_pages(runs.request, Within::Own, &mut progress)
+            .await
     }
 
-    async fn create_one(&self, run: NewRun, caller: Option<&mut PgConnection>) -> Result<Created> {
-        let mut created = self.create_pages(run.request, caller, &mut |_| ()).await?;
+    /// Creates a run in a transaction that is yet to be committed.
+    pub(super) async fn begin_with_run(&self, run: NewRun) -> Result<(Session, Created)> {
+        let mut tx = None;
+        let created = self.create_one(run, Within::Kept(&mut tx)).await?;
+        Ok((tx.expect("it was kept"), created))
+    }
+
+    async fn create_one(&self, run: NewRun, within: Within<'_>) -> Result<Created> {
+        let mut created = self.create_pages(run.request, within, &mut |_| ()).await?;
         Ok(created.pop().expect("each input gives a run"))
     }
 
     async fn create_pages(
         &self,
         run: RunsRequest,
-        mut caller: Option<&mut PgConnection>,
+        mut within: Within<'_>,
         progress: &mut (dyn FnMut(usize) + Send),
     ) -> Result<Vec<Created>> {
         run.check_limits()?;
@@ -83,7 +100,7 @@ impl Client {
         // A check can take longer than a transaction may be idle, so none is open during one.
         let mut checked = self.check_likely_versions(&run).await;
         loop {
-            let written = self.write_pages(&run, &pages, &checked, caller.as_deref_mut(), progress);
+            let written = self.write_pages(&run, &pages, &checked, &mut within, progress);
             match written.await {
                 Ok(Written::All(created)) => return Ok(created),
                 Ok(Written::Nothing { unchecked }) => {
@@ -107,13 +124,13 @@ impl Client {
         run: &RunsRequest,
         pages: &[Page<'_>],
         checked: &[DefinitionId],
-        mut caller: Option<&mut PgConnection>,
+        within: &mut Within<'_>,
         progress: &mut (dyn FnMut(usize) + Send),
     ) -> Result<Written> {
-        let mut own = if pages.len() > 1 && caller.is_none() {
-            Some(self.store.transaction().await?)
-        } else {
-            None
+        let mut own = match within {
+            Within::Own if pages.len() <= 1 => None,
+            Within::Own | Within::Kept(_) => Some(self.store.transaction().await?),
+            Within::Callers(_) => None,
         };
         let mut created = Vec::with_capacity(run.inputs.len());
         for items in pages {
@@ -129,8 +146,10 @@ impl Client {
                 checked: Some(checked),
                 gate_of_revision: None,
             };
-            let rows = match (&mut caller, &mut own) {
-                (Some(connection), _) => self.store.create_runs_on(connection, &runs).await?,
+            let rows = match (&mut *within, &mut own) {
+                (Within::Callers(connection), _) => {
+                    self.store.create_runs_on(connection, &runs).await?
+                }
                 (_, Some(tx)) => tx.create_runs(&runs).await?,
                 _ => self.store.create_runs(&runs).await?,
             };
@@ -158,7 +177,9 @@ impl Client {
             }
             progress(created.len());
         }
-        if let Some(tx) = own {
+        if let Within::Kept(kept) = within {
+            **kept = own;
+        } else if let Some(tx) = own {
             tx.commit().await?;
             self.store
                 .notify(crate::store::Notice::Work(run.workflow.clone()));

@@ -22,7 +22,7 @@ impl Client {
         }
         let (run, _) = self.status(run_id).await?;
         let reason = if run.status.is_finished() {
-            "its events may not all be delivered yet; see `hostpool events status`".into()
+            "its events may not all be delivered yet (see `hostpool events status`), its parent has yet to read it, or its children have yet to end".into()
         } else {
             format!("it is {}; cancel it first", run.status)
         };

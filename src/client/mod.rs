@@ -11,6 +11,7 @@ mod filter;
 mod inspect;
 #[cfg(feature = "cli")]
 mod label;
+mod messages;
 mod new_run;
 mod search;
 #[cfg(feature = "cli")]
@@ -26,6 +27,7 @@ use std::sync::Arc;
 pub use control::{Misfit, MoveReport, Purge, RunSelection};
 pub use create::Created;
 pub use filter::RunFilter;
+pub use messages::{Message, Sent};
 pub use new_run::{ManyInputs, NewRun, OneInput};
 use parking_lot::Mutex;
 #[cfg(feature = "cli")]
@@ -38,8 +40,8 @@ pub(crate) use {
 };
 
 pub use crate::model::{
-    DeadLetter, Entry, EventBacklog, HostInfo, JournalEntry, RedriveFrom, Step, StepKind,
-    VersionInfo, WorkflowInfo,
+    Children, DeadLetter, Entry, EventBacklog, HostInfo, JournalEntry, MessageInfo, RedriveFrom,
+    Step, StepKind, VersionInfo, WorkflowInfo,
 };
 pub use crate::store::outbox::EventFilter;
 

@@ -155,7 +155,7 @@ pub(super) struct RunsRequest {
     pub priority: i16,
     pub start_at: Option<Timestamp>,
     pub traceparent: Option<String>,
-    idempotency_key: Option<String>,
+    pub idempotency_key: Option<String>,
     is_batch: bool,
     /// An error waits here, so that the methods can be chained.
     mistake: Option<String>,

@@ -7,7 +7,7 @@ use super::{Host, Inner, metrics::Metrics};
 use crate::model::report::LeaseTerms;
 use crate::model::{HostOptions, Pair, Timestamp};
 use crate::store::hosts::{Identity, RevisionName};
-use crate::workflow::execution::{PayloadMemory, Services};
+use crate::workflow::execution::{Nudges, PayloadMemory, Services};
 use crate::{
     BlobStore, Client, DatabaseConfig, Error, EventSink, Registry, Result, Workflow, sink,
 };
@@ -74,6 +74,7 @@ pub struct HostBuilder {
     placement: Placement,
     sink: Result<Option<Arc<dyn EventSink>>>,
     blobs: Option<Arc<dyn BlobStore>>,
+    lingers: bool,
 }
 
 impl HostBuilder {
@@ -88,6 +89,7 @@ impl HostBuilder {
             placement: Placement::default(),
             sink: Ok(None),
             blobs: None,
+            lingers: true,
         }
     }
 
@@ -150,6 +152,14 @@ impl HostBuilder {
         Self { placement, ..self }
     }
 
+    /// Has every wait suspend its stage at once, so that a test can skip it.
+    pub(crate) fn without_lingering(self) -> Self {
+        Self {
+            lingers: false,
+            ..self
+        }
+    }
+
     /// Checks the settings and the workflows. Nothing connects until [`Host::start`].
     pub fn build(self) -> Result<Host> {
         let Self {
@@ -162,6 +172,7 @@ impl HostBuilder {
             placement,
             sink,
             blobs,
+            lingers,
         } = self;
         options.validate()?;
         registry.check()?;
@@ -205,6 +216,12 @@ impl HostBuilder {
                 options.concurrency() as usize,
             ),
             shared_state: registry.state().clone(),
+            nudges: Nudges::default(),
+            // Of several versions of a workflow the last counts, as it does for the route.
+            offered_versions: served
+                .iter()
+                .map(|workflow| (workflow.id().into(), workflow.version().into()))
+                .collect(),
             suspend_fallback: options.suspend_fallback(),
             max_attempts: options.max_attempts(),
         };
@@ -215,6 +232,7 @@ impl HostBuilder {
                 cap,
             },
             serves_all: serves == Serves::All,
+            lingers,
             metrics: Metrics::new(
                 &served,
                 identity

@@ -1,8 +1,9 @@
 //! The claims that a host holds, and the slots that they take.
 
-use std::collections::HashMap;
+use std::collections::{HashMap, VecDeque};
 use std::time::Duration;
 
+use tokio::sync::oneshot;
 use tokio::time::Instant;
 use tokio_util::sync::CancellationToken;
 
@@ -14,8 +15,10 @@ pub(super) struct Claim {
     pub renewed_at: Instant,
     /// Cancelled when the claim turns out to be lost, or the host will wait no longer.
     pub abort: CancellationToken,
-    /// False once it only awaits its last commit.
+    /// False while it lingers, and once it only awaits its last commit.
     pub has_slot: bool,
+    /// Its stage waits in memory.
+    pub lingers: bool,
 }
 
 impl Claim {
@@ -31,6 +34,9 @@ pub(super) struct Claims {
     held: HashMap<i64, Claim>,
     slots_taken: usize,
     suspects: usize,
+    lingering: usize,
+    /// The lingering claims that can go on once they have a slot, in order.
+    returning: VecDeque<(i64, oneshot::Sender<()>)>,
     /// Slots that wait for a command to stop. Their claims may be gone.
     pub cleaning_up: usize,
 }
@@ -49,6 +55,7 @@ impl Claims {
         };
         self.slots_taken -= usize::from(claim.has_slot);
         self.suspects -= usize::from(claim.is_suspect);
+        self.lingering -= usize::from(claim.lingers);
         true
     }
 
@@ -59,11 +66,46 @@ impl Claims {
         }
     }
 
+    /// Frees a claim's slot for as long as its stage waits, unless `most` linger already. Says whether
+    /// it did.
+    pub fn lend_slot(&mut self, token: i64, most: usize) -> bool {
+        match self.held.get_mut(&token) {
+            // A suspect keeps the next one waiting.
+            Some(claim) if self.lingering < most && !claim.is_suspect => claim.lingers = true,
+            _ => return false,
+        }
+        self.lingering += 1;
+        self.free_slot(token);
+        true
+    }
+
+    /// Resolves once the claim has a slot again, which is before any other job is claimed.
+    pub fn ask_for_slot(&mut self, token: i64) -> oneshot::Receiver<()> {
+        let (sender, receiver) = oneshot::channel();
+        self.returning.push_back((token, sender));
+        receiver
+    }
+
+    pub fn return_lent_slots(&mut self, slots: usize) {
+        while self.slots_taken < slots
+            && let Some((token, sender)) = self.returning.pop_front()
+        {
+            if let Some(claim) = self.held.get_mut(&token)
+                && sender.send(()).is_ok()
+            {
+                claim.lingers = false;
+                claim.has_slot = true;
+                self.lingering -= 1;
+                self.slots_taken += 1;
+            }
+        }
+    }
+
     /// How many more jobs may be claimed. If commits fall behind, claiming stops at twice `slots`.
     pub fn room(&self, slots: usize) -> usize {
         slots
             .saturating_sub(self.slots_taken)
-            .min((2 * slots).saturating_sub(self.held.len()))
+            .min((2 * slots).saturating_sub(self.at_work()))
     }
 
     pub fn has_suspect(&self) -> bool {
@@ -72,6 +114,11 @@ impl Claims {
 
     pub fn len(&self) -> usize {
         self.held.len()
+    }
+
+    /// How many do not linger.
+    pub fn at_work(&self) -> usize {
+        self.held.len() - self.lingering
     }
 
     pub fn get_mut(&mut self, token: i64) -> Option<&mut Claim> {

@@ -98,7 +98,7 @@ async fn next_batch(state: &HostState, inbox: &mut Inbox) -> Option<Vec<Pending>
             bytes += pending.report.bytes();
             batch.push(pending);
             has_yielded = false;
-        } else if has_yielded || batch.len() >= state.claims.lock().len() {
+        } else if has_yielded || batch.len() >= state.claims.lock().at_work() {
             break;
         } else {
             // Slots that are ready to run get to join the batch. Nothing is waited for.

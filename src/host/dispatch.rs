@@ -169,11 +169,11 @@ impl Dispatcher {
         let asked_for = handle.peeks.lock().first().copied();
         let next_peek = asked_for.map_or(self.next_poll, |at| self.next_poll.min(at));
         let (free, runs_a_suspect) = {
-            let claims = state.claims.lock();
-            (
-                claims.room(state.options().concurrency() as usize),
-                claims.has_suspect(),
-            )
+            let slots = state.options().concurrency() as usize;
+            let mut claims = state.claims.lock();
+            // Here, since no claim is under way that counts on the same slots.
+            claims.return_lent_slots(slots);
+            (claims.room(slots), claims.has_suspect())
         };
         if next_peek <= Instant::now() {
             self.peek().await?;
@@ -217,6 +217,9 @@ impl Dispatcher {
         let has_new_limit = admission::take_note(state, &peek).await?;
         if let Some(at) = peek.next_timer {
             state.timers.due_at(at);
+        }
+        if peek.has_child_news {
+            state.children.wake();
         }
         if peek.has_events {
             state.flush.wake();
@@ -297,6 +300,7 @@ impl Dispatcher {
                 renewed_at: asked_at,
                 abort: abort.clone(),
                 has_slot: true,
+                lingers: false,
             });
             self.slots.spawn(slot::run(
                 state.clone(),

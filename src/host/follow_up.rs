@@ -18,6 +18,10 @@ pub(super) fn follow_up(state: &HostState, runs: &[OpenRun]) {
         if run.change.end.is_some() {
             with_ended_runs.insert(workflow);
         }
+        let ends_child = run.cursor.is_child && run.change.end.is_some();
+        if ends_child || !run.change.abandoned_children.is_empty() {
+            state.children.wake();
+        }
         for job in run.changed_jobs() {
             match (job.state, job.lease_until) {
                 (JobState::Ready, Some(yielded_until)) => {
@@ -56,7 +60,7 @@ pub(super) fn count_ends(state: &HostState, runs: &[OpenRun]) {
         if let Some(end) = &run.change.end
             && !run.cursor.queue.is_gate()
         {
-            let took = run.now.since(run.created_at);
+            let took = run.now.since(run.facts.created_at);
             state
                 .setup
                 .metrics

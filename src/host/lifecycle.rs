@@ -11,7 +11,7 @@ use tokio_util::sync::CancellationToken;
 use tokio_util::task::TaskTracker;
 
 use super::{
-    admission, commit, dispatch, flush, heartbeat, notices, presence, setup::Setup,
+    admission, children, commit, dispatch, flush, heartbeat, notices, presence, setup::Setup,
     state::HostState, status::panic_message, timers, upkeep, vacuum,
 };
 use crate::Result;
@@ -83,6 +83,7 @@ impl Running {
         loops.spawn("vacuum", vacuum::run(state.clone()));
         loops.spawn("timer", timers::run(state.clone()));
         loops.spawn("admission", admission::run(state.clone()));
+        loops.spawn("children", children::run(state.clone()));
         loops.spawn("heartbeat", heartbeat::run(state.clone()));
         loops.spawn("presence", presence::run(state.clone()));
         loops.spawn("sink watch", flush::warn_of_stranded_events(state.clone()));

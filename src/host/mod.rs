@@ -6,6 +6,7 @@
 
 mod admission;
 mod builder;
+mod children;
 mod claims;
 mod commit;
 mod dispatch;

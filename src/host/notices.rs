@@ -50,11 +50,13 @@ pub(super) async fn run(state: Arc<HostState>, mut notices: Subscription) {
             Notice::Revoked(workflow) if state.setup.has_workflow(&workflow) => {
                 state.heartbeat.wake()
             }
+            Notice::Nudge(run_id) => state.setup.services.nudges.nudge(run_id),
             Notice::Fleet => {
                 state.presence.wake();
                 state.dispatch.peek_in(Duration::ZERO);
             }
             Notice::Resync => {
+                state.setup.services.nudges.nudge_all();
                 state.presence.wake();
                 state.heartbeat.wake();
                 state.dispatch.peek_in(Duration::ZERO);

@@ -21,6 +21,8 @@ pub(super) struct Setup {
     /// The ids of those, each once and in order.
     pub workflows: Vec<String>,
     pub serves_all: bool,
+    /// Long stages wait in memory for a while before they are suspended.
+    pub lingers: bool,
     pub sink: Option<Arc<dyn EventSink>>,
     pub metrics: Metrics,
 }

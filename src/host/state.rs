@@ -9,8 +9,8 @@ use tokio::time::Instant;
 use tokio_util::sync::CancellationToken;
 
 use super::{
-    admission, claims::Claims, dispatch, flush, heartbeat, notices, presence, setup::Setup,
-    status::Status, timers, vacuum,
+    admission, children, claims::Claims, dispatch, flush, heartbeat, notices, presence,
+    setup::Setup, status::Status, timers, vacuum,
 };
 use crate::Error;
 use crate::model::{HostOptions, HostStats};
@@ -29,6 +29,7 @@ pub(super) struct HostState {
     pub claims: Mutex<Claims>,
 
     pub admission: admission::Handle,
+    pub children: children::Handle,
     pub dispatch: dispatch::Handle,
     pub flush: flush::Handle,
     pub heartbeat: heartbeat::Handle,
@@ -51,6 +52,7 @@ impl HostState {
             status: Status::new(),
             claims: Mutex::default(),
             admission: admission::Handle::default(),
+            children: children::Handle::default(),
             dispatch: dispatch::Handle::new(),
             flush: flush::Handle::new(setup.initial_stats().event_sink),
             heartbeat: heartbeat::Handle::default(),
@@ -77,7 +79,7 @@ impl HostState {
         let running_jobs = self
             .options()
             .concurrency()
-            .min(self.claims.lock().len() as u32);
+            .min(self.claims.lock().at_work() as u32);
         self.status.add_to(HostStats {
             running_jobs,
             listening: self.notices.is_listening(),

@@ -128,9 +128,7 @@ impl Definition {
             .filter(|stage| stage.kind == StageKind::Signal)
             .map(|stage| stage.id.as_str());
         if signals.clone().any(|id| id == name)
-            || stages
-                .iter()
-                .any(|stage| matches!(stage.kind, StageKind::Code | StageKind::Other))
+            || stages.iter().any(|stage| stage.kind.may_await_anything())
         {
             return Ok(());
         }
@@ -139,6 +137,15 @@ impl Definition {
             self.pair,
             did_you_mean(name, signals)
         ))
+    }
+
+    /// Refuses a message that no stage could ever receive.
+    pub fn check_receives(&self) -> Result<(), String> {
+        let mut kinds = self.structure.stages.iter().map(|stage| stage.kind);
+        if kinds.any(|kind| kind == StageKind::Receive || kind.may_await_anything()) {
+            return Ok(());
+        }
+        Err(format!("{} has no stage that receives messages", self.pair))
     }
 
     pub fn check_input(&self, input: &Json) -> Result<(), String> {
@@ -176,31 +183,45 @@ impl Definition {
 #[cfg(test)]
 impl Definition {
     /// A definition from a sketch such as `a b|c d`, where `|` joins the stages of a parallel
-    /// group.
+    /// group. A stage such as `a!` has an undo, and `+f` is a `finally` stage.
     pub fn sketch(id: DefinitionId, sketch: &str) -> Self {
-        use super::{Group, StageSpec};
+        use super::{CleanupSpec, Group, StageSpec};
 
+        let spec = |id: &str| StageSpec {
+            id: id.into(),
+            name: id.into(),
+            kind: StageKind::Code,
+            input: true.into(),
+            output: true.into(),
+            config: true.into(),
+        };
         let mut structure = Structure {
             input: true.into(),
             stages: vec![],
             groups: vec![],
+            cleanups: vec![],
         };
+        let mut cleanups = vec![];
         for group in sketch.split(' ') {
+            if let Some(id) = group.strip_prefix('+') {
+                cleanups.push((spec(id), None));
+                continue;
+            }
             let start = structure.stages.len();
-            structure
-                .stages
-                .extend(group.split('|').map(|id| StageSpec {
-                    id: id.into(),
-                    name: id.into(),
-                    kind: StageKind::Code,
-                    input: true.into(),
-                    output: true.into(),
-                    config: true.into(),
-                }));
+            for id in group.split('|') {
+                if id.ends_with('!') {
+                    cleanups.insert(0, (spec(id), Some(structure.stages.len())));
+                }
+                structure.stages.push(spec(id.trim_end_matches('!')));
+            }
             structure.groups.push(Group {
                 stages: start..structure.stages.len(),
                 parallel: group.contains('|'),
             });
+        }
+        for (spec, undoes) in cleanups {
+            structure.stages.push(spec);
+            structure.cleanups.push(CleanupSpec { undoes });
         }
         Self::new(
             id,
@@ -225,7 +246,7 @@ mod tests {
         renamed.stages[0].name = "Another name".into();
         renamed.input = serde_json::json!({"description": "anything"});
         assert_eq!(renamed.hash(), structure("a b|c").hash());
-        for other in ["a b c", "a c|b", "a b|d", "a|b c"] {
+        for other in ["a b c", "a c|b", "a b|d", "a|b c", "a! b|c", "a b|c +f"] {
             assert_ne!(structure(other).hash(), renamed.hash(), "{other}");
         }
     }

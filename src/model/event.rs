@@ -51,10 +51,14 @@ event_kinds! {
     StageRetrying = "stage.retrying",
     /// A stage ended well.
     StageCompleted = "stage.completed",
+    /// A stage was skipped, because its condition did not hold.
+    StageSkipped = "stage.skipped",
     /// A stage failed for good.
     StageFailed = "stage.failed",
     /// The run got a signal.
     StepSignalled = "step.signalled",
+    /// The run got a message.
+    MessageSent = "message.sent",
     /// A stage annotated the run.
     AnnotationCreated = "annotation.created",
 }

@@ -34,6 +34,10 @@ impl Failure {
     pub const LEASE_ABSOLUTE_CAP: &str = "LEASE_ABSOLUTE_CAP";
     /// The host stopped renewing its lease. The stage runs again.
     pub const LEASE_HEARTBEAT_LOST: &str = "LEASE_HEARTBEAT_LOST";
+    /// The worker stopped before the stage had ended. The stage runs again.
+    pub const INTERRUPTED: &str = "INTERRUPTED";
+    /// The step was ended because another branch of its race came first.
+    pub const LOST_RACE: &str = "LOST_RACE";
     /// The stage lost its host too many times.
     pub const CRASH_LOOP: &str = "CRASH_LOOP";
     /// The run had no job, lease, timer or awaited signal left.

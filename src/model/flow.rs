@@ -2,15 +2,17 @@
 //!
 //! Nothing else works these out. SQL has two of the answers as columns of `definition`.
 
-use std::collections::HashSet;
+use std::collections::{HashMap, HashSet};
 
-use super::{Group, Json, Structure};
+use super::{CleanupSpec, Group, Json, RunStatus, StageRecord, StageStatus, Structure};
 
 /// Where a stage's input comes from.
-#[derive(Clone, Copy, Debug, PartialEq)]
-pub(crate) enum Input<'a> {
+#[derive(Clone, Debug, PartialEq)]
+pub(crate) enum Input {
     Run,
-    OutputOf(&'a Group),
+    OutputOf(Group),
+    /// A [`RunEnd`](super::RunEnd), for a `finally` stage.
+    RunEnd,
 }
 
 /// A value that a host already has, which saves a read if it is a stage's input.
@@ -20,9 +22,9 @@ pub(crate) enum Known {
     StageOutput { position: usize, output: Json },
 }
 
-impl Input<'_> {
+impl Input {
     /// The input, if `known` is all of it.
-    pub fn find_in(self, known: Known) -> Option<Json> {
+    pub fn find_in(&self, known: Known) -> Option<Json> {
         match (self, known) {
             (Self::Run, Known::RunInput(input)) => Some(input),
             (Self::OutputOf(group), Known::StageOutput { position, output })
@@ -64,11 +66,57 @@ impl Structure {
     }
 
     /// What the stage at `position` gets.
-    pub fn input_of(&self, position: usize) -> Input<'_> {
-        match self.group_index(position).checked_sub(1) {
-            Some(before) => Input::OutputOf(&self.groups[before]),
-            None => Input::Run,
+    pub fn input_of(&self, position: usize) -> Input {
+        match self.cleanup_at(position) {
+            Some(CleanupSpec { undoes: Some(done) }) => Input::OutputOf(Group {
+                stages: done..done + 1,
+                parallel: false,
+            }),
+            Some(CleanupSpec { undoes: None }) => Input::RunEnd,
+            None => match self.group_index(position).checked_sub(1) {
+                Some(before) => Input::OutputOf(self.groups[before].clone()),
+                None => Input::Run,
+            },
         }
+    }
+
+    pub fn has_cleanups(&self) -> bool {
+        !self.cleanups.is_empty()
+    }
+
+    /// How many stages the groups have. The clean-ups come after those.
+    pub fn first_cleanup(&self) -> usize {
+        self.stages.len() - self.cleanups.len()
+    }
+
+    /// Each clean-up with its position.
+    pub fn cleanups(&self) -> impl Iterator<Item = (usize, CleanupSpec)> {
+        (self.first_cleanup()..).zip(self.cleanups.iter().copied())
+    }
+
+    pub fn cleanup_at(&self, position: usize) -> Option<CleanupSpec> {
+        let index = position.checked_sub(self.first_cleanup())?;
+        self.cleanups.get(index).copied()
+    }
+
+    /// The next clean-up of a run that ends with `status`, and has these `outcomes` so far.
+    pub fn next_cleanup<'a>(
+        &self,
+        status: RunStatus,
+        outcomes: impl Iterator<Item = &'a StageRecord>,
+    ) -> Option<usize> {
+        let ended: HashMap<_, _> = outcomes
+            .map(|stage| (stage.position as usize, stage.status))
+            .collect();
+        let is_needed = |cleanup: &CleanupSpec| match cleanup.undoes {
+            Some(done) => {
+                status != RunStatus::Completed && ended.get(&done) == Some(&StageStatus::Completed)
+            }
+            None => true,
+        };
+        self.cleanups()
+            .find(|(position, cleanup)| !ended.contains_key(position) && is_needed(cleanup))
+            .map(|(position, _)| position)
     }
 
     /// Whether the stage at `earlier` ends before the one at `later` begins.
@@ -76,10 +124,16 @@ impl Structure {
         self.group_index(earlier) < self.group_index(later)
     }
 
+    /// The stage at `position`, and those that begin only after it has ended, clean-ups aside.
+    pub fn with_later_stages(&self, position: usize) -> impl Iterator<Item = usize> {
+        let later = self.group_of(position).stages.end..self.first_cleanup();
+        std::iter::once(position).chain(later)
+    }
+
     /// The stages to run next when those in `done` need not run. They are all of one group.
     pub fn next_stages(&self, done: &HashSet<usize>) -> Option<Vec<usize>> {
         let is_left = |position: &usize| !done.contains(position);
-        let first = (0..self.stages.len()).find(is_left)?;
+        let first = (0..self.first_cleanup()).find(is_left)?;
         Some(
             self.group_of(first)
                 .stages

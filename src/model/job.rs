@@ -3,7 +3,7 @@
 use serde::Deserialize;
 use uuid::Uuid;
 
-use super::{DefinitionId, Queue, RunId, Timestamp, Usage};
+use super::{Awaited, DefinitionId, Ending, Queue, RunId, Timestamp, Usage};
 
 /// The branch of a run's cursor.
 pub(crate) const CURSOR: i32 = 0;
@@ -48,7 +48,12 @@ pub(crate) struct Job {
     pub lease_until: Option<Timestamp>,
     pub cap_at: Option<Timestamp>,
     pub host_id: Option<Uuid>,
-    pub awaits: Vec<String>,
+    pub awaits: Vec<Awaited>,
+    pub has_children: bool,
+    /// Set while the run's clean-ups are under way.
+    pub ending: Option<Box<Ending>>,
+    /// It is never written from here.
+    pub is_child: bool,
 }
 
 /// What a write must match: the claim's token, and how many writes it has made.
@@ -127,4 +132,11 @@ pub(crate) struct ClaimKey {
     pub run_id: RunId,
     pub branch: i32,
     pub token: i64,
+}
+
+/// What the rule needs of a run beside its jobs. It never changes.
+#[derive(Clone, Debug, Default, sqlx::FromRow)]
+pub(crate) struct RunFacts {
+    pub created_at: Timestamp,
+    pub idempotency_key: Option<std::sync::Arc<str>>,
 }

@@ -75,6 +75,8 @@ pub enum Entry {
         /// Why it ended, unless it completed.
         error: Option<Failure>,
     },
+    /// A redrive has given it new idempotency keys, since what it did with the old ones was undone.
+    Renewed,
 }
 
 impl Entry {
@@ -85,6 +87,7 @@ impl Entry {
             Self::Annotation { .. } => "annotation",
             Self::Artifact { .. } => "artifact",
             Self::Attempt { .. } => "attempt",
+            Self::Renewed => "renewed",
         }
     }
 
@@ -131,6 +134,7 @@ impl Entry {
                 worker_id,
                 error,
             },
+            "renewed" => Self::Renewed,
             _ => Self::Log {
                 level: level.unwrap_or(Level::Info),
                 message,
@@ -143,7 +147,7 @@ impl Entry {
         64 + match self {
             Self::Log { message, .. } | Self::Progress { message, .. } => message.len(),
             Self::Annotation { value, .. } => value.as_str().len(),
-            Self::Artifact { .. } | Self::Attempt { .. } => 0,
+            Self::Artifact { .. } | Self::Attempt { .. } | Self::Renewed => 0,
         }
     }
 }

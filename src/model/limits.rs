@@ -25,6 +25,8 @@ pub const LABEL_VALUE_BYTES: usize = 255;
 pub const STAGES: usize = 10_000;
 /// Durable steps in a stage.
 pub const STEPS: usize = 100_000;
+/// Children of one step. `check_recursion` in `migrations/` has the limits of depth.
+pub const CHILDREN: usize = 200_000;
 /// Bytes in a log line or an error message. The rest is cut off.
 pub const MESSAGE_BYTES: usize = 16 * KIB;
 /// Bytes of logs kept from one execution of a stage, and again of annotations.

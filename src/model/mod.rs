@@ -1,7 +1,10 @@
 //! The vocabulary of the engine, and the pure rule for what follows a stage's outcome. No I/O.
 
+mod awaited;
 mod backoff;
+pub(crate) mod children;
 mod definition;
+mod ending;
 mod event;
 pub(crate) mod executions;
 mod failure;
@@ -15,6 +18,7 @@ mod journal;
 mod json;
 mod labels;
 pub(crate) mod limits;
+mod message;
 mod options;
 mod overview;
 mod queue;
@@ -32,17 +36,24 @@ mod time;
 pub(crate) mod transition;
 mod waiting;
 
+pub(crate) use awaited::Awaited;
 pub(crate) use backoff::Backoff;
+pub use children::Children;
 pub use definition::Pair;
 pub(crate) use definition::{Definition, DefinitionId, check_name};
+pub use ending::RunEnd;
+pub(crate) use ending::{Cleanup, Ending};
 pub use event::{Event, EventKind};
 pub(crate) use event::{EventContext, EventLines};
 pub use failure::Failure;
 pub(crate) use flow::{Input, Known};
 pub use id::RunId;
+pub(crate) use job::RunFacts;
 pub use journal::{Entry, JournalEntry, Level};
 pub use json::Json;
 pub(crate) use json::Payload;
+pub use message::MessageInfo;
+
 pub use labels::Labels;
 pub(crate) use labels::{LabelPointers, check_label_pointers, check_labels};
 pub use options::HostOptions;
@@ -57,7 +68,7 @@ pub(crate) use run::{StageRecord, Usage};
 pub use stats::{HostStats, SinkHealth, SinkStatus};
 pub use step::{Step, StepKind};
 pub(crate) use step::{StepRecord, is_too_late_for_signal};
-pub(crate) use structure::{Group, StageKind, StageSpec, Structure};
+pub(crate) use structure::{CleanupSpec, Group, StageKind, StageSpec, Structure};
 pub use time::{Span, Timestamp};
 pub(crate) use waiting::Surroundings;
 pub use waiting::{WaitReason, WaitingFor};

@@ -3,7 +3,7 @@
 use std::{sync::Arc, time::Duration};
 
 use super::job::{CURSOR, Job};
-use super::{Entry, Failure, Payload, StepRecord, Timestamp, Usage, limits};
+use super::{Awaited, Entry, Failure, Payload, RunFacts, StepRecord, Timestamp, Usage, limits};
 
 /// A host's own limits, which its claims store.
 #[derive(Clone, Copy, Debug)]
@@ -18,9 +18,15 @@ pub(crate) struct Notes {
     pub entries: Vec<(Timestamp, Entry)>,
     pub steps: Vec<StepRecord>,
     pub usage: Usage,
+    /// The stage's condition does not hold, and its output is only its input.
+    pub is_skipped: bool,
 }
 
 impl Notes {
+    pub fn create_children(&self) -> bool {
+        self.steps.iter().any(|step| step.kind.has_children())
+    }
+
     /// Whether a step has ended.
     pub fn show_progress(&self) -> bool {
         self.steps.iter().any(|step| step.finished_at.is_some())
@@ -46,8 +52,7 @@ pub(crate) enum Outcome {
 #[derive(Clone, Debug, Default)]
 pub(crate) struct Suspension {
     pub wake_at: Option<Timestamp>,
-    /// The names of signals.
-    pub awaits: Vec<String>,
+    pub awaits: Vec<Awaited>,
     /// False when the stage only looked again at waits that it had already begun.
     pub is_new: bool,
     /// A step has just failed so, and waits to be tried again.
@@ -71,11 +76,13 @@ pub(crate) struct Report {
     pub worker_id: Arc<str>,
     pub terms: LeaseTerms,
     pub began_at: Timestamp,
-    pub run_created_at: Timestamp,
+    pub run: RunFacts,
     pub notes: Notes,
     /// `None` while the stage goes on.
     pub outcome: Option<Outcome>,
     pub handoff: Handoff,
+    /// The outcome may end a run that has clean-ups, or is that of one.
+    pub leads_to_cleanup: bool,
 }
 
 impl Report {
@@ -96,14 +103,27 @@ impl Report {
         entries + steps + outcome
     }
 
-    pub fn awaits_a_signal(&self) -> bool {
-        matches!(&self.outcome, Some(Outcome::Suspended(wait)) if !wait.awaits.is_empty())
+    /// Whether the host has begun to execute the stage.
+    pub fn has_begun(&self) -> bool {
+        !matches!(self.outcome, Some(Outcome::Deferred(_)))
+            && self.awaits() != [Awaited::AllChildren]
     }
 
-    /// Whether the rule needs more than the job itself: a parallel group's other stages, or the
-    /// signals sent so far.
+    pub fn awaits(&self) -> &[Awaited] {
+        match &self.outcome {
+            Some(Outcome::Suspended(suspension)) => &suspension.awaits,
+            _ => &[],
+        }
+    }
+
+    /// Whether the rule needs more than the job as the host knows it: the other stages' outcomes,
+    /// what has come so far, or the cost that children have added.
     pub fn needs_lock(&self) -> bool {
-        self.job.branch != CURSOR || self.awaits_a_signal()
+        self.job.branch != CURSOR
+            || self.leads_to_cleanup
+            || !self.awaits().is_empty()
+            || self.job.has_children
+            || self.notes.create_children()
     }
 }
 

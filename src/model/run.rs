@@ -66,8 +66,17 @@ pub enum StageStatus {
     Failed,
     /// The run ended while it was open.
     Cancelled,
-    /// The run ended before reaching it.
+    /// Its condition did not hold, or the run ended before reaching it.
     Skipped,
+    /// It completed, and then its `undo` did.
+    Undone,
+}
+
+impl StageStatus {
+    /// Whether a recorded outcome lets the run go on.
+    pub(crate) fn is_done(self) -> bool {
+        matches!(self, Self::Completed | Self::Skipped)
+    }
 }
 
 impl fmt::Display for RunStatus {
@@ -162,6 +171,8 @@ pub struct StageState {
     pub stage_name: String,
     /// Its group, from 1. Stages of one group run in parallel.
     pub group: usize,
+    /// It is an `undo` or a `finally` stage.
+    pub is_cleanup: bool,
     /// Where it stands.
     pub status: StageStatus,
     /// How many attempts have begun.
@@ -178,6 +189,10 @@ pub struct StageState {
     pub wake_at: Option<Timestamp>,
     /// The signals that it waits for.
     pub awaits: Vec<String>,
+    /// The channels on which it waits for a message.
+    pub awaits_messages: Vec<String>,
+    /// Its steps whose children it waits for.
+    pub awaits_children: Vec<String>,
     /// The last progress that it reported while open, from 0 to 1.
     pub progress: Option<f64>,
 }
@@ -186,17 +201,21 @@ pub struct StageState {
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 #[non_exhaustive]
 pub enum RedriveFrom {
-    /// The stages that did not complete. Their finished durable steps are kept.
+    /// The stages that did not complete, whose finished durable steps are kept, and before them
+    /// those that were undone. If an undo has failed, or a completed run's `finally`, it is
+    /// [`Cleanup`](Self::Cleanup) instead.
     #[default]
     Failure,
     /// The first stage. Nothing is kept.
     Start,
     /// This stage, afresh, and all that follows it.
     Stage(String),
+    /// The clean-ups that failed or were skipped by force. The run then ends as it did before.
+    Cleanup,
 }
 
 /// What a stage has spent. The cost is in billionths, so that sums are exact.
-#[derive(Clone, Copy, Debug, Default, PartialEq)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Deserialize)]
 pub(crate) struct Usage {
     pub cost: i64,
     pub tokens: i64,

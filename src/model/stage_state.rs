@@ -5,7 +5,7 @@ use std::collections::HashMap;
 use serde::Deserialize;
 
 use super::job::JobState;
-use super::{Failure, RunStatus, StageState, StageStatus, Structure, Timestamp};
+use super::{Awaited, Failure, RunStatus, StageState, StageStatus, Structure, Timestamp};
 
 /// A stage's recorded outcome, without its output.
 #[derive(Deserialize)]
@@ -27,7 +27,7 @@ pub(crate) struct OpenStage {
     pub state: JobState,
     pub started_at: Option<Timestamp>,
     pub wake_at: Option<Timestamp>,
-    pub awaits: Vec<String>,
+    pub awaits: Vec<Awaited>,
     worker_id: Option<String>,
 }
 
@@ -39,18 +39,29 @@ pub(crate) fn stage_states(
     open: &[OpenStage],
     progress: &HashMap<String, f64>,
 ) -> Vec<StageState> {
-    let unreached = if run.is_finished() {
-        StageStatus::Skipped
-    } else {
-        StageStatus::Pending
+    // A run that is cleaning up never comes back to the stages before that.
+    let cleaning_up = open
+        .iter()
+        .map(|job| job.position)
+        .find(|position| structure.cleanup_at(*position).is_some());
+    let unreached = |position| {
+        if run.is_finished() || Some(position) < cleaning_up {
+            StageStatus::Skipped
+        } else {
+            StageStatus::Pending
+        }
     };
     let mut states = Vec::with_capacity(structure.stages.len());
     for (position, spec) in structure.stages.iter().enumerate() {
         states.push(StageState {
             stage_id: spec.id.clone(),
             stage_name: spec.name.clone(),
-            group: structure.group_index(position) + 1,
-            status: unreached,
+            // Each clean-up is a group of its own.
+            group: structure.group_index(position)
+                + 1
+                + position.saturating_sub(structure.first_cleanup()),
+            is_cleanup: structure.cleanup_at(position).is_some(),
+            status: unreached(position),
             attempts: 0,
             worker_id: None,
             started_at: None,
@@ -58,6 +69,8 @@ pub(crate) fn stage_states(
             error: None,
             wake_at: None,
             awaits: vec![],
+            awaits_messages: vec![],
+            awaits_children: vec![],
             progress: None,
         });
     }
@@ -78,7 +91,9 @@ pub(crate) fn stage_states(
         state.worker_id = job.worker_id.clone();
         state.started_at = job.started_at;
         state.wake_at = job.wake_at;
-        state.awaits = job.awaits.clone();
+        state.awaits = Awaited::names(&job.awaits, Awaited::Signal);
+        state.awaits_messages = Awaited::names(&job.awaits, Awaited::Message);
+        state.awaits_children = Awaited::names(&job.awaits, Awaited::Children);
         state.progress = progress.get(&state.stage_id).copied();
     }
     for stage in ended {
@@ -91,6 +106,13 @@ pub(crate) fn stage_states(
             .started_at
             .map(|at| stage.finished_at.millis_since(at));
         state.error = stage.error;
+    }
+    for (position, cleanup) in structure.cleanups() {
+        if let Some(undone) = cleanup.undoes
+            && states[position].status == StageStatus::Completed
+        {
+            states[undone].status = StageStatus::Undone;
+        }
     }
     states
 }

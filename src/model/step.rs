@@ -21,6 +21,22 @@ pub enum StepKind {
     Wait,
     /// Waits for a signal.
     Signal,
+    /// Waits for the next message on a channel.
+    Receive,
+    /// Creates a child, and waits for its output.
+    Call,
+    /// Creates a child for each item, and waits for their outputs.
+    Map,
+    /// Creates a child that goes its own way.
+    Start,
+    /// Remembers which of several branches came first.
+    Race,
+}
+
+impl StepKind {
+    pub(crate) fn has_children(self) -> bool {
+        matches!(self, Self::Call | Self::Map | Self::Start)
+    }
 }
 
 impl fmt::Display for StepKind {
@@ -85,6 +101,7 @@ impl StepRecord {
         let waited = Span(self.deadline.unwrap_or_default().since(self.started_at));
         let what = match self.kind {
             StepKind::Signal => "no signal came for",
+            StepKind::Receive => "no message came for",
             _ => "nothing was ready for",
         };
         Failure::new(
@@ -109,6 +126,7 @@ impl StepRecord {
 /// Whether a signal that comes `now` is too late, given the run's `waits` for one of that name.
 pub(crate) fn is_too_late_for_signal(waits: &[StepRecord], now: Timestamp) -> bool {
     let is_open = |wait: &StepRecord| wait.finished_at.is_none() && !wait.is_overdue(now);
-    let timed_out = |wait: &StepRecord| wait.result.is_none() && !is_open(wait);
+    let timed_out =
+        |wait: &StepRecord| wait.result.is_none() && wait.error.is_none() && !is_open(wait);
     waits.iter().any(timed_out) && !waits.iter().any(is_open)
 }

@@ -4,7 +4,7 @@ use serde::{Deserialize, Serialize};
 
 use super::job::JobState;
 use super::stage_state::OpenStage;
-use super::{Definition, RunId, Timestamp};
+use super::{Awaited, Definition, RunId, Timestamp};
 
 /// What an open run that is not executing waits for.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -33,6 +33,10 @@ pub enum WaitReason {
     Slot,
     /// A stage awaits a signal.
     Signal,
+    /// A stage awaits a message.
+    Message,
+    /// A stage awaits the end of child runs.
+    Children,
     /// A stage sleeps, or waits for its next poll or attempt.
     Timer,
 }
@@ -74,13 +78,21 @@ impl WaitingFor {
 
         let (reason, message) = if let Some(at) = start_at.and_then(|job| job.wake_at) {
             (WaitReason::StartTime, format!("its start time, {at}"))
+        } else if open
+            .iter()
+            .any(|job| job.state == JobState::Scheduled && job.wake_at.is_none())
+        {
+            (
+                WaitReason::Limit,
+                "its turn among the children of its parent's map".into(),
+            )
         } else if open.iter().any(is_due) {
             why_not_taken(definition, around)
         } else if let Some(job) = open.iter().find(|job| !job.awaits.is_empty()) {
-            let names = job.awaits.join(" or ");
+            let (reasons, words): (Vec<_>, Vec<_>) = job.awaits.iter().map(describe).unzip();
             (
-                WaitReason::Signal,
-                format!("the signal {names}, in stage {}", stage_id(job)),
+                reasons[0],
+                format!("{}, in stage {}", words.join(" or "), stage_id(job)),
             )
         } else {
             let job = open.iter().min_by_key(|job| job.wake_at)?;
@@ -95,6 +107,18 @@ impl WaitingFor {
             )
         };
         Some(Self { reason, message })
+    }
+}
+
+fn describe(awaited: &Awaited) -> (WaitReason, String) {
+    match awaited {
+        Awaited::Signal(name) => (WaitReason::Signal, format!("the signal {name}")),
+        Awaited::Message(channel) => (WaitReason::Message, format!("a message on {channel}")),
+        Awaited::Children(step) => (WaitReason::Children, format!("the children of step {step}")),
+        Awaited::AllChildren => (
+            WaitReason::Children,
+            "the end of its cancelled children".into(),
+        ),
     }
 }
 

@@ -4,15 +4,17 @@ use std::collections::HashSet;
 
 use sqlx::FromRow;
 
+use super::job_row::{self, Written};
 use super::statement::{Statement, Table};
 use super::{Notice, Session, Store, columns::to_text, lock::LockedRuns};
 use crate::Result;
-use crate::model::transition::{Change, OpenRun};
-use crate::model::{Payload, RevisionId, RunId};
+use crate::model::children::Mode;
+use crate::model::transition::OpenRun;
+use crate::model::{Payload, RevisionId, RunId, StageRecord};
 
 /// What a statement wrote.
 #[derive(FromRow)]
-pub(super) struct Written {
+pub(super) struct Applied {
     /// The runs whose fence did not hold. Nothing was written about them.
     pub refused: Vec<RunId>,
     pub has_events: bool,
@@ -38,6 +40,9 @@ impl Store {
             if run.change.ends_claims {
                 notices.insert(Notice::Revoked(workflow.clone()));
             }
+            if run.change.nudges {
+                notices.insert(Notice::Nudge(run.cursor.run_id));
+            }
             if run.change.end.is_some() {
                 notices.insert(Notice::Finished(workflow.clone()));
             }
@@ -55,29 +60,58 @@ impl Session {
         &mut self,
         runs: &[OpenRun],
         revision: Option<RevisionId>,
-    ) -> Result<Written> {
+    ) -> Result<Applied> {
+        self.cancel_abandoned_children(runs).await?;
         // Most batches only move cursors, and each further part takes time even when it is empty.
-        let statement = if runs.iter().all(|run| only_moves_cursor(&run.change)) {
-            bind_cursors(sql_file!("run_apply", after "run_apply_cursors"), runs)
+        let statement = if runs.iter().all(only_moves_cursor) {
+            bind_cursors(
+                sql_file!("run_apply", after "run_apply_cursors"),
+                runs,
+                Written::Moving,
+            )
         } else {
             let statement = sql_file!("run_apply", after "run_apply_cursors", "run_apply_records");
-            bind_records(bind_cursors(statement, runs), runs)
+            bind_records(bind_cursors(statement, runs, Written::All), runs)
         };
         self.one(statement.bind("revision", revision)).await
     }
+
+    /// A run that has children is always locked, so this needs no fence.
+    async fn cancel_abandoned_children(&mut self, runs: &[OpenRun]) -> Result<()> {
+        let abandoned = rows(runs, |run| &run.change.abandoned_children);
+        if abandoned.is_empty() {
+            return Ok(());
+        }
+        let cancel = sql!("SELECT FROM $abandoned a, cancel_children(run_id, position, step, how)");
+        let cancel = cancel.table("abandoned", &abandoned, |table| {
+            table
+                .column("run_id", |(run, _)| run.cursor.run_id)
+                .column("position", |(_, children)| children.position)
+                .column("step", |(_, children)| children.step.as_deref())
+                .column("how", |(_, children)| Mode::from(children.cleanup))
+        });
+        self.execute(cancel).await
+    }
 }
 
-fn only_moves_cursor(change: &Change) -> bool {
-    change.branches.is_empty() && change.steps.is_empty() && change.journal.is_empty()
+fn only_moves_cursor(run: &OpenRun) -> bool {
+    let change = &run.change;
+    change.fence.is_some()
+        && change.branches.is_empty()
+        && change.steps.is_empty()
+        && change.journal.is_empty()
 }
 
-fn bind_cursors(statement: Statement, runs: &[OpenRun]) -> Statement {
+fn bind_cursors(statement: Statement, runs: &[OpenRun], written: Written) -> Statement {
     let open: Vec<_> = runs.iter().filter(|run| run.change.end.is_none()).collect();
     let ending = rows(runs, |run| &run.change.end);
-    let stages = rows(runs, |run| &run.change.stages);
+    let mut stages = rows(runs, |run| &run.change.stages);
+    stages.retain(|row| !is_cleanup(row));
     statement
+        .fragment("columns", || job_row::columns(written, ""))
+        .fragment("new_columns", || job_row::columns(written, "new."))
         .table("open", &open, |table| {
-            fence_and_events(table, |run| *run).job_columns(|run| &run.cursor)
+            fence_and_events(table, |run| *run).job_columns(written, |run| &run.cursor)
         })
         .table("ending", &ending, |table| {
             fence_and_events(table, |(run, _)| *run)
@@ -89,20 +123,32 @@ fn bind_cursors(statement: Statement, runs: &[OpenRun]) -> Statement {
                 .column("error", |(_, end)| end.failure.as_ref().map(to_text))
         })
         .table("stages", &stages, |table| {
-            table
-                .column("run_id", |(run, _)| run.cursor.run_id)
-                .column("position", |(_, stage)| stage.position)
-                .column("attempt", |(_, stage)| stage.attempt)
-                .column("status", |(_, stage)| stage.status)
-                .column("started_at", |(_, stage)| stage.started_at)
-                .column("finished_at", |(_, stage)| stage.finished_at)
-                .column("worker_id", |(_, stage)| stage.worker_id.as_deref())
-                .column("error", |(_, stage)| stage.error.as_ref().map(to_text))
-                .column("output", |(_, stage)| {
-                    stage.output.as_ref().map(Payload::to_column)
-                })
+            outcome_columns(table).column("output", |(_, stage)| {
+                stage.output.as_ref().map(Payload::to_column)
+            })
         })
         .bind("run_count", runs.len() as i64)
+}
+
+type Outcome<'a> = (&'a OpenRun, &'a StageRecord);
+
+fn is_cleanup((run, stage): &Outcome<'_>) -> bool {
+    run.definition
+        .structure
+        .cleanup_at(stage.position as usize)
+        .is_some()
+}
+
+fn outcome_columns<'r>(table: Table<'r, Outcome<'r>>) -> Table<'r, Outcome<'r>> {
+    table
+        .column("run_id", |(run, _)| run.cursor.run_id)
+        .column("position", |(_, stage)| stage.position)
+        .column("attempt", |(_, stage)| stage.attempt)
+        .column("status", |(_, stage)| stage.status)
+        .column("started_at", |(_, stage)| stage.started_at)
+        .column("finished_at", |(_, stage)| stage.finished_at)
+        .column("worker_id", |(_, stage)| stage.worker_id.as_deref())
+        .column("error", |(_, stage)| stage.error.as_ref().map(to_text))
 }
 
 fn fence_and_events<'r, R>(
@@ -128,9 +174,12 @@ fn bind_records(statement: Statement, runs: &[OpenRun]) -> Statement {
     }
     let steps = rows(runs, |run| &run.change.steps);
     let journal = rows(runs, |run| &run.change.journal);
+    let mut cleanups = rows(runs, |run| &run.change.stages);
+    cleanups.retain(is_cleanup);
     statement
+        .table("cleanups", &cleanups, outcome_columns)
         .table("kept_branches", &kept_branches, |table| {
-            table.job_columns(|job| *job)
+            table.job_columns(Written::All, |job| *job)
         })
         .table("gone_branches", &gone_branches, |table| {
             table

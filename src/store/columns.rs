@@ -4,7 +4,7 @@ use sqlx::error::BoxDynError;
 use sqlx::postgres::{PgArgumentBuffer, PgHasArrayType, PgTypeInfo, PgValueRef};
 use sqlx::{Decode, Encode, Postgres, Type, encode::IsNull};
 
-use crate::model::{Entry, Failure, Json, Payload, Queue};
+use crate::model::{Ending, Entry, Failure, Json, Payload, Queue};
 
 macro_rules! from_text {
     ($($type:ty => |$text:ident| $value:expr;)*) => {$(
@@ -27,6 +27,7 @@ from_text! {
     Json => |text| Json::trusted(text);
     Payload => |text| Payload::from_column(text);
     Failure => |text| serde_json::from_str(text)?;
+    Ending => |text| serde_json::from_str(text)?;
     Entry => |text| Entry::parse(text)?;
 }
 

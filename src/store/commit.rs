@@ -2,11 +2,11 @@
 
 use std::collections::HashSet;
 
-use super::{Store, lock::BranchRange};
+use super::{Store, arrivals::Expected, lock::BranchRange};
 use crate::Result;
+use crate::model::RevisionId;
 use crate::model::report::{ClaimState, Report};
 use crate::model::transition::OpenRun;
-use crate::model::{RevisionId, RunId};
 
 /// What a batch of reports came to.
 pub(crate) struct Committed {
@@ -47,7 +47,7 @@ impl Store {
         let mut claims = Vec::with_capacity(reports.len());
         for report in reports {
             let definition = session.definition(report.job.definition_id).await?;
-            let mut run = OpenRun::new(definition, report.job.clone(), report.run_created_at, now);
+            let mut run = OpenRun::new(definition, report.job.clone(), report.run.clone(), now);
             run.change.fence = report.job.fence();
             claims.push(run.report(report));
             runs.push(run);
@@ -83,18 +83,19 @@ impl Store {
                 run_id,
                 numbers: report.job.branch..=report.job.branch,
             });
-            if report.awaits_a_signal() {
-                awaiting.push(run_id);
-            }
+            awaiting.extend(report.awaits().iter().map(|awaited| Expected {
+                run_id,
+                position: report.job.position,
+                awaited,
+            }));
         }
         let mut tx = self.transaction().await?;
         let mut runs = tx.lock_runs(run_ids).await?;
         tx.read_branches(&mut runs, branches).await?;
-        if !awaiting.is_empty() {
-            let read = sql!("SELECT run_id, name FROM signal WHERE run_id = ANY ($ids)")
-                .bind("ids", awaiting);
-            for (run_id, name) in tx.all::<(RunId, String)>(read).await? {
-                runs.entry(run_id).and_modify(|run| run.signals.push(name));
+        for (expected, arrival) in awaiting.iter().zip(tx.arrivals(&awaiting).await?) {
+            if let (Some(run), Some(_)) = (runs.get_mut(&expected.run_id), arrival) {
+                run.arrived
+                    .push((expected.position, expected.awaited.clone()));
             }
         }
 

@@ -7,7 +7,7 @@ use uuid::Uuid;
 use super::{Notice, Store};
 use crate::Result;
 use crate::model::transition::OpenRun;
-use crate::model::{RevisionId, RunId};
+use crate::model::{Cleanup, RevisionId, RunId};
 
 /// Names a job.
 #[derive(Clone, Copy, Debug, sqlx::FromRow)]
@@ -96,17 +96,32 @@ impl Store {
         Ok(())
     }
 
-    /// Cancels a run. Says whether it was open.
+    /// Cancels a run at once, without its clean-ups. Says whether it was open.
+    #[cfg(feature = "operator")]
     pub async fn cancel(&self, run_id: RunId, reason: Option<&str>) -> Result<bool> {
-        Ok(self.cancel_all(vec![run_id], reason).await? == 1)
+        Ok(self.cancel_all(vec![run_id], reason, Cleanup::Skip).await? == 1)
     }
 
-    /// Cancels runs, and says how many were open.
-    pub async fn cancel_all(&self, ids: Vec<RunId>, reason: Option<&str>) -> Result<usize> {
+    /// Cancels runs and their descendants, and says how many of those runs were open.
+    pub async fn cancel_all(
+        &self,
+        ids: Vec<RunId>,
+        reason: Option<&str>,
+        cleanup: Cleanup,
+    ) -> Result<usize> {
         let (tx, mut runs) = self.lock_whole(ids).await?;
         for run in runs.values_mut() {
-            run.cancel(reason);
+            run.cancel(reason, cleanup);
         }
-        Ok(self.finish(tx, runs, None).await?.len())
+        let runs = self.finish(tx, runs, None).await?;
+        let parents = runs.iter().filter(|run| run.cursor.has_children);
+        // The cancellation stands, and any host or operator takes up what is left of this.
+        if let Err(error) = self
+            .tend_descendants(parents.map(|run| run.cursor.run_id).collect())
+            .await
+        {
+            tracing::warn!(%error, "left the cancellation of children to the hosts");
+        }
+        Ok(runs.len())
     }
 }

@@ -3,14 +3,25 @@
 use sqlx::postgres::PgRow;
 use sqlx::{FromRow, Row};
 
+use super::columns::to_text;
 use super::statement::Table;
+use crate::model::Awaited;
 use crate::model::job::Job;
 
-/// Takes each field with its column. The key, and the two fields that travel as another type than
-/// they are stored as, are written out below.
+/// Which of a job's columns a statement writes.
+#[derive(Clone, Copy, PartialEq)]
+pub(super) enum Written {
+    /// Those that change as a cursor goes from stage to stage, which is nearly every write.
+    Moving,
+    All,
+}
+
+/// Takes each field with its column. The key, and the fields that travel as another type than they
+/// are stored as, are written out below.
 macro_rules! plain_columns {
-    ($($field:ident: $column:literal,)*) => {
-        const PLAIN_COLUMNS: &[&str] = &[$($column),*];
+    (moving { $($moving:ident: $moving_column:literal,)* } rest { $($rest:ident: $rest_column:literal,)* }) => {
+        const MOVING_COLUMNS: &[&str] = &["state", $($moving_column),*];
+        const OTHER_COLUMNS: &[&str] = &["awaits", "ending", $($rest_column),*];
 
         /// By position, from `{read job}` at the start of the row: this is read for every claim.
         impl FromRow<'_, PgRow> for Job {
@@ -19,64 +30,90 @@ macro_rules! plain_columns {
                 Ok(Self {
                     run_id: columns.next()?,
                     branch: columns.next()?,
+                    is_child: columns.next()?,
                     state: columns.next()?,
-                    awaits: columns.next::<Option<_>>()?.unwrap_or_default(),
-                    $($field: columns.next()?,)*
+                    $($moving: columns.next()?,)*
+                    awaits: read_awaits(columns.next()?),
+                    ending: columns.next::<Option<_>>()?.map(Box::new),
+                    $($rest: columns.next()?,)*
                 })
             }
         }
 
         impl<'r, R> Table<'r, R> {
-            /// Adds every column of each row's `job`.
-            pub(super) fn job_columns(self, job: impl Fn(&'r R) -> &'r Job) -> Self {
-                // An array cannot hold arrays of different lengths. A signal's name has no comma.
-                let awaits = |job: &Job| (!job.awaits.is_empty()).then(|| job.awaits.join(","));
-                self.column("run_id", |row| job(row).run_id)
+            /// Adds the key of each row's `job`, and the columns that are `written`.
+            pub(super) fn job_columns(self, written: Written, job: impl Fn(&'r R) -> &'r Job) -> Self {
+                let table = self
+                    .column("run_id", |row| job(row).run_id)
                     .column("branch", |row| job(row).branch)
                     .converted_column("state", "{}::job_state", |row| job(row).state)
-                    .converted_column("awaits", "string_to_array({}, ',')", |row| awaits(job(row)))
-                    $(.column($column, |row| job(row).$field))*
+                    $(.column($moving_column, |row| job(row).$moving))*;
+                if written == Written::Moving {
+                    return table;
+                }
+                table
+                    .converted_column("awaits", "string_to_array({}, ',')", |row| write_awaits(job(row)))
+                    .column("ending", |row| job(row).ending.as_ref().map(to_text))
+                    $(.column($rest_column, |row| job(row).$rest))*
             }
         }
     };
 }
 
 plain_columns! {
-    queue: "queue",
-    definition_id: "definition_id",
-    position: "position",
-    attempt: "attempt",
-    forgiven_attempts: "forgiven_attempts",
-    losses: "losses",
-    writes: "writes",
-    open_branches: "open_branches",
-    priority: "priority",
-    has_steps: "has_steps",
-    interrupted: "interrupted",
-    begun: "begun",
-    cost: "cost",
-    tokens: "tokens",
-    claim_token: "token",
-    started_at: "started_at",
-    wake_at: "wake_at",
-    lease_until: "lease_until",
-    cap_at: "cap_at",
-    host_id: "host_id",
+    moving {
+        position: "position",
+        attempt: "attempt",
+        forgiven_attempts: "forgiven_attempts",
+        losses: "losses",
+        writes: "writes",
+        interrupted: "interrupted",
+        begun: "begun",
+        cost: "cost",
+        tokens: "tokens",
+        claim_token: "token",
+        started_at: "started_at",
+        wake_at: "wake_at",
+        lease_until: "lease_until",
+        cap_at: "cap_at",
+        host_id: "host_id",
+    }
+    rest {
+        queue: "queue",
+        definition_id: "definition_id",
+        open_branches: "open_branches",
+        priority: "priority",
+        has_steps: "has_steps",
+        has_children: "has_children",
+    }
+}
+
+fn read_awaits(column: Option<Vec<String>>) -> Vec<Awaited> {
+    column.into_iter().flatten().map(Awaited::from).collect()
+}
+
+/// As one text, since an array cannot hold arrays of different lengths.
+fn write_awaits(job: &Job) -> Option<String> {
+    let awaits: Vec<_> = job.awaits.iter().map(Awaited::to_column).collect();
+    (!awaits.is_empty()).then(|| awaits.join(","))
 }
 
 /// How many columns `{read job}` has.
-pub(super) const WIDTH: usize = 4 + PLAIN_COLUMNS.len();
+pub(super) const WIDTH: usize = 3 + MOVING_COLUMNS.len() + OTHER_COLUMNS.len();
 
 pub(super) fn select_list() -> String {
-    format!(
-        "j.run_id, j.branch, j.state::text, j.awaits, j.{}",
-        PLAIN_COLUMNS.join(", j.")
-    )
+    let columns = columns(Written::All, "j.").replacen("j.state", "j.state::text", 1);
+    format!("j.run_id, j.branch, j.parent_id IS NOT NULL, {columns}")
 }
 
-/// The columns but for the key, each after `prefix`.
-pub(super) fn columns(prefix: &str) -> String {
-    let names = ["state", "awaits"].iter().chain(PLAIN_COLUMNS);
+/// The columns that are `written`, each after `prefix`.
+pub(super) fn columns(written: Written, prefix: &str) -> String {
+    let others = if written == Written::All {
+        OTHER_COLUMNS
+    } else {
+        &[]
+    };
+    let names = MOVING_COLUMNS.iter().chain(others);
     let prefixed: Vec<_> = names.map(|name| format!("{prefix}{name}")).collect();
     prefixed.join(", ")
 }

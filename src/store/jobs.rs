@@ -12,7 +12,9 @@ use super::{Store, statement::Statement};
 use crate::Result;
 use crate::model::job::{ClaimKey, Job, JobState};
 use crate::model::report::LeaseTerms;
-use crate::model::{Json, Known, Payload, Queue, RevisionId, StepRecord, Timestamp, limits};
+use crate::model::{
+    Json, Known, Payload, Queue, RevisionId, RunFacts, StepRecord, Timestamp, limits,
+};
 
 /// About the most that one claim brings of inputs, and again of steps.
 const CLAIM_BYTES: usize = 8 << 20;
@@ -55,6 +57,7 @@ pub(crate) struct Peek {
     /// came later.
     pub with_unadmitted: Vec<String>,
     pub has_events: bool,
+    pub has_child_news: bool,
 }
 
 #[derive(Clone, Debug, PartialEq, Deserialize)]
@@ -78,7 +81,7 @@ pub(crate) struct ClaimRequest<'a> {
 pub(crate) struct Claimed {
     pub job: Job,
     now: Timestamp,
-    pub run_created_at: Timestamp,
+    pub run: RunFacts,
     pub input_checked: bool,
     pub config: Option<Json>,
     pub traceparent: Option<String>,
@@ -95,7 +98,10 @@ impl FromRow<'_, PgRow> for Claimed {
         Ok(Self {
             job: Job::from_row(row)?,
             now: columns.next()?,
-            run_created_at: columns.next()?,
+            run: RunFacts {
+                created_at: columns.next()?,
+                idempotency_key: columns.next()?,
+            },
             input_checked: columns.next()?,
             config: columns.next()?,
             traceparent: columns.next()?,

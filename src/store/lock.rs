@@ -5,11 +5,11 @@ use std::ops::RangeInclusive;
 
 use sqlx::FromRow;
 
-use super::{Session, Store};
+use super::{Session, Store, statement::Statement};
 use crate::Result;
 use crate::model::job::Job;
 use crate::model::transition::OpenRun;
-use crate::model::{RunId, StageRecord, Timestamp, limits};
+use crate::model::{RunFacts, RunId, StageRecord, Timestamp, limits};
 
 /// Open runs, locked until their session ends.
 pub(super) type LockedRuns = BTreeMap<RunId, OpenRun>;
@@ -24,7 +24,8 @@ pub(super) struct BranchRange {
 struct Cursor {
     #[sqlx(flatten)]
     job: Job,
-    created_at: Timestamp,
+    #[sqlx(flatten)]
+    facts: RunFacts,
     now: Timestamp,
 }
 
@@ -48,14 +49,28 @@ impl Store {
 impl Session {
     /// Locks those of `ids` that are open, in the one order that everybody uses, and reads their
     /// cursors.
-    pub(super) async fn lock_runs(&mut self, mut ids: Vec<RunId>) -> Result<LockedRuns> {
+    pub(super) async fn lock_runs(&mut self, ids: Vec<RunId>) -> Result<LockedRuns> {
+        self.lock_cursors(sql_file!("run_lock").fragment("waiting", String::new), ids)
+            .await
+    }
+
+    /// Like [`lock_runs`](Self::lock_runs), but leaves out those that others have locked.
+    pub(super) async fn lock_free_runs(&mut self, ids: Vec<RunId>) -> Result<LockedRuns> {
+        let lock = sql_file!("run_lock").fragment("waiting", || "SKIP LOCKED".into());
+        self.lock_cursors(lock, ids).await
+    }
+
+    async fn lock_cursors(&mut self, lock: Statement, mut ids: Vec<RunId>) -> Result<LockedRuns> {
+        if ids.is_empty() {
+            return Ok(LockedRuns::new());
+        }
         ids.sort();
         ids.dedup();
-        let lock = sql_file!("run_lock").bind("ids", ids);
+        let lock = lock.bind("ids", ids);
         let mut runs = LockedRuns::new();
         for cursor in self.all::<Cursor>(lock).await? {
             let definition = self.definition(cursor.job.definition_id).await?;
-            let run = OpenRun::new(definition, cursor.job, cursor.created_at, cursor.now);
+            let run = OpenRun::new(definition, cursor.job, cursor.facts, cursor.now);
             runs.insert(run.cursor.run_id, run);
         }
         Ok(runs)
@@ -70,7 +85,7 @@ impl Session {
         self.read_branches(runs, wanted).await
     }
 
-    /// Reads the `wanted` branches, and a group's earlier outcomes where those could end it.
+    /// Reads the `wanted` branches, and the earlier outcomes that the rule would need if those ended.
     pub(super) async fn read_branches(
         &mut self,
         runs: &mut LockedRuns,
@@ -80,27 +95,28 @@ impl Session {
             runs.get(&wanted.run_id)
                 .is_some_and(|run| run.cursor.open_branches > 0)
         });
-        if wanted.is_empty() {
-            return Ok(());
-        }
-        let read = sql_file!("job_lock_branches").table("wanted", &wanted, |table| {
-            table
-                .column("id", |wanted| wanted.run_id)
-                .column("first", |wanted| *wanted.numbers.start())
-                .column("last", |wanted| *wanted.numbers.end())
-        });
-        for job in self.all::<Job>(read).await? {
-            if let Some(run) = runs.get_mut(&job.run_id) {
-                run.branches.insert(job.branch, job);
+        if !wanted.is_empty() {
+            let read = sql_file!("job_lock_branches").table("wanted", &wanted, |table| {
+                table
+                    .column("id", |wanted| wanted.run_id)
+                    .column("first", |wanted| *wanted.numbers.start())
+                    .column("last", |wanted| *wanted.numbers.end())
+            });
+            for job in self.all::<Job>(read).await? {
+                if let Some(run) = runs.get_mut(&job.run_id) {
+                    run.branches.insert(job.branch, job);
+                }
             }
         }
 
         let mut may_end = vec![];
-        for OpenRun {
-            cursor, branches, ..
-        } in runs.values()
-        {
-            if (1..=branches.len() as i32).contains(&cursor.open_branches) {
+        for run in runs.values() {
+            let cursor = &run.cursor;
+            if cursor.open_branches > run.branches.len() as i32 {
+                continue;
+            } else if run.definition.structure.has_cleanups() {
+                may_end.push((cursor.run_id, 0));
+            } else if cursor.open_branches > 0 {
                 may_end.push((cursor.run_id, cursor.position));
             }
         }

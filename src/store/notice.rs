@@ -16,7 +16,7 @@ use tokio::time::{Instant, sleep, sleep_until, timeout};
 use tokio_util::task::AbortOnDropHandle;
 
 use super::Store;
-use crate::BoxError;
+use crate::{BoxError, RunId};
 
 /// A process sends one NOTIFY in this time on average, and a burst of eight at once.
 const PACE: Duration = Duration::from_millis(5);
@@ -35,6 +35,8 @@ pub(crate) enum Notice {
     Fleet,
     /// A run of this workflow has ended.
     Finished(String),
+    /// Something has come for this run, which a stage that is executing may be waiting for.
+    Nudge(RunId),
     /// Notices may have been missed: look at everything.
     Resync,
 }
@@ -47,22 +49,24 @@ pub(crate) enum Channel {
 }
 
 impl Notice {
-    fn encode(&self) -> (Channel, &str, &str) {
+    fn encode(&self) -> (Channel, &str, String) {
         match self {
-            Self::Work(workflow) => (Channel::Hosts, "work", workflow),
-            Self::Revoked(workflow) => (Channel::Hosts, "revoked", workflow),
-            Self::Fleet => (Channel::Hosts, "fleet", ""),
-            Self::Finished(workflow) => (Channel::Waiters, "finished", workflow),
-            Self::Resync => (Channel::Hosts, "resync", ""),
+            Self::Work(workflow) => (Channel::Hosts, "work", workflow.clone()),
+            Self::Revoked(workflow) => (Channel::Hosts, "revoked", workflow.clone()),
+            Self::Fleet => (Channel::Hosts, "fleet", String::new()),
+            Self::Finished(workflow) => (Channel::Waiters, "finished", workflow.clone()),
+            Self::Nudge(run_id) => (Channel::Hosts, "nudge", run_id.to_string()),
+            Self::Resync => (Channel::Hosts, "resync", String::new()),
         }
     }
 
-    fn decode(kind: &str, workflow: &str) -> Self {
+    fn decode(kind: &str, subject: &str) -> Self {
         match kind {
-            "work" => Self::Work(workflow.into()),
-            "revoked" => Self::Revoked(workflow.into()),
+            "work" => Self::Work(subject.into()),
+            "revoked" => Self::Revoked(subject.into()),
             "fleet" => Self::Fleet,
-            "finished" => Self::Finished(workflow.into()),
+            "finished" => Self::Finished(subject.into()),
+            "nudge" => subject.parse().map_or(Self::Resync, Self::Nudge),
             _ => Self::Resync,
         }
     }
@@ -152,8 +156,8 @@ impl Store {
         let send = send.table("notices", &unsent, |table| {
             table
                 .column("channel", |(channel, ..)| self.channel_name(*channel))
-                .column("payload", |(_, kind, workflow)| {
-                    format!("{} {kind} {workflow}", notices.origin)
+                .column("payload", |(_, kind, subject)| {
+                    format!("{} {kind} {subject}", notices.origin)
                 })
         });
         if let Err(error) = self.execute(send).await {

@@ -1,177 +1,129 @@
-//! Redriving a finished run, and moving open runs to another version.
+//! Redriving finished runs.
 
-use std::collections::HashMap;
-use std::sync::Arc;
+use sqlx::FromRow;
 
 use super::{Session, Store, lock::LockedRuns, runs::Payloads};
-use crate::model::fit::FitCheck;
-use crate::model::repin::counterpart;
-use crate::model::{Definition, DefinitionId, Json, RedriveFrom, RunId, limits};
+use crate::model::{DefinitionId, Ending, Failure, RedriveFrom, RunId, RunStatus, limits};
 use crate::{Conflict, Result};
 
-/// Which runs can be moved, and why the others cannot.
-#[derive(Default)]
-pub(crate) struct MoveCheck {
-    pub fit: Vec<RunId>,
-    pub refused: Vec<(RunId, String)>,
+/// Why runs are reopened.
+#[derive(Clone, Copy)]
+pub(super) enum Reopening<'a> {
+    Asked(&'a RedriveFrom),
+    /// Their parent was redriven. They wait for their turn, and one that nothing could run stays as it is.
+    Children,
 }
 
-/// What a move must know of a run beside its cursor and its outcomes.
-#[derive(sqlx::FromRow)]
-struct MovingRun {
-    id: RunId,
-    config: Option<Json>,
-    /// A large one is read by itself.
-    input: Option<Json>,
-    /// The positions of the stages that have finished steps.
-    remembered: Vec<i32>,
+#[derive(FromRow)]
+struct Reopened {
+    run_id: RunId,
+    definition_id: DefinitionId,
+    status: RunStatus,
+    error: Option<Failure>,
+}
+
+/// A stage whose outcome no longer stands.
+struct Superseded {
+    run_id: RunId,
+    position: usize,
+    is_afresh: bool,
 }
 
 impl Store {
     /// Reopens a finished run.
     pub async fn redrive(&self, run_id: RunId, from: &RedriveFrom) -> Result<()> {
         let mut tx = self.transaction().await?;
-        let reopen = sql_file!("run_reopen_if_finished").bind("run", run_id);
-        let Some((definition_id,)) = tx.optional(reopen).await? else {
+        let runs = tx.reopen(&[run_id], Reopening::Asked(from)).await?;
+        if runs.is_empty() {
             tx.commit().await?;
             let status = self.run(run_id, Payloads::Never).await?.summary.status;
             return Err(Conflict::RunOpen { run_id, status }.into());
-        };
-        tx.require_open(definition_id).await?;
-        let mut outcomes = tx.read_outcomes(&[(run_id, 0)], 0).await?;
-        let outcomes = outcomes.remove(&run_id).unwrap_or_default();
-        let mut runs = tx.lock_runs(vec![run_id]).await?;
-        let run = runs.get_mut(&run_id).ok_or_else(|| run_id.not_found())?;
-        let plan = run
-            .redrive(&outcomes, from)
-            .map_err(|reason| Conflict::NotRedrivable { run_id, reason })?;
-
-        let mut superseded: Vec<_> = outcomes.iter().map(|stage| stage.position).collect();
-        superseded.retain(|position| !plan.kept.contains(&(*position as usize)));
-        let afresh: Vec<_> = plan
-            .forgotten
-            .iter()
-            .map(|position| *position as i32)
-            .collect();
-        let forget = sql_file!("stage_forget_superseded")
-            .bind("run", run_id)
-            .bind("superseded", superseded)
-            .bind("afresh", afresh);
-        tx.execute(forget).await?;
+        }
         self.finish(tx, runs, None).await?;
         Ok(())
-    }
-
-    /// The open runs of a version, gate runs aside.
-    pub async fn open_run_ids(&self, definition: &Definition) -> Result<Vec<RunId>> {
-        // `branch + 0` keeps the planner from reading the whole primary key.
-        let list = sql!("SELECT run_id FROM job WHERE queue = $queue AND branch + 0 = 0");
-        let ids = self.all(list.bind("queue", definition.queue)).await?;
-        Ok(ids.into_iter().map(|(id,)| id).collect())
-    }
-
-    /// Pins the open runs among `ids` to `target`, if all fit it and it is no `dry_run`.
-    ///
-    /// Blobs are not read while runs are locked. If `check` is left with any unread, nothing is
-    /// moved.
-    pub async fn move_runs(
-        &self,
-        ids: &[RunId],
-        target: &Arc<Definition>,
-        check: &mut FitCheck<'_>,
-        dry_run: bool,
-    ) -> Result<MoveCheck> {
-        let mut tx = self.transaction().await?.patient();
-        tx.require_open(target.id).await?;
-        let mut runs = tx.lock_runs(ids.to_vec()).await?;
-        runs.retain(|_, run| run.definition.id != target.id);
-        tx.read_all_branches(&mut runs).await?;
-        let mut by_source: HashMap<DefinitionId, Vec<RunId>> = HashMap::new();
-        for (id, run) in &runs {
-            by_source.entry(run.definition.id).or_default().push(*id);
-        }
-
-        let mut result = MoveCheck::default();
-        for page in by_source.values().flat_map(|ids| ids.chunks(200)) {
-            tx.move_page(page, &mut runs, target, check, &mut result)
-                .await?;
-        }
-        if dry_run || !check.unread.is_empty() || !result.refused.is_empty() {
-            tx.commit().await?;
-            return Ok(result);
-        }
-        for (source, ids) in by_source {
-            let source = tx.definition(source).await?;
-            tx.renumber(&ids, &source, target).await?;
-        }
-        self.finish(tx, runs, None).await?;
-        Ok(result)
     }
 }
 
 impl Session {
-    /// Changes the runs of `page` to go on with `target`, as far as they fit it. Nothing is written
-    /// yet.
-    async fn move_page(
-        &mut self,
-        page: &[RunId],
-        runs: &mut LockedRuns,
-        target: &Arc<Definition>,
-        check: &mut FitCheck<'_>,
-        result: &mut MoveCheck,
-    ) -> Result<()> {
-        let from_start: Vec<_> = page.iter().map(|id| (*id, 0)).collect();
+    /// Reopens those of `ids` that are finished. Their changes are yet to be applied.
+    pub(super) async fn reopen(&mut self, ids: &[RunId], why: Reopening<'_>) -> Result<LockedRuns> {
+        let ids = match why {
+            Reopening::Asked(_) => ids.to_vec(),
+            Reopening::Children => self.of_unretired_versions(ids).await?,
+        };
+        let reopen = sql_file!("run_reopen_if_finished")
+            .bind("runs", &ids)
+            .bind("with_parent", matches!(why, Reopening::Children));
+        let reopened: Vec<Reopened> = self.all(reopen).await?;
+        let from_start: Vec<_> = reopened.iter().map(|run| (run.run_id, 0)).collect();
         let mut outcomes = self
-            .read_outcomes(&from_start, limits::INLINE_BYTES)
+            .read_outcomes(&from_start, limits::EVENT_VALUE_BYTES)
             .await?;
-        let read = sql_file!("run_read_for_move")
-            .bind("runs", page)
-            .bind("bytes", limits::INLINE_BYTES as i32);
-        for stored in self.all::<MovingRun>(read).await? {
-            let Some(run) = runs.get_mut(&stored.id) else {
-                continue;
+        let mut runs = self
+            .lock_runs(reopened.iter().map(|run| run.run_id).collect())
+            .await?;
+
+        let mut superseded = vec![];
+        for Reopened {
+            run_id,
+            definition_id,
+            status,
+            error,
+        } in reopened
+        {
+            let run = runs.get_mut(&run_id).ok_or_else(|| run_id.not_found())?;
+            let outcomes = outcomes.remove(&run_id).unwrap_or_default();
+            let ended = Ending {
+                status,
+                failure: error,
             };
-            let input = match stored.input {
-                Some(input) => input,
-                None => {
-                    let read = sql!("SELECT input FROM run WHERE id = $run").bind("run", stored.id);
-                    self.one::<(Json,)>(read).await?.0
+            let mut redrive = |from| run.redrive(ended.clone(), &outcomes, from);
+            let plan = match why {
+                Reopening::Asked(from) => {
+                    self.require_open(definition_id).await?;
+                    redrive(from)
+                }
+                Reopening::Children => {
+                    redrive(&RedriveFrom::Failure).or_else(|_| redrive(&RedriveFrom::Start))
                 }
             };
-            let outcomes = outcomes.remove(&stored.id).unwrap_or_default();
-            let remembered: Vec<_> = stored
-                .remembered
-                .iter()
-                .map(|position| *position as usize)
-                .collect();
-            let source = run.definition.clone();
-            let moved = run
-                .move_to(target, &outcomes, &remembered)
-                .and_then(|()| check.check(&source, &input, stored.config.as_ref(), &outcomes));
-            match moved {
-                Ok(()) => result.fit.push(stored.id),
-                Err(why) => result.refused.push((stored.id, why)),
-            }
+            let plan = plan.map_err(|reason| Conflict::NotRedrivable { run_id, reason })?;
+            let recorded = outcomes.iter().map(|stage| stage.position as usize);
+            let resumed =
+                recorded.filter(|at| !plan.kept.contains(at) && !plan.forgotten.contains(at));
+            superseded.extend(resumed.map(|position| Superseded {
+                run_id,
+                position,
+                is_afresh: false,
+            }));
+            superseded.extend(plan.forgotten.iter().map(|&position| Superseded {
+                run_id,
+                position,
+                is_afresh: true,
+            }));
         }
-        Ok(())
+        let forget =
+            sql_file!("stage_forget_superseded").table("superseded", &superseded, |table| {
+                table
+                    .column("run_id", |stage| stage.run_id)
+                    .column("position", |stage| stage.position as i32)
+                    .column("is_afresh", |stage| stage.is_afresh)
+            });
+        self.execute(forget).await?;
+        Ok(runs)
     }
 
-    /// Gives the stored outcomes and steps of runs of `source` their positions in `target`.
-    async fn renumber(
-        &mut self,
-        ids: &[RunId],
-        source: &Definition,
-        target: &Definition,
-    ) -> Result<()> {
-        let positions: Vec<_> = (0..source.structure.stages.len())
-            .map(|position| counterpart(source, target, position).map(|found| found as i32))
-            .collect();
-        let renumber = sql_file!("run_renumber_stages")
-            .bind("runs", ids)
-            .bind("positions", positions)
-            .bind("target", target.id);
-        self.execute(renumber).await?;
-        self.execute(sql_file!("run_flip_renumbered").bind("runs", ids))
-            .await
+    /// Those of `ids` whose versions are not retired, which they then cannot be until the commit.
+    async fn of_unretired_versions(&mut self, ids: &[RunId]) -> Result<Vec<RunId>> {
+        let lock = sql!(
+            "SELECT FROM (SELECT DISTINCT definition_id FROM run WHERE id = ANY ($runs)) r,
+                    pg_advisory_xact_lock_shared('definition'::regclass::oid::int, definition_id)"
+        );
+        self.execute(lock.bind("runs", ids)).await?;
+        let list = sql!(
+            "SELECT id FROM run WHERE id = ANY ($runs) AND NOT (SELECT retired FROM definition WHERE id = definition_id)"
+        );
+        let found = self.all(list.bind("runs", ids)).await?;
+        Ok(found.into_iter().map(|(id,)| id).collect())
     }
 }

@@ -103,7 +103,6 @@ impl Store {
             .await
     }
 
-    #[expect(dead_code, reason = "no stage reads labels yet")]
     pub async fn run_labels(&self, run_id: RunId) -> Result<Labels> {
         let read = sql!("SELECT coalesce(labels, '{}')::text FROM run WHERE id = $run");
         let labels: Option<(Json,)> = self.optional(read.bind("run", run_id)).await?;

@@ -144,6 +144,13 @@ impl Search {
 }
 
 impl Store {
+    /// The database's time.
+    #[cfg(feature = "cli")]
+    pub async fn read_clock(&self) -> Result<crate::Timestamp> {
+        let (now,) = self.one(sql!("SELECT clock()")).await?;
+        Ok(now)
+    }
+
     /// Up to `limit` runs, newest first.
     pub async fn search(&self, search: &Search, limit: usize) -> Result<Vec<RunId>> {
         let mut search = search.clone();

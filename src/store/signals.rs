@@ -41,15 +41,12 @@ impl Store {
                 Err(unawaited) => Err(Error::invalid_input(unawaited)),
                 Ok(()) => {
                     run.signal(name, payload);
-                    let keep = sql!(
-                        "INSERT INTO signal (run_id, name, payload) VALUES ($run, $name, $payload)"
-                    );
-                    tx.execute(
-                        keep.bind("run", run_id)
-                            .bind("name", name)
-                            .bind("payload", payload.as_str()),
-                    )
-                    .await?;
+                    let keep = sql!("INSERT INTO signal (run_id, name, sent_at, payload) VALUES ($run, $name, $now, $payload)")
+                        .bind("run", run_id)
+                        .bind("name", name)
+                        .bind("now", run.now)
+                        .bind("payload", payload.as_str());
+                    tx.execute(keep).await?;
                     self.finish(tx, runs, None).await?;
                     return Ok(true);
                 }
@@ -59,19 +56,20 @@ impl Store {
         answer
     }
 
-    /// A run's signal `name`, with its payload if that has at most `bytes`.
+    /// A run's signal `name` if it came by the `deadline`, with its payload if that has at most `bytes`.
     pub async fn read_signal(
         &self,
         run_id: RunId,
         name: &str,
+        deadline: Option<Timestamp>,
         bytes: usize,
     ) -> Result<Option<Measured>> {
         let read = sql!(
             "SELECT octet_length(payload) AS bytes, CASE WHEN octet_length(payload) <= $bytes THEN payload END AS value
-             FROM signal WHERE run_id = $run AND name = $name"
-        );
+             FROM signal WHERE run_id = $run AND name = $name AND (sent_at <= $deadline) IS NOT FALSE");
         self.optional(
             read.bind("run", run_id)
+                .bind("deadline", deadline)
                 .bind("name", name)
                 .bind("bytes", bytes as i64),
         )

@@ -9,7 +9,7 @@ use sqlx::postgres::{PgArguments, PgBindIterExt, PgHasArrayType};
 use sqlx::{Arguments, Encode, Postgres, Type};
 
 use super::connection::Query;
-use super::job_row;
+use super::job_row::{self, Written};
 
 /// A [`Statement`] with this text.
 macro_rules! sql {
@@ -32,7 +32,7 @@ macro_rules! sql_file {
 }
 
 /// What stands in SQL, and what it stands for.
-static FRAGMENTS: LazyLock<[(&str, String); 5]> = LazyLock::new(|| {
+static FRAGMENTS: LazyLock<[(&str, String); 4]> = LazyLock::new(|| {
     [
         // The database's time as the row is made, which is what `Store::now` is set by.
         (
@@ -43,9 +43,11 @@ static FRAGMENTS: LazyLock<[(&str, String); 5]> = LazyLock::new(|| {
         // statements of older revisions.
         ("{read job}", job_row::select_list()),
         // Its columns but for the key.
-        ("{job}", job_row::columns("")),
-        ("{new.job}", job_row::columns("new.")),
-        ("{excluded.job}", job_row::columns("excluded.")),
+        ("{job}", job_row::columns(Written::All, "")),
+        (
+            "{excluded.job}",
+            job_row::columns(Written::All, "excluded."),
+        ),
     ]
 });
 
@@ -91,6 +93,14 @@ impl Statement {
         let number = self.add(value);
         if let Some(replacements) = &mut self.replacements {
             replacements.push((name, format!("${number}")));
+        }
+        self
+    }
+
+    /// Has `$name` stand for SQL of ours, which must be the same at each use of the statement.
+    pub fn fragment(mut self, name: &'static str, sql: impl FnOnce() -> String) -> Self {
+        if let Some(replacements) = &mut self.replacements {
+            replacements.push((name, sql()));
         }
         self
     }

@@ -41,10 +41,21 @@ impl Store {
         Ok(self.optional(read).await?.and_then(|(result,)| result))
     }
 
+    /// How often a stage has been given new idempotency keys.
+    pub async fn renewals(&self, run_id: RunId, stage_id: &str) -> Result<i64> {
+        let count = sql!(
+            "SELECT count(*) FROM journal WHERE run_id = $run AND kind = 'renewed' AND stage_id = $stage"
+        );
+        let (count,) = self
+            .one(count.bind("run", run_id).bind("stage", stage_id))
+            .await?;
+        Ok(count)
+    }
+
     /// A run's durable steps, in the order in which they began.
     pub async fn steps(&self, run_id: RunId, definition: &Definition) -> Result<Vec<Step>> {
         let read = sql!(
-            "SELECT position, name, kind, started_at, deadline, finished_at, error, failures, retry_at,
+            "SELECT position, name, coalesce(action, kind) AS kind, started_at, deadline, finished_at, error, failures, retry_at,
                     CASE WHEN result IS NOT NULL THEN 'null' END AS result
              FROM step WHERE run_id = $run ORDER BY started_at"
         );

@@ -1,11 +1,22 @@
 //! What only the test kit does, and only to its own server.
 
 use super::{Notice, Store};
-use crate::{Result, Timestamp};
+use crate::{Result, RunId, Timestamp};
+
+/// What a run and the descendants that it waits for are doing.
+#[derive(sqlx::FromRow)]
+pub(crate) struct FamilyActivity {
+    pub now: Timestamp,
+    /// Something goes on without the clock being moved.
+    pub is_busy: bool,
+    /// The first of the timers that are no timeouts.
+    pub next_timer: Option<Timestamp>,
+}
 
 impl Store {
-    pub async fn read_clock(&self) -> Result<Timestamp> {
-        Ok(self.one::<(Timestamp,)>(sql!("SELECT clock()")).await?.0)
+    pub async fn family_activity(&self, run_id: RunId) -> Result<FamilyActivity> {
+        self.one(sql_file!("family_read_activity").bind("run", run_id))
+            .await
     }
 
     /// Moves the database's clock forward for every session.

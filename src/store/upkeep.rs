@@ -35,8 +35,8 @@ impl Store {
     /// Clears the dead rows at the head of the queues, which every claim would otherwise walk past.
     /// Autovacuum comes at most once a minute, too seldom for a busy fleet.
     pub async fn vacuum_queues(&self) -> Result<()> {
-        let tables =
-            ["job", "outbox", "tally_entry"].map(|table| format!("\"{}\".{table}", self.schema()));
+        let tables = ["job", "outbox", "tally_entry", "child_news"]
+            .map(|table| format!("\"{}\".{table}", self.schema()));
         let options = "SKIP_LOCKED, INDEX_CLEANUP ON, TRUNCATE false, PARALLEL 0";
         self.script(format!("VACUUM ({options}) {}", tables.join(", ")))
             .await

@@ -125,7 +125,6 @@ pub(crate) fn stage_failed(failure: &Failure, will_retry: bool) {
 }
 
 /// The W3C trace context of the current stage, for what it calls. `None` while traces are off.
-#[cfg(feature = "yaml")]
 pub(crate) fn traceparent() -> Option<String> {
     cfg_select! {
         feature = "otlp" => traces::traceparent(),

@@ -2,11 +2,14 @@
 
 use std::time::Duration;
 
+use schemars::JsonSchema;
+use serde::{Serialize, de::DeserializeOwned};
+
 use super::TestDatabase;
 use crate::model::Span;
 use crate::{
-    Client, Error, Host, HostOptions, NewRun, Registry, Result, Run, RunId, StageState,
-    StageStatus, Timestamp,
+    Client, Error, Host, HostOptions, NewRun, Registry, Result, Run, RunId, Stage, StageResult,
+    Workflow,
 };
 
 /// A running host on a [`TestDatabase`], for testing workflows without waiting for their timers.
@@ -28,6 +31,7 @@ impl TestKit {
         };
         let host = Host::builder(database.url(), registry)
             .options(options)
+            .without_lingering()
             .build()?;
         host.start().await?;
         Ok(Self { database, host })
@@ -53,46 +57,42 @@ impl TestKit {
         self.settle(self.client().create(run).await?.run_id).await
     }
 
-    /// Lets a run go on, skipping its start time, sleeps, polls and retry pauses, until it has
-    /// ended or awaits a signal. Then send that signal, or [`advance`](Self::advance) past its
-    /// timeout, and settle it again.
+    /// Lets a run and its children go on, skipping start times, sleeps, polls and retry pauses, until
+    /// it has ended or awaits a signal or a message. Then send that, or [`advance`](Self::advance) past
+    /// its timeout, and settle it again.
     pub async fn settle(&self, run_id: RunId) -> Result<Run> {
         for _ in 0..1_000_000 {
-            let run = self.client().get(run_id).await?;
-            let open = open_stages(&run);
-            let now = self.client().store.read_clock().await?;
-            if !open.iter().all(|stage| is_waiting(stage, now)) {
-                tokio::time::sleep(Duration::from_millis(1)).await;
-                continue;
-            }
-            let sleeping = open.iter().filter(|stage| stage.awaits.is_empty());
-            match sleeping.filter_map(|stage| stage.wake_at).min() {
-                Some(next) => self.advance(next.since(now)).await?,
-                None => return Ok(run),
+            let family = self.client().store.family_activity(run_id).await?;
+            match family.next_timer {
+                _ if family.is_busy => tokio::time::sleep(Duration::from_millis(1)).await,
+                Some(next) => self.advance(next.since(family.now)).await?,
+                None => return self.client().get(run_id).await,
             }
         }
         Err(Error::unsuccessful(format!(
-            "run {run_id} neither ends nor awaits a signal"
+            "run {run_id} neither ends nor awaits a signal or a message"
         )))
     }
 }
 
-/// The stages of the group that the run is in that have no outcome yet.
-fn open_stages(run: &Run) -> Vec<&StageState> {
-    use StageStatus::{Pending, Running, Suspended};
-    let mut open: Vec<_> = run
-        .stages
-        .iter()
-        .filter(|stage| matches!(stage.status, Pending | Running | Suspended))
-        .collect();
-    let group = open.first().map(|stage| stage.group);
-    open.retain(|stage| Some(stage.group) == group);
-    open
-}
-
-fn is_waiting(stage: &StageState, now: Timestamp) -> bool {
-    match stage.wake_at {
-        Some(at) => at > now,
-        None => !stage.awaits.is_empty(),
-    }
+/// A workflow that stands in for the child `workflow`, and answers at once. Add it to the registry,
+/// after the real one if that is there.
+///
+/// ```
+/// use hostpool::{Registry, testing::stand_in};
+///
+/// let registry = Registry::new().with(stand_in("ocr", |file: String| Ok(format!("text of {file}"))));
+/// ```
+pub fn stand_in<I, O>(
+    workflow: &str,
+    answer: impl Fn(I) -> StageResult<O> + Send + Sync + 'static,
+) -> Workflow
+where
+    I: DeserializeOwned + JsonSchema + 'static,
+    O: Serialize + JsonSchema + Send + 'static,
+{
+    let stage = Stage::new("stand-in", move |input, _| {
+        std::future::ready(answer(input))
+    });
+    Workflow::builder(workflow).pipe(stage).build()
 }

@@ -7,7 +7,7 @@ mod database;
 mod kit;
 
 pub use self::database::TestDatabase;
-pub use self::kit::TestKit;
+pub use self::kit::{TestKit, stand_in};
 // For the benchmarks.
 #[doc(hidden)]
 pub use crate::program::private_postgres::Postgres;

@@ -7,8 +7,9 @@ use schemars::{JsonSchema, schema_for};
 
 use super::built::{Built, Workflow};
 use super::parallel::{Branches, Parallel};
+use super::stage::Untyped;
 use super::{Stage, StageCode};
-use crate::model::{Group, Json, LabelPointers, Pair, Structure};
+use crate::model::{CleanupSpec, Group, Json, LabelPointers, Pair, RunEnd, Structure};
 
 /// A workflow so far, whose last group gives an `O`.
 ///
@@ -30,6 +31,8 @@ struct Draft {
     label: Option<String>,
     structure: Structure,
     code: Vec<StageCode>,
+    /// In the order in which they run.
+    cleanups: Vec<(CleanupSpec, Untyped)>,
     max_concurrent_runs: Option<u32>,
     label_pointers: LabelPointers,
     /// The ids of the last group's stages, if the next stage takes their outputs as a tuple.
@@ -43,12 +46,14 @@ impl Workflow {
             input: schema_for!(I).to_value(),
             stages: vec![],
             groups: vec![],
+            cleanups: vec![],
         };
         let draft = Draft {
             id: id.into(),
             label: None,
             structure,
             code: vec![],
+            cleanups: vec![],
             max_concurrent_runs: None,
             label_pointers: LabelPointers::new(),
             tuple: None,
@@ -94,7 +99,7 @@ impl<O> WorkflowBuilder<O> {
     pub fn pipe<N>(self, stage: Stage<O, N>) -> WorkflowBuilder<N> {
         self.group(
             Branches {
-                stages: vec![(stage.spec, stage.code)],
+                stages: vec![stage.untyped],
                 as_tuple: false,
             },
             false,
@@ -107,17 +112,38 @@ impl<O> WorkflowBuilder<O> {
         self.group(stages.into_branches(), true)
     }
 
+    /// Adds a stage that runs when the run has completed, failed or been cancelled, after any
+    /// [undoing](Stage::undo). It changes neither the run's output nor its status.
+    pub fn finally<N>(self, stage: Stage<RunEnd, N>) -> Self {
+        self.finally_untyped(stage)
+    }
+
+    /// The stage's type must be able to read a [`RunEnd`].
+    pub(crate) fn finally_untyped<I, N>(mut self, stage: Stage<I, N>) -> Self {
+        self.draft
+            .cleanups
+            .push((CleanupSpec { undoes: None }, stage.untyped));
+        self
+    }
+
     /// Finishes the workflow. A host checks it when it starts.
     pub fn build(self) -> Workflow {
         let Draft {
             id,
             label,
-            structure,
-            code,
+            mut structure,
+            mut code,
+            cleanups,
             max_concurrent_runs,
             label_pointers,
             ..
         } = self.draft;
+        let has_undone_cleanup = cleanups.iter().any(|(_, stage)| stage.undo.is_some());
+        for (cleanup, stage) in cleanups {
+            structure.cleanups.push(cleanup);
+            structure.stages.push(stage.spec);
+            code.push(stage.code.without_output());
+        }
         let structure_hash = structure.hash();
         let pair = Pair {
             workflow: id,
@@ -128,6 +154,7 @@ impl<O> WorkflowBuilder<O> {
             structure,
             structure_hash,
             code,
+            has_undone_cleanup,
             max_concurrent_runs,
             label_pointers,
         }))
@@ -142,9 +169,18 @@ impl<O> WorkflowBuilder<O> {
         let start = draft.code.len();
         let previous = std::mem::replace(
             &mut draft.tuple,
-            as_tuple.then(|| stages.iter().map(|(spec, _)| spec.id.clone()).collect()),
+            as_tuple.then(|| stages.iter().map(|stage| stage.spec.id.clone()).collect()),
         );
-        for (spec, mut code) in stages {
+        for Untyped {
+            spec,
+            mut code,
+            undo,
+        } in stages
+        {
+            if let Some(undo) = undo {
+                let undoes = Some(draft.code.len());
+                draft.cleanups.insert(0, (CleanupSpec { undoes }, *undo));
+            }
             if let Some(ids) = previous.clone() {
                 let body = code.body;
                 code.body =

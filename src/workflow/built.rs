@@ -20,6 +20,8 @@ pub(super) struct Built {
     pub structure: Structure,
     pub structure_hash: String,
     pub code: Vec<StageCode>,
+    /// A mistake: a clean-up was given an `undo`.
+    pub has_undone_cleanup: bool,
     pub max_concurrent_runs: Option<u32>,
     pub label_pointers: LabelPointers,
 }
@@ -79,12 +81,20 @@ impl Workflow {
         check_name("the version", self.version())?;
         Schema::compile(&structure.input)
             .map_err(|wrong| format!("its input schema is wrong: {wrong}"))?;
-        if !(1..=limits::STAGES).contains(&code.len()) {
-            let (count, most) = (code.len(), limits::STAGES);
+        if structure.groups.is_empty() || code.len() > limits::STAGES {
+            let count = if structure.groups.is_empty() {
+                0
+            } else {
+                code.len()
+            };
+            let most = limits::STAGES;
             return Err(format!("it has {count} stages, and must have 1 to {most}"));
         }
         if structure.groups.iter().any(|group| group.stages.is_empty()) {
             return Err("a parallel group has no stages".into());
+        }
+        if self.0.has_undone_cleanup {
+            return Err("an `undo` or a `finally` stage cannot itself be undone".into());
         }
         if self.0.max_concurrent_runs == Some(0) {
             return Err("maxConcurrentRuns must be at least 1".into());

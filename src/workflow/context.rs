@@ -9,7 +9,7 @@ use sha2::{Digest, Sha256};
 use super::execution::Execution;
 use super::steps::is_in_step;
 use super::{StageError, StageResult};
-use crate::model::{Entry, Failure, Json, Level, RunId, Usage, check_name, limits};
+use crate::model::{Entry, Failure, Json, Labels, Level, RunId, Usage, check_name, limits};
 
 /// A stage's handle on its run. It is cheap to clone.
 #[derive(Clone)]
@@ -38,9 +38,12 @@ impl Context {
     }
 
     /// A key for another system to recognise a repeated call by. It is the same for `name` in every
-    /// execution of this stage.
+    /// execution of this stage, until the stage is undone and then redriven.
     pub fn idempotency_key(&self, name: &str) -> String {
-        let digest = Sha256::digest(format!("{}/{name}", self.stage_id()));
+        let digest = Sha256::digest(match self.0.renewals.get() {
+            None => format!("{}/{name}", self.stage_id()),
+            Some(count) => format!("{}@{count}/{name}", self.stage_id()),
+        });
         format!("{}-{}", self.run_id(), hex::encode(&digest[..8]))
     }
 
@@ -83,6 +86,11 @@ impl Context {
         })
     }
 
+    /// The run's labels.
+    pub async fn labels(&self) -> StageResult<Labels> {
+        self.0.labels().await
+    }
+
     /// The run's own input.
     pub async fn run_input<T: DeserializeOwned>(&self) -> StageResult<T> {
         let input = self.0.read_run_input().await?;
@@ -94,14 +102,19 @@ impl Context {
 
     /// The output of a stage of an earlier group.
     pub async fn output<T: DeserializeOwned>(&self, stage_id: &str) -> StageResult<T> {
-        let output = self.output_json(stage_id).await?;
+        let output = self.output_if_any(stage_id).await?.ok_or_else(|| {
+            StageError::permanent(format_args!(
+                "stage {stage_id} has not completed, so it has no output"
+            ))
+        })?;
         output.decode().map_err(StageError::unfit(
             Failure::INVALID_INPUT,
             "an earlier output does not fit",
         ))
     }
 
-    pub(crate) async fn output_json(&self, stage_id: &str) -> StageResult<Json> {
+    /// `None` in a clean-up, for a stage that has not completed.
+    pub(crate) async fn output_if_any(&self, stage_id: &str) -> StageResult<Option<Json>> {
         let definition = &self.0.definition;
         let position = definition
             .position_of(stage_id)

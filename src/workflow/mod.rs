@@ -2,10 +2,12 @@
 
 mod builder;
 mod built;
+mod children;
 mod context;
 mod error;
 pub(crate) mod execution;
 mod parallel;
+mod race;
 mod registry;
 mod stage;
 mod steps;
@@ -15,6 +17,7 @@ pub use built::Workflow;
 pub use context::Context;
 pub use error::{StageError, StageResult};
 pub use parallel::Parallel;
+pub use race::Race;
 pub use registry::Registry;
 pub(crate) use registry::SharedState;
 pub use stage::Stage;

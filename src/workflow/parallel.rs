@@ -2,12 +2,11 @@
 
 use std::collections::BTreeMap;
 
-use super::{Stage, StageCode};
-use crate::model::StageSpec;
+use super::{Stage, stage::Untyped};
 
 /// The stages of a group, without their types.
 pub struct Branches {
-    pub(super) stages: Vec<(StageSpec, StageCode)>,
+    pub(super) stages: Vec<Untyped>,
     pub(super) as_tuple: bool,
 }
 
@@ -25,10 +24,7 @@ impl<I, O> Parallel<I> for Vec<Stage<I, O>> {
 
     fn into_branches(self) -> Branches {
         Branches {
-            stages: self
-                .into_iter()
-                .map(|stage| (stage.spec, stage.code))
-                .collect(),
+            stages: self.into_iter().map(|stage| stage.untyped).collect(),
             as_tuple: false,
         }
     }
@@ -40,7 +36,7 @@ macro_rules! parallel_tuples {
             type Output = ($($output,)+);
 
             fn into_branches(self) -> Branches {
-                Branches { stages: vec![$((self.$index.spec, self.$index.code)),+], as_tuple: true }
+                Branches { stages: vec![$(self.$index.untyped),+], as_tuple: true }
             }
         }
     )*};

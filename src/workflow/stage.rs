@@ -2,7 +2,7 @@
 
 use std::{marker::PhantomData, sync::Arc, time::Duration};
 
-use futures::{FutureExt, future::BoxFuture};
+use futures::{FutureExt, TryFutureExt, future::BoxFuture};
 use schemars::{JsonSchema, schema_for};
 use serde::{Serialize, de::DeserializeOwned};
 
@@ -20,12 +20,28 @@ pub(crate) struct StageCode {
     pub default_config: Option<serde_json::Value>,
 }
 
+impl StageCode {
+    /// For a clean-up, whose output nothing reads.
+    pub(super) fn without_output(self) -> Self {
+        let body = self.body;
+        let body: Body =
+            Arc::new(move |input, context| body(input, context).map_ok(|_| Json::null()).boxed());
+        Self { body, ..self }
+    }
+}
+
 /// One stage of a workflow: a function from an `I` to an `O`, run at least once and recorded
 /// exactly once.
 pub struct Stage<I, O> {
+    pub(super) untyped: Untyped,
+    types: PhantomData<fn(I) -> O>,
+}
+
+/// A stage without its types.
+pub(crate) struct Untyped {
     pub(super) spec: StageSpec,
     pub(super) code: StageCode,
-    types: PhantomData<fn(I) -> O>,
+    pub(super) undo: Option<Box<Untyped>>,
 }
 
 impl<I, O> Stage<I, O>
@@ -59,7 +75,7 @@ where
         });
         let id = id.into();
         let (input, output) = (schema_for!(I).to_value(), schema_for!(O).to_value());
-        Self {
+        let untyped = Untyped {
             spec: StageSpec {
                 name: id.clone(),
                 id,
@@ -74,6 +90,10 @@ where
                 timeout: None,
                 default_config: None,
             },
+            undo: None,
+        };
+        Self {
+            untyped,
             types: PhantomData,
         }
     }
@@ -120,7 +140,7 @@ impl Stage<Json, Json> {
         F: Future<Output = StageResult<Json>> + Send + 'static,
     {
         let mut stage = Self::new(id, |input, _| std::future::ready(Ok(input)));
-        stage.code.body = Arc::new(move |input, context| body(input, context).boxed());
+        stage.untyped.code.body = Arc::new(move |input, context| body(input, context).boxed());
         stage
     }
 }
@@ -128,28 +148,44 @@ impl Stage<Json, Json> {
 impl<I, O> Stage<I, O> {
     /// A name for people. The default is the id.
     pub fn name(mut self, name: impl Into<String>) -> Self {
-        self.spec.name = name.into();
+        self.untyped.spec.name = name.into();
         self
     }
 
     /// How its failures are retried.
     pub fn retry(mut self, retry: Retry) -> Self {
-        self.code.retry = retry;
+        self.untyped.code.retry = retry;
         self
     }
 
     /// How long one execution may take before it is aborted and counted as a failed attempt. Waits
     /// do not count.
     pub fn timeout(mut self, timeout: Duration) -> Self {
-        self.code.timeout = Some(timeout);
+        self.untyped.code.timeout = Some(timeout);
+        self
+    }
+
+    /// Has `undo` run with this stage's output if the run fails or is cancelled after this stage has
+    /// completed. Stages are undone in reverse order, each with its own retries and timeout.
+    ///
+    /// ```
+    /// # use hostpool::{Context, Retry, Stage, StageResult};
+    /// # async fn charge(_: u64, _: Context) -> StageResult<String> { Ok(String::new()) }
+    /// # async fn refund(_receipt: String, _: Context) -> StageResult<()> { Ok(()) }
+    /// let refund = Stage::new("refund", refund).retry(Retry::attempts(20));
+    /// let charge = Stage::new("charge", charge).undo(refund);
+    /// ```
+    pub fn undo<N>(mut self, undo: Stage<O, N>) -> Self {
+        self.untyped.undo = Some(Box::new(undo.untyped));
         self
     }
 
     /// Lets a run give this stage a `C` as its config, which [`Context::config`] returns.
     /// A run may set only some of the fields: the rest are those of `default`.
     pub fn config<C: Serialize + JsonSchema>(mut self, default: C) -> Self {
-        self.spec.config = schema_for!(C).to_value();
+        self.untyped.spec.config = schema_for!(C).to_value();
         if let Some(schema) = self
+            .untyped
             .spec
             .config
             .as_object_mut()
@@ -158,13 +194,13 @@ impl<I, O> Stage<I, O> {
             schema.remove("required");
             schema.entry("additionalProperties").or_insert(false.into());
         }
-        self.code.default_config = serde_json::to_value(default).ok();
+        self.untyped.code.default_config = serde_json::to_value(default).ok();
         self
     }
 
     #[cfg(feature = "yaml")]
     pub(crate) fn kind(mut self, kind: StageKind) -> Self {
-        self.spec.kind = kind;
+        self.untyped.spec.kind = kind;
         self
     }
 }
@@ -172,7 +208,7 @@ impl<I, O> Stage<I, O> {
 impl<I, O> std::fmt::Debug for Stage<I, O> {
     fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
         f.debug_struct("Stage")
-            .field("id", &self.spec.id)
+            .field("id", &self.untyped.spec.id)
             .finish_non_exhaustive()
     }
 }

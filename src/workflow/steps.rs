@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use serde::{Serialize, de::DeserializeOwned};
 
-use super::execution::{Begun, StepPlace, StepRequest, Until, invalid};
+use super::execution::{Begun, StepPlace, StepRequest, invalid};
 use super::{Context, StageError, StageResult};
 use crate::model::{Failure, Json, Retry, StepKind};
 
@@ -35,12 +35,12 @@ impl Poll {
 }
 
 tokio::task_local! {
-    static PLACE: StepPlace;
+    pub(super) static PLACE: StepPlace;
 }
 
 /// Whether the caller is in the body of a step, or the check of a wait.
 pub(super) fn is_in_step() -> bool {
-    PLACE.try_with(|_| ()).is_ok()
+    PLACE.try_with(StepPlace::is_in_step).unwrap_or(false)
 }
 
 fn place() -> StepPlace {
@@ -120,10 +120,12 @@ impl Context {
     /// Waits for `duration` from when this step was first reached, without holding a slot.
     pub async fn sleep(&self, name: &str, duration: Duration) -> StageResult<()> {
         match self.begin(name, StepKind::Sleep, Some(duration)).await? {
-            Begun::Ended(result) => result?,
-            Begun::Open(step) => step.wait(Until::Deadline).await?,
-        };
-        Ok(())
+            Begun::Ended(result) => result.map(drop),
+            Begun::Open(step) => {
+                self.0.attend(name, step.sleep()).await;
+                Ok(())
+            }
+        }
     }
 
     /// Calls `check` at each poll until it returns a value, which is remembered. Between polls the
@@ -170,7 +172,7 @@ impl Context {
                     Some(given) => step.finish(given, None).await,
                     None => {
                         let pause = poll.every.unwrap_or(self.0.services.suspend_fallback);
-                        step.wait(Until::NextPoll(pause)).await
+                        Err(step.poll_again(pause).await)
                     }
                 }
             })
@@ -187,17 +189,11 @@ impl Context {
         name: &str,
         timeout: impl Into<Option<Duration>>,
     ) -> StageResult<T> {
-        let accepts = |payload: &Json| {
-            payload
-                .decode::<T>()
-                .map(drop)
-                .map_err(|error| error.to_string())
-        };
         let timeout = timeout.into();
         let step = async {
             match self.begin(name, StepKind::Signal, timeout).await? {
                 Begun::Ended(payload) => payload,
-                Begun::Open(step) => step.wait(Until::Signal(&accepts)).await,
+                Begun::Open(step) => step.signal(&fits::<T>).await,
             }
         };
         let payload = self.0.attend(name, step).await?;
@@ -207,7 +203,45 @@ impl Context {
             .map_err(StageError::unfit(Failure::INVALID_INPUT, &what))
     }
 
-    async fn begin(
+    /// Waits for the next message on `channel` and returns its payload, without holding a slot.
+    ///
+    /// Messages are taken in the order of their sending, each by one step. One that is no `T` is
+    /// dropped with a line in the log. Past `timeout` the error [`is_timeout`](StageError::is_timeout),
+    /// and what comes later is left for the next `receive`.
+    ///
+    /// ```
+    /// # use hostpool::{Context, StageResult};
+    /// async fn collect(context: Context) -> StageResult<Vec<String>> {
+    ///     let mut notes = vec![];
+    ///     for index in 0..3 {
+    ///         notes.push(context.receive(&format!("note-{index}"), "notes", None).await?);
+    ///     }
+    ///     Ok(notes)
+    /// }
+    /// ```
+    pub async fn receive<T: DeserializeOwned>(
+        &self,
+        name: &str,
+        channel: &str,
+        timeout: impl Into<Option<Duration>>,
+    ) -> StageResult<T> {
+        let request = StepRequest {
+            name,
+            kind: StepKind::Receive,
+            lasts: timeout.into(),
+            channel: Some(channel),
+            place: place(),
+        };
+        let step = async {
+            match self.0.begin(request).await? {
+                Begun::Ended(payload) => payload,
+                Begun::Open(step) => step.receive(channel, &fits::<T>).await,
+            }
+        };
+        decode(name, &self.0.attend(name, step).await?)
+    }
+
+    pub(super) async fn begin(
         &self,
         name: &str,
         kind: StepKind,
@@ -218,17 +252,25 @@ impl Context {
                 name,
                 kind,
                 lasts,
+                channel: None,
                 place: place(),
             })
             .await
     }
 }
 
+fn fits<T: DeserializeOwned>(payload: &Json) -> Result<(), String> {
+    payload
+        .decode::<T>()
+        .map(drop)
+        .map_err(|error| error.to_string())
+}
+
 fn encode(name: &str, result: impl Serialize) -> StageResult<Json> {
     Json::encode(&result).map_err(|error| invalid(format!("the result of step {name}: {error}")))
 }
 
-fn decode<T: DeserializeOwned>(name: &str, result: &Json) -> StageResult<T> {
+pub(super) fn decode<T: DeserializeOwned>(name: &str, result: &Json) -> StageResult<T> {
     result.decode().map_err(|error| {
         invalid(format!(
             "the recorded result of step {name} does not fit: {error}"

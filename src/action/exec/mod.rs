@@ -157,7 +157,7 @@ impl Exec {
             |error| StageError::new(format_args!("cannot write the outputs it needs: {error}"));
         let folder = Folder::new().map_err(unwritable)?;
         for stage_id in &self.needs {
-            let output = context.output_json(stage_id).await?;
+            let output = context.output::<Json>(stage_id).await?;
             let file = folder.path().join(format!("{stage_id}.json"));
             tokio::task::spawn_blocking(move || std::fs::write(file, output.as_str()))
                 .await?

@@ -9,6 +9,7 @@ use crate::text::escape::printable;
 use crate::{Error, Result};
 
 #[derive(clap::Args)]
+#[command(mut_arg("id", |id| id.required_unless_present("version")))]
 pub(in crate::cli) struct Move {
     #[command(flatten)]
     run: RunChoice,

@@ -2,6 +2,7 @@
 
 use std::any::Any;
 use std::panic::{AssertUnwindSafe, catch_unwind};
+use std::pin::pin;
 use std::sync::Arc;
 use std::task::Poll;
 use std::time::Duration;
@@ -10,7 +11,7 @@ use futures::FutureExt;
 use tokio::time::{Instant, sleep, timeout};
 use tokio_util::sync::CancellationToken;
 
-use super::Slot;
+use super::{Slot, linger::linger};
 use crate::host::{heartbeat, status::panic_message};
 use crate::model::report::Outcome;
 use crate::model::{Failure, Input, Json, Known, Span, StepRecord, limits};
@@ -96,7 +97,10 @@ impl Slot {
             .as_mut()
             .map(|steps| steps.extract_if(.., is_own).collect());
         let input = match (known, steps) {
-            (Some(input), Some(steps)) if !heartbeat::is_overdue(&self.state, self.key) => {
+            (Some(input), Some(steps))
+                if !self.may_be_renewed(execution)
+                    && !heartbeat::is_overdue(&self.state, self.key) =>
+            {
                 execution.load_steps(Some(steps)).await?;
                 input
             }
@@ -113,6 +117,11 @@ impl Slot {
             checked.map_err(|wrong| StageError::permanent(wrong).code(Failure::INVALID_INPUT))?;
         }
         Ok(input)
+    }
+
+    /// Only a redrive gives a stage new idempotency keys, and that marks the job as having steps.
+    fn may_be_renewed(&self, execution: &Execution) -> bool {
+        self.claimed.job.has_steps && execution.definition.structure.has_cleanups()
     }
 
     async fn read_for_stage(
@@ -140,6 +149,9 @@ impl Slot {
             }
         };
         execution.load_steps(steps).await?;
+        if self.may_be_renewed(execution) {
+            execution.load_renewals().await?;
+        }
         // Those reads may have outlasted the lease, and by now another host may have finished the
         // stage.
         heartbeat::renewal(&self.state, self.key).await;
@@ -154,18 +166,26 @@ impl Slot {
         began: Instant,
         body: impl Future<Output = StageResult<Json>>,
     ) -> Result<Stored, Stop> {
+        let (state, job) = (self.state.clone(), self.claimed.job.clone());
         let stage = async {
-            let output = tokio::select! {
-                biased;
-                ended = body => ended?,
-                error = execution.halted() => return Err(error.into()),
-                suspension = execution.suspended() => {
+            let mut body = pin!(body);
+            // A wait in place starts the timeout again, as a replay would.
+            let mut resumed = began;
+            let output = loop {
+                let suspension = tokio::select! {
+                    biased;
+                    ended = &mut body => break ended?,
+                    error = execution.halted() => return Err(error.into()),
+                    suspension = execution.suspended() => suspension,
+                    error = timed_out(execution, resumed) => return Err(error.into()),
+                };
+                if let Some(suspension) = linger(&state, &job, execution, began, suspension).await {
                     if let Some(failure) = &suspension.retrying {
                         telemetry::stage_failed(failure, true);
                     }
                     return Err(Stop::Otherwise(Outcome::Suspended(suspension)));
                 }
-                error = timed_out(execution, began) => return Err(error.into()),
+                resumed = Instant::now();
             };
             // The stage has done its part, so its timeout no longer applies.
             Ok(execution.store_value(output).await?)

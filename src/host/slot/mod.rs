@@ -2,6 +2,7 @@
 //! it is given that.
 
 mod execute;
+mod linger;
 
 use std::sync::Arc;
 use std::time::Duration;
@@ -12,8 +13,9 @@ use tracing::Instrument;
 
 use super::{commit::Committer, state::HostState};
 use crate::model::job::{CURSOR, ClaimKey};
-use crate::model::report::{ClaimState, Handoff, Notes, Outcome, Report};
-use crate::model::{Definition, Failure, Timestamp};
+use crate::model::report::{ClaimState, Handoff, Notes, Outcome, Report, Suspension};
+use crate::model::{Awaited, Definition, Failure, Timestamp};
+use crate::store::arrivals::Expected;
 use crate::store::jobs::Claimed;
 use crate::workflow::execution::{Assignment, Execution};
 use crate::{Result, StageError, Workflow, telemetry};
@@ -27,6 +29,7 @@ struct Slot {
     began_at: Timestamp,
     /// False once a write has found the claim lost.
     is_held: bool,
+    has_cleanups: bool,
 }
 
 pub(super) async fn run(
@@ -44,6 +47,7 @@ pub(super) async fn run(
         abort,
         claimed,
         is_held: true,
+        has_cleanups: false,
     };
     if let Err(error) = slot.work().await {
         slot.state.log_failure("record a stage", &error);
@@ -68,6 +72,17 @@ impl Slot {
             tracing::debug!(run = %self.key.run_id, version = %definition.pair, "deferred a job of a version that this host cannot run");
             return self.defer(state.options().version_defer()).await;
         };
+        if self.must_await_children().await? {
+            let suspension = Suspension {
+                awaits: vec![Awaited::AllChildren],
+                ..Suspension::default()
+            };
+            return self
+                .write(Notes::default(), Some(Outcome::Suspended(suspension)))
+                .await
+                .map(drop);
+        }
+        self.has_cleanups = definition.structure.has_cleanups();
         let assignment = Arc::new(Assignment {
             services: state.setup.services.clone(),
             claim: self.key,
@@ -122,6 +137,22 @@ impl Slot {
         };
         let registered = self.state.presence.served_index(definition.id);
         registered.or_else(|| self.state.setup.served.iter().rposition(fits))
+    }
+
+    /// A clean-up begins only once the run's children have ended, with clean-ups of their own.
+    async fn must_await_children(&self) -> Result<bool> {
+        let job = &self.claimed.job;
+        if job.ending.is_none() || !job.has_children || job.attempt > 1 || job.started_at.is_some()
+        {
+            return Ok(false);
+        }
+        let all = Expected {
+            run_id: job.run_id,
+            position: job.position,
+            awaited: &Awaited::AllChildren,
+        };
+        let store = self.state.store();
+        Ok(Box::pin(store.arrivals(&[all])).await?.contains(&None))
     }
 
     async fn defer(&mut self, pause: Duration) -> Result<()> {
@@ -201,7 +232,12 @@ impl Slot {
             worker_id: self.state.setup.worker_id.clone(),
             terms: self.state.setup.terms,
             began_at: self.began_at,
-            run_created_at: self.claimed.run_created_at,
+            run: self.claimed.run.clone(),
+            leads_to_cleanup: self.has_cleanups
+                && matches!(
+                    outcome,
+                    Some(Outcome::Completed(_) | Outcome::Failed { retry_in: None, .. })
+                ),
             handoff: self.handoff(),
             notes,
             outcome,

@@ -1,24 +1,36 @@
-//! Ending a stage, entering a group, and ending the run.
+//! Ending a stage, and entering a group.
 
 use std::sync::Arc;
 
-use super::events::{Data, fits_in_event};
-use super::{End, OpenRun};
+use super::OpenRun;
+use super::events::Data;
 use crate::model::job::{CURSOR, Job, JobState};
 use crate::model::{
-    EventKind, Failure, Group, Json, Payload, RunStatus, StageRecord, StageStatus, Usage,
+    Cleanup, Ending, EventKind, Failure, Group, Payload, RunStatus, StageRecord, StageStatus,
 };
 
+/// How a stage ends.
+#[derive(Clone, Copy)]
+pub(super) enum StageEnd<'a> {
+    Completed(&'a Payload),
+    Skipped(&'a Payload),
+    Failed(&'a Failure),
+}
+
 impl OpenRun {
-    /// Records a stage's outcome, and ends the run if that was its last stage or its group has
+    /// Records a stage's outcome, and closes the run if that was its last stage or its group has
     /// failed. Says whether the next group is to be entered.
     pub(super) fn settle(
         &mut self,
         job: &Job,
-        outcome: Result<&Payload, &Failure>,
+        end: StageEnd<'_>,
         worker_id: Option<&Arc<str>>,
     ) -> bool {
-        self.record_outcome(job, outcome, worker_id);
+        self.record_outcome(job, end, worker_id);
+        if let Some(ending) = self.cursor.ending.take() {
+            self.clean_up(*ending);
+            return false;
+        }
         if job.branch != CURSOR {
             self.branches.remove(&job.branch);
             self.change.branches.insert(job.branch);
@@ -27,34 +39,21 @@ impl OpenRun {
                 return false;
             }
         }
-        let mut outcomes: Vec<_> = self.settled.iter().chain(&self.change.stages).collect();
-        outcomes.sort_by_key(|stage| stage.position);
-        if let Some(failure) = outcomes.iter().find_map(|stage| stage.error.clone()) {
-            self.end(RunStatus::Failed, Some(failure), None);
-            return false;
-        }
-        if self
-            .definition
-            .structure
-            .group_after(job.position as usize)
-            .is_some()
-        {
-            return true;
-        }
-        let output = self.output_for_event(&outcomes);
-        self.end(RunStatus::Completed, None, output);
+        let failure = self.first_failure().and_then(|stage| stage.error.clone());
+        let next = self.definition.structure.group_after(job.position as usize);
+        let status = match (&failure, next) {
+            (None, Some(_)) => return true,
+            (None, None) => RunStatus::Completed,
+            (Some(_), _) => RunStatus::Failed,
+        };
+        self.close(Ending { status, failure });
         false
     }
 
-    /// The run's output from the `outcomes` of its last group, if it is small enough.
-    fn output_for_event(&self, outcomes: &[&StageRecord]) -> Option<Json> {
-        let mut outputs = Vec::with_capacity(outcomes.len());
-        for stage in outcomes {
-            let output = stage.output.as_ref()?.inline()?;
-            outputs.push(fits_in_event(output).then(|| output.clone())?);
-        }
-        let structure = &self.definition.structure;
-        Some(structure.join(structure.output_group(), &outputs)).filter(fits_in_event)
+    /// The first stage that has failed.
+    pub(super) fn first_failure(&self) -> Option<&StageRecord> {
+        let failed = self.outcomes().filter(|stage| stage.error.is_some());
+        failed.min_by_key(|stage| stage.position)
     }
 
     /// Makes ready jobs of the stages of `group` at `positions`.
@@ -84,25 +83,42 @@ impl OpenRun {
     pub(super) fn record_outcome(
         &mut self,
         job: &Job,
-        outcome: Result<&Payload, &Failure>,
+        end: StageEnd<'_>,
         worker_id: Option<&Arc<str>>,
     ) {
-        let (status, kind) = match outcome {
-            Ok(_) => (StageStatus::Completed, EventKind::StageCompleted),
-            Err(_) => (StageStatus::Failed, EventKind::StageFailed),
+        let (status, kind, output, error) = match end {
+            StageEnd::Completed(output) => (
+                StageStatus::Completed,
+                EventKind::StageCompleted,
+                Some(output),
+                None,
+            ),
+            StageEnd::Skipped(input) => (
+                StageStatus::Skipped,
+                EventKind::StageSkipped,
+                Some(input),
+                None,
+            ),
+            StageEnd::Failed(failure) => (
+                StageStatus::Failed,
+                EventKind::StageFailed,
+                None,
+                Some(failure),
+            ),
         };
         let data = Data {
             duration: job.started_at.map(|at| self.now.millis_since(at)),
-            error: outcome.err(),
+            error,
             ..Data::default()
         };
         self.emit_for(job, kind, self.now, data);
         self.change.stages.push(StageRecord {
             worker_id: worker_id.cloned(),
-            error: outcome.err().cloned(),
-            output: outcome.ok().cloned(),
+            error: error.cloned(),
+            output: output.cloned(),
             ..self.record_of(job, status)
         });
+        self.abandon_children(Some(job.position), None, Cleanup::Run);
     }
 
     /// The record of a stage that ends now, with neither an output nor an error.
@@ -117,31 +133,5 @@ impl OpenRun {
             error: None,
             output: None,
         }
-    }
-
-    /// `output` is that of a completed run, if it is small enough for an event.
-    pub(super) fn end(
-        &mut self,
-        status: RunStatus,
-        failure: Option<Failure>,
-        output: Option<Json>,
-    ) {
-        let kind = match status {
-            RunStatus::Completed => EventKind::WorkflowCompleted,
-            RunStatus::Cancelled => EventKind::WorkflowCancelled,
-            _ => EventKind::WorkflowFailed,
-        };
-        let is_by_reference = failure.is_none() && output.is_none();
-        let data = Data {
-            duration: Some(self.now.millis_since(self.created_at)),
-            error: failure.as_ref(),
-            total_cost: Some(self.cursor.cost as f64 / Usage::COST_UNITS),
-            total_tokens: Some(self.cursor.tokens),
-            output: output.as_ref(),
-            output_ref: is_by_reference.then(|| format!("/v1/runs/{}", self.cursor.run_id)),
-            ..Data::default()
-        };
-        self.emit(kind, self.now, &data);
-        self.change.end = Some(End { status, failure });
     }
 }

@@ -21,8 +21,16 @@ pub(super) struct Data<'a> {
     pub error: Option<&'a Failure>,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub wake_at: Option<Timestamp>,
-    #[serde(skip_serializing_if = "<[_]>::is_empty")]
-    pub awaits: &'a [String],
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub awaits: Vec<String>,
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub awaits_messages: Vec<String>,
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub awaits_children: Vec<String>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub idempotency_key: Option<&'a str>,
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub failed_cleanups: Vec<&'a str>,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub total_cost: Option<f64>,
     #[serde(skip_serializing_if = "Option::is_none")]

@@ -1,10 +1,13 @@
-//! What happens to an open run from outside its host: a reaper, a cancellation, a signal.
+//! What happens to an open run from outside its host: a reaper, a cancellation, a signal, a
+//! message, the end of children.
 
 use serde::Serialize;
 
-use super::{OpenRun, events::fits_in_event};
-use crate::model::job::{Job, JobState};
-use crate::model::{EventKind, Failure, Json, RunStatus, StageStatus, Timestamp};
+use super::{OpenRun, advance::StageEnd, events::fits_in_event};
+use crate::model::job::{CURSOR, Job, JobState};
+use crate::model::{
+    Awaited, Cleanup, Ending, EventKind, Failure, Json, RunStatus, StageStatus, Timestamp, Usage,
+};
 
 impl OpenRun {
     /// Ends the claim on `branch` if it is past one of its own deadlines. Says whether it was.
@@ -20,8 +23,13 @@ impl OpenRun {
             Some(job) if is_past(job.cap_at) => {
                 let message = "one execution lasted longer than its worker's jobAbsoluteTimeout";
                 let failure = Failure::new(Failure::LEASE_ABSOLUTE_CAP, message);
-                self.record_outcome(&job, Err(&failure), None);
-                self.abandon(RunStatus::Failed, failure, Some(branch));
+                if job.branch == CURSOR {
+                    self.settle(&job, StageEnd::Failed(&failure), None);
+                } else {
+                    self.record_outcome(&job, StageEnd::Failed(&failure), None);
+                    self.cancel_stages(Some(branch));
+                    self.close(Ending::failed(failure));
+                }
             }
             _ => return false,
         }
@@ -36,7 +44,8 @@ impl OpenRun {
                 "its worker was lost {} times while executing it",
                 job.losses
             );
-            self.settle(&job, Err(&Failure::new(Failure::CRASH_LOOP, message)), None);
+            let failure = Failure::new(Failure::CRASH_LOOP, message);
+            self.settle(&job, StageEnd::Failed(&failure), None);
         } else {
             let message = "its worker stopped renewing the lease";
             self.interrupt(
@@ -49,13 +58,28 @@ impl OpenRun {
         }
     }
 
-    /// Ends the run at once, with all its open stages.
-    pub fn cancel(&mut self, reason: Option<&str>) {
-        let failure = Failure::new(
-            Failure::CANCELLED,
-            reason.unwrap_or("the run was cancelled"),
-        );
-        self.abandon(RunStatus::Cancelled, failure, None);
+    /// Ends the run's open stages. A run that is already cleaning up keeps the end that it has.
+    pub fn cancel(&mut self, reason: Option<&str>, cleanup: Cleanup) {
+        let cancelled = || Ending {
+            status: RunStatus::Cancelled,
+            failure: Some(Failure::new(
+                Failure::CANCELLED,
+                reason.unwrap_or("the run was cancelled"),
+            )),
+        };
+        match cleanup {
+            Cleanup::Run if self.cursor.ending.is_some() => {}
+            Cleanup::Run => {
+                self.cancel_stages(None);
+                self.close(cancelled());
+            }
+            Cleanup::Skip => {
+                self.cancel_stages(None);
+                self.abandon_children(None, None, Cleanup::Skip);
+                let decided = self.cursor.ending.take();
+                self.end(decided.map_or_else(cancelled, |ending| *ending));
+            }
+        }
     }
 
     /// Fails the run if it waits for branches that do not exist. Says whether it did.
@@ -63,17 +87,16 @@ impl OpenRun {
         let is_stuck = self.stage_jobs().is_empty();
         if is_stuck {
             let message = "it had no job, lease, timer or awaited signal left";
-            self.abandon(
-                RunStatus::Failed,
-                Failure::new(Failure::STUCK_RUN_REAPED, message),
-                None,
-            );
+            self.close(Ending::failed(Failure::new(
+                Failure::STUCK_RUN_REAPED,
+                message,
+            )));
         }
         is_stuck
     }
 
-    /// Ends the run, and cancels its open stages but the one `already_recorded`.
-    fn abandon(&mut self, status: RunStatus, failure: Failure, already_recorded: Option<i32>) {
+    /// Cancels the open stages but the one `already_recorded`.
+    fn cancel_stages(&mut self, already_recorded: Option<i32>) {
         for job in self.stage_jobs() {
             if Some(job.branch) != already_recorded {
                 self.change
@@ -83,7 +106,6 @@ impl OpenRun {
         }
         self.delete_branches();
         self.change.ends_claims = true;
-        self.end(status, Some(failure), None);
     }
 
     /// Wakes the jobs that await the signal `name`.
@@ -100,10 +122,55 @@ impl OpenRun {
             self.now,
             &Signalled { name, payload },
         );
+        self.wake(|job| job.awaits.contains(&Awaited::Signal(name.into())));
+    }
+
+    /// Wakes the jobs that await a message on `channel`.
+    pub fn message(&mut self, channel: &str, number: i32, payload: &Json) {
+        #[derive(Serialize)]
+        struct Sent<'a> {
+            channel: &'a str,
+            number: i32,
+            #[serde(skip_serializing_if = "Option::is_none")]
+            payload: Option<&'a Json>,
+        }
+        let payload = fits_in_event(payload).then_some(payload);
+        self.emit(
+            EventKind::MessageSent,
+            self.now,
+            &Sent {
+                channel,
+                number,
+                payload,
+            },
+        );
+        self.wake(|job| job.awaits.contains(&Awaited::Message(channel.into())));
+    }
+
+    /// Wakes the job that awaits the children of `step`, in the stage at `position`.
+    pub fn children_ended(&mut self, position: Option<i32>, step: &str) {
+        let awaited = Awaited::Children(step.into());
+        self.wake(|job| {
+            job.awaits.contains(&Awaited::AllChildren)
+                || Some(job.position) == position && job.awaits.contains(&awaited)
+        });
+    }
+
+    /// Adds to the run's totals.
+    pub fn spend(&mut self, more: Usage) {
+        let mut usage = self.cursor.usage();
+        usage += more;
+        self.cursor.cost = usage.cost;
+        self.cursor.tokens = usage.tokens;
+    }
+
+    fn wake(&mut self, awaits_it: impl Fn(&Job) -> bool) {
         for mut job in self.stage_jobs() {
-            if job.awaits.iter().any(|awaited| awaited == name) {
+            if awaits_it(&job) {
                 job.release(JobState::Ready);
                 self.put(job);
+            } else if job.state == JobState::Running {
+                self.change.nudges = true;
             }
         }
     }

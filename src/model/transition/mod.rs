@@ -1,17 +1,20 @@
 //! The rule for what follows: from an open run and something that happens to it, to one [`Change`].
 //!
 //! Every write to an open run is decided here, and the store applies it in one statement. `reports`
-//! come from the run's host and `interventions` from elsewhere. Both end stages through `advance`.
+//! come from the run's host and `interventions` from elsewhere. Both end stages through `advance`,
+//! and runs through `closing`.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
 use super::job::{CURSOR, Fence, Job};
 use super::{
-    Definition, Entry, EventLines, Failure, RunStatus, StageRecord, StepRecord, Timestamp,
+    Awaited, Cleanup, Definition, Ending, Entry, EventLines, Failure, RunFacts, StageRecord,
+    StepRecord, Timestamp,
 };
 
 mod advance;
+mod closing;
 mod events;
 mod interventions;
 mod reopen;
@@ -33,14 +36,15 @@ pub(crate) struct JournalRecord {
 pub(crate) struct OpenRun {
     pub definition: Arc<Definition>,
     pub now: Timestamp,
-    pub created_at: Timestamp,
+    pub facts: RunFacts,
     pub cursor: Job,
     /// The branches that were read or made, by number.
     pub branches: BTreeMap<i32, Job>,
-    /// The parallel group's earlier outcomes, read if this change may end the group.
+    /// Earlier outcomes, read if this change may end a parallel group: that group's, or all if the
+    /// run has clean-ups.
     pub settled: Vec<StageRecord>,
-    /// The names of the signals sent so far.
-    pub signals: Vec<String>,
+    /// Of what the reports await, that which has already come, each with its stage's position.
+    pub arrived: Vec<(i32, Awaited)>,
     pub change: Change,
 }
 
@@ -55,33 +59,32 @@ pub(crate) struct Change {
     pub steps: Vec<StepRecord>,
     pub journal: Vec<JournalRecord>,
     pub events: EventLines,
-    pub end: Option<End>,
+    pub end: Option<Ending>,
+    pub abandoned_children: Vec<Abandoned>,
     /// A host may still be executing a stage that is no longer its own.
     pub ends_claims: bool,
+    /// Something has come that a stage which is executing may be waiting for.
+    pub nudges: bool,
 }
 
-/// How a run ends.
+/// Children that nothing waits for any more: those of a step, of a stage, or of the whole run.
 #[derive(Debug)]
-pub(crate) struct End {
-    pub status: RunStatus,
-    pub failure: Option<Failure>,
+pub(crate) struct Abandoned {
+    pub position: Option<i32>,
+    pub step: Option<String>,
+    pub cleanup: Cleanup,
 }
 
 impl OpenRun {
-    pub fn new(
-        definition: Arc<Definition>,
-        cursor: Job,
-        created_at: Timestamp,
-        now: Timestamp,
-    ) -> Self {
+    pub fn new(definition: Arc<Definition>, cursor: Job, facts: RunFacts, now: Timestamp) -> Self {
         Self {
             definition,
             now,
-            created_at,
+            facts,
             cursor,
             branches: BTreeMap::new(),
             settled: vec![],
-            signals: vec![],
+            arrived: vec![],
             change: Change::default(),
         }
     }
@@ -117,11 +120,27 @@ impl OpenRun {
                 begun: self.cursor.begun,
                 cost: self.cursor.cost,
                 tokens: self.cursor.tokens,
+                has_children: self.cursor.has_children,
                 ..job
             };
         } else {
             self.change.branches.insert(job.branch);
             self.branches.insert(job.branch, job);
+        }
+    }
+
+    /// The outcomes that were read, and those of this change.
+    fn outcomes(&self) -> impl Iterator<Item = &StageRecord> {
+        self.settled.iter().chain(&self.change.stages)
+    }
+
+    fn abandon_children(&mut self, position: Option<i32>, step: Option<&str>, cleanup: Cleanup) {
+        if self.cursor.has_children {
+            self.change.abandoned_children.push(Abandoned {
+                position,
+                step: step.map(String::from),
+                cleanup,
+            });
         }
     }
 

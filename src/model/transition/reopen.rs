@@ -5,18 +5,19 @@ use std::sync::Arc;
 
 use super::{JournalRecord, OpenRun};
 use crate::model::job::JobState;
-use crate::model::repin::{Redrive, counterpart, plan_move, plan_redrive};
-use crate::model::{Definition, Entry, EventKind, RedriveFrom, StageRecord};
+use crate::model::repin::{Next, Redrive, counterpart, plan_move, plan_redrive};
+use crate::model::{Definition, Ending, Entry, EventKind, RedriveFrom, StageRecord};
 
 impl OpenRun {
     /// Starts a run again whose cursor has just been made anew, held back or ready.
     /// The plan says which of its `outcomes` and steps are to be deleted.
     pub fn redrive(
         &mut self,
+        ended: Ending,
         outcomes: &[StageRecord],
         from: &RedriveFrom,
     ) -> Result<Redrive, String> {
-        let plan = plan_redrive(&self.definition, outcomes, from)?;
+        let plan = plan_redrive(&self.definition, ended.status, outcomes, from)?;
         for stage in outcomes {
             if stage.attempt > 0 && !plan.kept.contains(&(stage.position as usize)) {
                 let entry = Entry::Attempt {
@@ -32,7 +33,22 @@ impl OpenRun {
                 });
             }
         }
-        self.resume(&plan.next);
+        for position in &plan.renewed {
+            self.change.journal.push(JournalRecord {
+                position: *position as i32,
+                attempt: 1,
+                at: self.now,
+                entry: Entry::Renewed,
+            });
+        }
+        match &plan.next {
+            Next::Stages(positions) => self.resume(positions),
+            Next::Cleanup => {
+                let is_kept = |stage: &&StageRecord| plan.kept.contains(&(stage.position as usize));
+                self.settled = outcomes.iter().filter(is_kept).cloned().collect();
+                self.restart(|run| run.clean_up(ended));
+            }
+        }
         Ok(plan)
     }
 
@@ -46,6 +62,9 @@ impl OpenRun {
     ) -> Result<(), String> {
         if self.cursor.queue.is_gate() {
             return Err("it is a gate run, which belongs to its revision".into());
+        }
+        if self.cursor.ending.is_some() {
+            return Err("it is cleaning up, which it does on the version that did the work".into());
         }
         let source = self.definition.clone();
         let next = plan_move(&source, target, outcomes, remembered)?;
@@ -73,18 +92,21 @@ impl OpenRun {
         Ok(())
     }
 
-    /// Starts the stages at `positions`, all of one group. Any claim on the run ends, and a run
-    /// that was held back stays so.
+    /// Starts the stages at `positions`, all of one group.
     pub(super) fn resume(&mut self, positions: &[usize]) {
+        let definition = self.definition.clone();
+        let group = definition.structure.group_of(positions[0]);
+        self.restart(|run| run.enter(group, positions.iter().copied()));
+    }
+
+    /// Has `begin` make the run's jobs anew. Any claim on the run ends, and a run that was held back
+    /// stays so.
+    fn restart(&mut self, begin: impl FnOnce(&mut Self)) {
         let state_before = self.cursor.state;
         let start_at = self.cursor.wake_at;
         self.change.ends_claims = true;
         self.delete_branches();
-        let definition = self.definition.clone();
-        self.enter(
-            definition.structure.group_of(positions[0]),
-            positions.iter().copied(),
-        );
+        begin(self);
         for job in self.branches.values_mut().chain([&mut self.cursor]) {
             job.has_steps = true;
             job.interrupted = true;

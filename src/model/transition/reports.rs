@@ -2,11 +2,12 @@
 
 use std::time::Duration;
 
+use super::advance::StageEnd;
 use super::events::Data;
 use super::{JournalRecord, OpenRun};
 use crate::model::job::{CURSOR, Job, JobState};
 use crate::model::report::{ClaimState, Handoff, Outcome, Report, Suspension};
-use crate::model::{EventKind, Failure, Group, Timestamp};
+use crate::model::{Awaited, Cleanup, EventKind, Failure, Group, Timestamp};
 
 impl OpenRun {
     /// Applies a host's report, if its claim still stands.
@@ -22,14 +23,19 @@ impl OpenRun {
         job.lease_until = Some(self.now + report.terms.lease);
         // A 0.1 host moves a job on to its next stage without starting this count again.
         job.forgiven_attempts = job.forgiven_attempts.min(job.attempt - 1);
-        if !matches!(report.outcome, Some(Outcome::Deferred(_))) {
+        if report.has_begun() {
             self.take_notes(&mut job, report);
         }
         match &report.outcome {
             None => self.put(job),
             Some(Outcome::Completed(output)) => {
                 let definition = self.definition.clone();
-                if self.settle(&job, Ok(output), Some(&report.worker_id))
+                let end = if report.notes.is_skipped {
+                    StageEnd::Skipped(output)
+                } else {
+                    StageEnd::Completed(output)
+                };
+                if self.settle(&job, end, Some(&report.worker_id))
                     && let Some(next) = definition.structure.group_after(job.position as usize)
                 {
                     self.hand_off(job, next, report);
@@ -39,7 +45,7 @@ impl OpenRun {
                 failure,
                 retry_in: None,
             }) => {
-                self.settle(&job, Err(failure), Some(&report.worker_id));
+                self.settle(&job, StageEnd::Failed(failure), Some(&report.worker_id));
             }
             Some(Outcome::Failed {
                 failure,
@@ -51,8 +57,11 @@ impl OpenRun {
             }
             Some(Outcome::Suspended(suspension)) => self.suspend(job, suspension, report),
             Some(Outcome::HandedBack) => {
-                job.started_at = None;
-                job.interrupted = true;
+                let failure = Failure::new(
+                    Failure::INTERRUPTED,
+                    "its worker stopped before it had ended",
+                );
+                self.interrupt(&mut job, &failure, Some(&report.worker_id));
                 job.release(JobState::Ready);
                 self.put(job);
             }
@@ -84,16 +93,20 @@ impl OpenRun {
             };
             self.emit_for(job, EventKind::StageStarted, report.began_at, data);
         }
-        let mut usage = self.cursor.usage();
-        usage += report.notes.usage;
-        self.cursor.cost = usage.cost;
-        self.cursor.tokens = usage.tokens;
+        self.spend(report.notes.usage);
+        self.cursor.has_children |= report.notes.create_children();
 
         job.has_steps |= !report.notes.steps.is_empty();
         if report.notes.show_progress() {
             job.note_progress();
         }
-        self.change.steps.extend_from_slice(&report.notes.steps);
+        for step in &report.notes.steps {
+            let has_lost = |error: &Failure| error.code == Failure::LOST_RACE;
+            if step.kind.has_children() && step.error.as_ref().is_some_and(has_lost) {
+                self.abandon_children(Some(step.position), Some(&step.name), Cleanup::Run);
+            }
+            self.change.steps.push(step.clone());
+        }
         for (at, entry) in &report.notes.entries {
             self.emit_entry(job, *at, entry);
             self.change.journal.push(JournalRecord {
@@ -133,7 +146,9 @@ impl OpenRun {
         if *is_new {
             let data = || Data {
                 wake_at: *wake_at,
-                awaits,
+                awaits: Awaited::names(awaits, Awaited::Signal),
+                awaits_messages: Awaited::names(awaits, Awaited::Message),
+                awaits_children: Awaited::names(awaits, Awaited::Children),
                 ..Data::default()
             };
             self.emit_for(&job, EventKind::StageSuspended, self.now, data());
@@ -148,11 +163,13 @@ impl OpenRun {
         self.wait(job, *wake_at, awaits);
     }
 
-    fn wait(&mut self, mut job: Job, wake_at: Option<Timestamp>, awaits: &[String]) {
+    fn wait(&mut self, mut job: Job, wake_at: Option<Timestamp>, awaits: &[Awaited]) {
         let is_due = wake_at.is_some_and(|at| at <= self.now);
-        // A signal may have come between the stage's look and this write.
-        let is_signalled = awaits.iter().any(|name| self.signals.contains(name));
-        if is_due || is_signalled {
+        // It may have come between the stage's look and this write.
+        let has_come = |(position, awaited): &(i32, Awaited)| {
+            *position == job.position && awaits.contains(awaited)
+        };
+        if is_due || self.arrived.iter().any(has_come) {
             job.release(JobState::Ready);
         } else {
             job.release(JobState::Waiting);

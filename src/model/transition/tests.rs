@@ -11,14 +11,24 @@ use super::*;
 use crate::model::job::JobState;
 use crate::model::repin::counterpart;
 use crate::model::report::{ClaimState, Handoff, LeaseTerms, Notes, Outcome, Report, Suspension};
-use crate::model::{Json, Payload, Queue, RedriveFrom, RunId, StageStatus, Usage};
+use crate::model::{Json, Payload, Queue, RedriveFrom, RunId, RunStatus, StageStatus, Usage};
 
 const TERMS: LeaseTerms = LeaseTerms {
     lease: Duration::from_secs(60),
     cap: None,
 };
 const PAUSE: Duration = Duration::from_secs(1);
-const SKETCHES: [&str; 6] = ["a", "a b c", "a|b|c", "a b|c d", "a|b c|d e", "b|a x c"];
+const SKETCHES: [&str; 9] = [
+    "a",
+    "a b c",
+    "a|b|c",
+    "a b|c d",
+    "a|b c|d e",
+    "b|a x c",
+    "a! b! c",
+    "a! b!|c! d +f +g",
+    "a b +f",
+];
 
 #[derive(Clone, Debug)]
 enum Happening {
@@ -28,7 +38,7 @@ enum Happening {
     Report(usize, Option<Outcome>, Handoff),
     LoseLease(usize),
     Signal,
-    Cancel,
+    Cancel(Cleanup),
     Redrive(RedriveFrom),
     Move(&'static str),
 }
@@ -46,7 +56,7 @@ fn happenings() -> impl Strategy<Value = Happening> {
         })
     };
     let awaiting = Suspension {
-        awaits: vec!["go".into()],
+        awaits: vec![Awaited::Signal("go".into())],
         is_new: true,
         ..Suspension::default()
     };
@@ -68,6 +78,7 @@ fn happenings() -> impl Strategy<Value = Happening> {
     let from = prop_oneof![
         Just(RedriveFrom::Failure),
         Just(RedriveFrom::Start),
+        Just(RedriveFrom::Cleanup),
         Just(RedriveFrom::Stage("b".into())),
     ];
     prop_oneof![
@@ -75,7 +86,7 @@ fn happenings() -> impl Strategy<Value = Happening> {
         14 => (0..4usize, outcome, handoff).prop_map(|(age, outcome, handoff)| Happening::Report(age, outcome, handoff)),
         2 => (0..4usize).prop_map(Happening::LoseLease),
         1 => Just(Happening::Signal),
-        1 => Just(Happening::Cancel),
+        1 => prop_oneof![3 => Just(Cleanup::Run), 1 => Just(Cleanup::Skip)].prop_map(Happening::Cancel),
         4 => from.prop_map(Happening::Redrive),
         2 => prop::sample::select(&SKETCHES[..]).prop_map(Happening::Move),
     ]
@@ -85,7 +96,9 @@ fn happenings() -> impl Strategy<Value = Happening> {
 struct Tables {
     run: OpenRun,
     stages: BTreeMap<i32, StageRecord>,
-    end: Option<RunStatus>,
+    end: Option<Ending>,
+    /// The run was ended without its clean-ups.
+    is_forced: bool,
     /// Every claim that was ever held, stale ones too.
     claims: Vec<Job>,
     /// The claims before this one were ended by a cancellation, a redrive or a move.
@@ -100,12 +113,13 @@ impl Tables {
         let definition = Arc::new(Definition::sketch(1, sketch));
         let first: Vec<_> = definition.structure.first_group().stages.clone().collect();
         let now = Timestamp::default();
-        let mut run = OpenRun::new(definition, new_cursor(1, 0), now, now);
+        let mut run = OpenRun::new(definition, new_cursor(1, 0), RunFacts::default(), now);
         run.resume(&first);
         Self {
             run,
             stages: BTreeMap::new(),
             end: None,
+            is_forced: false,
             claims: vec![],
             first_valid_claim: 0,
             tokens_spent: 0,
@@ -132,12 +146,17 @@ impl Tables {
                 }
             }
             Happening::Signal => {
-                self.run.signals.push("go".into());
+                let go = |position| (position, Awaited::Signal("go".into()));
+                self.run.arrived = (0..10).map(go).collect();
                 self.run.signal("go", &Json::null());
             }
-            Happening::Cancel => {
-                self.run.cancel(None);
-                self.intervened("cancel");
+            Happening::Cancel(cleanup) => {
+                let is_ignored = cleanup == Cleanup::Run && self.run.cursor.ending.is_some();
+                self.run.cancel(None, cleanup);
+                self.is_forced = cleanup == Cleanup::Skip;
+                if !is_ignored {
+                    self.intervened("cancel");
+                }
             }
             Happening::Move(sketch) => self.move_to(sketch),
         }
@@ -163,7 +182,8 @@ impl Tables {
             worker_id: "w".into(),
             terms: TERMS,
             began_at: self.run.now,
-            run_created_at: self.run.now,
+            run: RunFacts::default(),
+            leads_to_cleanup: false,
             notes: Notes {
                 usage: Usage { cost: 0, tokens: 1 },
                 ..Notes::default()
@@ -189,22 +209,35 @@ impl Tables {
     fn redrive(&mut self, from: &RedriveFrom) {
         let definition = self.run.definition.clone();
         let cursor = new_cursor(definition.id, self.run.cursor.tokens);
-        let mut run = OpenRun::new(definition, cursor, self.run.created_at, self.run.now);
-        run.signals = self.run.signals.clone();
-        let Ok(plan) = run.redrive(&self.outcomes(), from) else {
+        let mut run = OpenRun::new(definition, cursor, RunFacts::default(), self.run.now);
+        run.arrived = self.run.arrived.clone();
+        let ended = self.end.clone().expect("it has ended");
+        let Ok(plan) = run.redrive(ended, &self.outcomes(), from) else {
             return;
         };
-        if *from == RedriveFrom::Failure {
+        if *from == RedriveFrom::Failure && !run.definition.structure.has_cleanups() {
             let completed = self
                 .stages
                 .values()
                 .filter(|stage| stage.status == StageStatus::Completed);
             assert_eq!(plan.kept.len(), completed.count(), "finished work is kept");
         }
+        let structure = &run.definition.structure;
+        if run.cursor.ending.is_none() {
+            for (position, cleanup) in structure.cleanups() {
+                let was_undone = self.outcomes().iter().any(|stage| {
+                    stage.position as usize == position && stage.status == StageStatus::Completed
+                });
+                if let (Some(done), true) = (cleanup.undoes, was_undone) {
+                    assert!(!plan.kept.contains(&done), "an undone stage runs again");
+                }
+            }
+        }
         self.stages
             .retain(|position, _| plan.kept.contains(&(*position as usize)));
         self.run = run;
         self.end = None;
+        self.is_forced = false;
         self.intervened("redrive");
     }
 
@@ -245,8 +278,15 @@ impl Tables {
                 "a stage has two outcomes"
             );
         }
-        self.end = self.end.or(change.end.map(|end| end.status));
-        let group = self.stages.range(self.run.cursor.position..);
+        self.end = self.end.take().or(change.end);
+        let has_cleanups = self.run.definition.structure.has_cleanups();
+        let group = self.stages.range(
+            if has_cleanups {
+                0
+            } else {
+                self.run.cursor.position
+            }..,
+        );
         self.run.settled = group.map(|(_, stage)| stage.clone()).collect();
         if self.end.is_some() {
             return;
@@ -262,11 +302,37 @@ impl Tables {
                 !self.stages.contains_key(&job.position),
                 "an ended stage is open"
             );
+            let is_cleanup = structure.cleanup_at(job.position as usize).is_some();
+            assert_eq!(is_cleanup, self.run.cursor.ending.is_some());
+            if is_cleanup {
+                continue;
+            }
             for earlier in 0..structure.group_of(job.position as usize).stages.start {
                 assert_eq!(
                     self.stages[&(earlier as i32)].status,
                     StageStatus::Completed
                 );
+            }
+        }
+    }
+
+    /// Checks that exactly the clean-ups have run that its `status` calls for.
+    fn check_cleanups(&mut self, status: RunStatus) {
+        let status_of = |position: usize| Some(self.stages.get(&(position as i32))?.status);
+        for (position, cleanup) in self.run.definition.structure.cleanups() {
+            let is_needed = cleanup.undoes.is_none_or(|done| {
+                status != RunStatus::Completed && status_of(done) == Some(StageStatus::Completed)
+            });
+            let has_run = matches!(
+                status_of(position),
+                Some(StageStatus::Completed | StageStatus::Failed)
+            );
+            assert!(
+                has_run == is_needed || is_needed && self.is_forced,
+                "clean-up {position}"
+            );
+            if has_run && cleanup.undoes.is_some() {
+                self.seen.insert("undo");
             }
         }
     }
@@ -310,6 +376,9 @@ fn new_cursor(definition_id: i32, tokens: i64) -> Job {
         cap_at: None,
         host_id: None,
         awaits: vec![],
+        has_children: false,
+        ending: None,
+        is_child: false,
     }
 }
 
@@ -333,19 +402,21 @@ fn a_run_can_always_end_with_one_outcome_for_each_stage() {
         }
         tables.finish();
 
+        let status = tables.end.as_ref().unwrap().status;
+        tables.check_cleanups(status);
+        let count = tables.run.definition.structure.first_cleanup();
+        tables.stages.split_off(&(count as i32));
+
         let has = |status| tables.stages.values().any(|stage| stage.status == status);
         let expected = if has(StageStatus::Cancelled) {
             RunStatus::Cancelled
         } else if has(StageStatus::Failed) {
             RunStatus::Failed
         } else {
-            prop_assert_eq!(
-                tables.stages.len(),
-                tables.run.definition.structure.stages.len()
-            );
+            prop_assert_eq!(tables.stages.len(), count);
             RunStatus::Completed
         };
-        prop_assert_eq!(tables.end, Some(expected));
+        prop_assert_eq!(status, expected);
         prop_assert!(
             tables
                 .stages
@@ -361,6 +432,6 @@ fn a_run_can_always_end_with_one_outcome_for_each_stage() {
     checked.unwrap();
     assert_eq!(
         seen.into_inner(),
-        BTreeSet::from(["cancel", "move", "redrive"])
+        BTreeSet::from(["cancel", "move", "redrive", "undo"])
     );
 }

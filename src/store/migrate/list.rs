@@ -22,11 +22,13 @@ pub(super) const MIGRATIONS: &[Migration] = &[
         "../../../migrations/0012_host_slow_stages.sql"
     )),
     Migration::Script(include_str!("../../../migrations/0013_stage_tally.sql")),
-    Migration::Script(include_str!("../../../migrations/0014_run_parent.sql")),
-    Migration::Script(include_str!("../../../migrations/0015_job_family.sql")),
-    Migration::Script(include_str!("../../../migrations/0016_step_waits.sql")),
-    Migration::Script(include_str!("../../../migrations/0017_children.sql")),
-    Migration::Script(include_str!("../../../migrations/0018_messages.sql")),
+    Migration::Script(include_str!("../../../migrations/0014_family_tables.sql")),
+    Migration::Script(include_str!(
+        "../../../migrations/0015_family_functions.sql"
+    )),
+    Migration::Script(include_str!("../../../migrations/0016_run_parent.sql")),
+    Migration::Script(include_str!("../../../migrations/0017_job_family.sql")),
+    Migration::Script(include_str!("../../../migrations/0018_step_action.sql")),
     Migration::Script(include_str!(
         "../../../migrations/0019_definition_labels.sql"
     )),

@@ -15,7 +15,7 @@
   FROM picked WHERE job.ctid = picked.tid
   RETURNING job.*
 )
-SELECT {read job}, {now}, r.created_at, r.input_checked, r.config, r.traceparent,
+SELECT {read job}, {now}, r.created_at, r.idempotency_key, r.input_checked, r.config, r.traceparent,
   -- The last value before the cursor, and where it is from. The host knows whether it is the stage's input.
   r.cursor_position - 1,
   CASE WHEN r.cursor_position > 0
@@ -23,7 +23,7 @@ SELECT {read job}, {now}, r.created_at, r.input_checked, r.config, r.traceparent
        WHEN octet_length(r.input) <= $bytes_each THEN r.input END,
   CASE WHEN NOT j.has_steps THEN '{}' ELSE (
     SELECT CASE WHEN count(*) < 32 AND coalesce(sum(octet_length(result)), 0) <= $bytes_each AND coalesce(max(failures), 0) = 0
-                THEN coalesce(array_agg((position, name, kind, started_at, deadline, finished_at, result)), '{}') END
+                THEN coalesce(array_agg((position, name, coalesce(action, kind), started_at, deadline, finished_at, result)), '{}') END
     FROM (SELECT * FROM step WHERE run_id = j.run_id AND position >= j.position LIMIT 32) s) END
 FROM claimed j, LATERAL (
   SELECT *, CASE j.branch WHEN 0 THEN j.position ELSE (SELECT position FROM job WHERE run_id = j.run_id AND branch = 0) END

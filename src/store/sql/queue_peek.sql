@@ -28,4 +28,5 @@ SELECT
   EXISTS (SELECT FROM workflow w WHERE name = ANY ($workflows) AND sink = $sink AND (
      (SELECT true FROM outbox WHERE workflow = w.name COLLATE "C" LIMIT 1)
      OR (SELECT true FROM event_hold WHERE workflow = w.name AND retry_at <= clock() LIMIT 1))) AS has_events,
+  (SELECT id FROM child_news ORDER BY id LIMIT 1) IS NOT NULL AS has_child_news,
   {now}

@@ -9,6 +9,7 @@ SELECT EXISTS (
       AND r.run_id < (SELECT run_id_at(greatest(clock() - make_interval(secs => $age_seconds), 'epoch'), 0))
       AND r.finished_at < clock() - make_interval(secs => $age_seconds)
       AND NOT EXISTS (SELECT FROM event_hold WHERE run_id = r.run_id)
+      AND NOT is_needed_by_family(r.run_id)
     ORDER BY r.run_id LIMIT 1
   ) due
   WHERE w.owner = $pool

@@ -14,5 +14,6 @@ WITH chosen AS MATERIALIZED (
       WHERE run_id = chosen.id AND (status = ANY ($statuses) AND finished_at < coalesce($cutoff, 'infinity')) IS TRUE
         AND (finished_at >= since AND run_id <= until) IS NOT TRUE
         AND (SELECT true FROM event_hold WHERE run_id = x.run_id) IS NULL
+        AND NOT is_needed_by_family(run_id)
       FOR UPDATE SKIP LOCKED) locked) AS ids
 ),

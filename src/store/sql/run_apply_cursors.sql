@@ -4,7 +4,7 @@
 -- `= ANY (ARRAY[...])` leaves the planner one way to join, by the primary key, however small it believes `job` to be.
 WITH open AS MATERIALIZED $open,
 moved AS (
-  UPDATE job SET ({job}) = ({new.job}), sequence = job.sequence + new.event_count, changed_at = clock()
+  UPDATE job SET ($columns) = ($new_columns), sequence = job.sequence + new.event_count, changed_at = clock()
   FROM open new
   WHERE job.run_id = ANY (ARRAY[new.run_id]) AND job.branch = new.branch
     AND (new.fence_token IS NULL OR job.token = new.fence_token AND job.writes = new.fence_writes)

@@ -1,3 +1,4 @@
 -- Locks the cursors in the order of $ids.
-SELECT {read job}, (SELECT created_at FROM run WHERE run.id = j.run_id), {now}
-FROM unnest($ids) AS wanted(id), LATERAL (SELECT * FROM job WHERE run_id = wanted.id AND branch = 0 FOR UPDATE) j
+SELECT {read job}, r.created_at, r.idempotency_key, {now}
+FROM unnest($ids) AS wanted(id), LATERAL (SELECT * FROM job WHERE run_id = wanted.id AND branch = 0 FOR UPDATE $waiting) j,
+     LATERAL (SELECT created_at, idempotency_key FROM run WHERE id = j.run_id LIMIT 1) r

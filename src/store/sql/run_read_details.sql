@@ -5,7 +5,7 @@ SELECT r.*,
         WHERE $payloads_if_finished AND r.status = 'COMPLETED' AND run_id = r.run_id AND position >= r.output_position
         ORDER BY position) AS outputs,
   (SELECT coalesce(json_agg(s), '[]')::text FROM (
-     SELECT position, attempt, status, started_at, finished_at, worker_id, error::json FROM stage WHERE run_id = r.run_id) s) AS ended,
+     SELECT position, attempt, status, started_at, finished_at, worker_id, error::json FROM outcome WHERE run_id = r.run_id) s) AS ended,
   (SELECT coalesce(json_agg(j), '[]')::text FROM (
      SELECT j.position, j.attempt, j.started_at, coalesce(j.awaits, '{}') AS awaits,
             (SELECT worker_id FROM host WHERE id = j.host_id AND j.state = 'running') AS worker_id,

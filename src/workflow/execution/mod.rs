@@ -1,18 +1,25 @@
 //! One execution of a stage: what its [`Context`](super::Context) and the host that drives it
 //! share.
 //!
-//! `steps` is the protocol that every front end drives: begin, finish, wait. `notes` gathers what
-//! is to be written, `payloads` moves large values within the host's memory, and `calls` gets
-//! through outages.
+//! `steps` is the protocol that every front end drives. A step that has begun ends through
+//! `open_step`, `signals`, `children` or `race`, and `waits` tells when the stage only waits. `notes`
+//! gathers what is to be written, `payloads` moves large values within the host's memory, and `calls`
+//! gets through outages.
 
 mod calls;
+mod children;
 mod notes;
+mod nudges;
 mod open_step;
 mod payloads;
+mod race;
+mod signals;
 mod steps;
 mod waits;
 
-use std::sync::Arc;
+use std::collections::HashMap;
+use std::sync::atomic::AtomicBool;
+use std::sync::{Arc, OnceLock};
 use std::time::Duration;
 
 use parking_lot::Mutex;
@@ -20,15 +27,18 @@ use tokio::sync::{Notify, SetOnce};
 use tokio_util::sync::CancellationToken;
 use tokio_util::task::TaskTracker;
 
-pub(crate) use self::open_step::{OpenStep, Until};
+pub(crate) use self::children::MapOptions;
+pub(crate) use self::nudges::Nudges;
+pub(crate) use self::open_step::OpenStep;
 pub(crate) use self::payloads::{PayloadMemory, Stored, UnreadInput};
+pub(crate) use self::race::{Lane, OpenRace};
 pub(super) use self::steps::invalid;
 pub(crate) use self::steps::{Begun, StepPlace, StepRequest};
-use super::{SharedState, StageCode, StageError, Workflow};
+use super::{SharedState, StageCode, StageError, StageResult, Workflow};
 use crate::blob::Blobs;
 use crate::memory::Reservation;
 use crate::model::job::{ClaimKey, Job};
-use crate::model::{Definition, Json};
+use crate::model::{Definition, Ending, Json, Labels};
 use crate::store::Store;
 
 /// What a host gives all its stages.
@@ -37,6 +47,9 @@ pub(crate) struct Services {
     pub blobs: Blobs,
     pub memory: PayloadMemory,
     pub shared_state: SharedState,
+    pub nudges: Nudges,
+    /// For each workflow that the host serves, the version that its children get.
+    pub offered_versions: HashMap<String, String>,
     pub suspend_fallback: Duration,
     pub max_attempts: u32,
 }
@@ -56,6 +69,14 @@ pub(crate) struct Execution {
     pub position: usize,
     pub attempt: u32,
     pub interrupted: bool,
+    /// How the run ends, if this is one of its clean-ups.
+    ending: Option<Box<Ending>>,
+    /// How often the stage has been undone and redriven, if ever.
+    pub renewals: OnceLock<i64>,
+    /// The run is known to be marked as a parent.
+    has_children: AtomicBool,
+    /// The slot's own.
+    task: Option<tokio::task::Id>,
     /// Cancelled when the execution is over, for whatever reason.
     pub ended: CancellationToken,
     /// What must end before the host reports the execution or stops.
@@ -95,6 +116,10 @@ impl Execution {
             position: job.position as usize,
             attempt: job.attempt as u32,
             interrupted: job.interrupted,
+            ending: job.ending.clone(),
+            renewals: OnceLock::new(),
+            has_children: job.has_children.into(),
+            task: tokio::task::try_id(),
             ended: CancellationToken::new(),
             cleanups: TaskTracker::new(),
             noted: Notify::new(),
@@ -111,6 +136,21 @@ impl Execution {
 
     pub fn code(&self) -> &StageCode {
         self.workflow.code(self.position)
+    }
+
+    /// Reads what its idempotency keys depend on.
+    pub async fn load_renewals(&self) -> StageResult<()> {
+        let read = || self.store().renewals(self.claim.run_id, self.stage_id());
+        let count = self.persist(read).await?;
+        if count > 0 {
+            let _ = self.renewals.set(count);
+        }
+        Ok(())
+    }
+
+    pub async fn labels(&self) -> StageResult<Labels> {
+        self.persist(|| self.store().run_labels(self.claim.run_id))
+            .await
     }
 
     /// Marks it as over, and gives its memory back even if the stage has left a task with its

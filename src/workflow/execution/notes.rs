@@ -28,6 +28,7 @@ pub(super) struct Notebook {
     maybe_repeats: Vec<(Timestamp, Entry)>,
     log_bytes: usize,
     annotation_bytes: usize,
+    is_skipped: bool,
 }
 
 /// A step that waits for its record to be committed.
@@ -80,6 +81,7 @@ impl Notebook {
     fn take_page(&mut self) -> Page {
         let mut notes = Notes {
             usage: std::mem::take(&mut self.usage),
+            is_skipped: self.is_skipped,
             ..Notes::default()
         };
         let rest = self.bytes.saturating_sub(PAGE_BYTES);
@@ -155,6 +157,12 @@ impl Execution {
         }
     }
 
+    /// Has the stage recorded as skipped when it completes.
+    #[cfg(feature = "yaml")]
+    pub fn skip(&self) {
+        self.state.lock().notebook.is_skipped = true;
+    }
+
     pub fn spend(&self, usage: Usage) {
         self.state.lock().notebook.usage += usage;
         self.noted.notify_one();
@@ -216,11 +224,18 @@ impl Execution {
 
     /// Has `record` written at once, and waits until that is committed.
     pub(super) async fn commit_step(&self, record: StepRecord) {
+        self.commit_steps([record]).await;
+    }
+
+    /// The same for several, in one transaction.
+    pub(super) async fn commit_steps(&self, records: impl IntoIterator<Item = StepRecord>) {
         let (go_on, written) = oneshot::channel();
         {
             let state = &mut *self.state.lock();
             let call = state.calls.begin();
-            state.notebook.put_step(record);
+            for record in records {
+                state.notebook.put_step(record);
+            }
             state
                 .notebook
                 .on_written

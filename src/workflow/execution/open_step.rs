@@ -1,14 +1,15 @@
-//! The rest of the protocol: finishing a step that has begun, or waiting in it.
+//! A step that has begun: finishing it, and waiting in it for a time.
 
 use std::sync::Arc;
 use std::time::Duration;
 
 use tokio::time::Instant;
 
+use super::nudges::Listening;
 use super::steps::invalid;
 use super::waits::ParkedStep;
 use super::{Execution, StepPlace};
-use crate::model::{Failure, Json, Level, Payload, Retry, StepKind, StepRecord, Timestamp};
+use crate::model::{Awaited, Failure, Json, Payload, Retry, StepKind, StepRecord, Timestamp};
 use crate::{StageError, StageResult};
 
 /// A poll's check is cut off at the poll's deadline, but never sooner than this after it began.
@@ -19,17 +20,10 @@ pub(crate) struct OpenStep {
     pub(super) execution: Arc<Execution>,
     pub(super) record: StepRecord,
     pub(super) place: StepPlace,
+    /// What it waits for, beside its deadline.
+    pub(super) awaited: Option<Awaited>,
     /// No earlier execution has reached it.
     pub(super) is_new: bool,
-}
-
-/// What a step waits for.
-pub(crate) enum Until<'a> {
-    Deadline,
-    /// Its check has found nothing, and is to be made again after this time.
-    NextPoll(Duration),
-    /// The signal of its name, with a payload that the function accepts.
-    Signal(&'a (dyn Fn(&Json) -> Result<(), String> + Sync)),
 }
 
 impl OpenStep {
@@ -45,9 +39,10 @@ impl OpenStep {
         let execution = self.execution.clone();
         let error = match given {
             Ok(result) => {
+                self.win_races().await;
                 let stored = execution.or_halt(execution.store_value(result)).await;
                 execution
-                    .commit_step(self.ended(Some(stored.payload.clone()), None))
+                    .commit_step(execution.ended(&self.record, Some(stored.payload.clone()), None))
                     .await;
                 return Ok(execution.or_halt(execution.value_of(stored)).await);
             }
@@ -63,8 +58,8 @@ impl OpenStep {
         );
         let now = execution.store().now();
         match pause {
-            None => self.fail(Some(error.failure)).await,
-            Some(_) if self.record.is_overdue(now) => self.fail(None).await,
+            None => Err(self.fail(Some(error.failure)).await),
+            Some(_) if self.record.is_overdue(now) => Err(self.fail(None).await),
             Some(pause) => {
                 self.record.retry_at = self.before_deadline(Some(now + pause));
                 execution.note_step(self.record.clone());
@@ -77,8 +72,24 @@ impl OpenStep {
         }
     }
 
-    /// Waits without a slot, and ends the step with what came, or with a timeout at its deadline.
-    pub async fn wait(mut self, until: Until<'_>) -> StageResult<Json> {
+    /// Waits for its deadline, without a slot.
+    pub async fn sleep(self) {
+        self.note_if_new();
+        while !self.record.is_overdue(self.execution.store().now()) {
+            self.execution
+                .park(
+                    &self.record.name,
+                    self.first_wait(None),
+                    std::future::pending(),
+                )
+                .await;
+        }
+        self.end_as_any_replay_would().await;
+    }
+
+    /// Its check has found nothing. Has the stage replayed after `pause`, or ends it with a
+    /// timeout.
+    pub async fn poll_again(mut self, pause: Duration) -> StageError {
         let execution = self.execution.clone();
         // A poll that got an answer starts the count again.
         let had_failures = std::mem::take(&mut self.record.failures) > 0;
@@ -86,41 +97,13 @@ impl OpenStep {
         if self.is_new || had_failures {
             execution.note_step(self.record.clone());
         }
-        let is_overdue = || self.record.is_overdue(execution.store().now());
-        let wait = |wake_at| ParkedStep {
-            is_new: self.is_new,
-            ..self.wait_until(self.before_deadline(wake_at))
-        };
-        match until {
-            Until::Deadline => {
-                while !is_overdue() {
-                    execution.park(&self.record.name, wait(None)).await;
-                }
-                self.end_as_any_replay_would();
-                Ok(Json::null())
-            }
-            Until::NextPoll(_) if is_overdue() => self.fail(None).await,
-            Until::NextPoll(pause) => {
-                let next_poll = execution.store().now() + pause;
-                execution
-                    .park_until_replay(&self.record.name, wait(Some(next_poll)))
-                    .await
-            }
-            Until::Signal(accepts) => loop {
-                let is_last_look = is_overdue() && self.senders_are_refused().await;
-                if let Some(payload) = self.acceptable_signal(accepts).await? {
-                    self.end_as_any_replay_would();
-                    return Ok(payload);
-                } else if is_last_look {
-                    return self.fail(None).await;
-                }
-                let parked = ParkedStep {
-                    is_signal: true,
-                    ..wait(None)
-                };
-                execution.park(&self.record.name, parked).await;
-            },
+        let now = execution.store().now();
+        if self.record.is_overdue(now) {
+            return self.fail(None).await;
         }
+        execution
+            .park_until_replay(&self.record.name, self.first_wait(Some(now + pause)))
+            .await
     }
 
     /// Resolves when a check that begins now has outlasted its poll.
@@ -153,7 +136,7 @@ impl OpenStep {
                 Err(StageError::final_failure(failure))
             }
             Ok(_) if self.record.kind == StepKind::Signal => {
-                let payload = execution.read_signal(&self.record.name).await?;
+                let payload = execution.read_signal(&self.record.name, None).await?;
                 payload.ok_or_else(|| {
                     invalid(format!(
                         "the signal {} that it took is gone",
@@ -165,78 +148,48 @@ impl OpenStep {
         })
     }
 
-    /// Makes sure that senders see the deadline, and that none who came before it is still at work.
-    async fn senders_are_refused(&self) -> bool {
-        let execution = &self.execution;
+    pub(super) fn note_if_new(&self) {
         if self.is_new {
-            execution.commit_step(self.record.clone()).await;
+            self.execution.note_step(self.record.clone());
         }
-        let lock = || execution.store().outwait_senders(execution.claim.run_id);
-        self.record
-            .is_overdue(execution.or_halt(execution.persist(lock)).await)
     }
 
-    /// The signal's payload, if it has come. One that does not fit is dropped, so that another can
-    /// be sent.
-    async fn acceptable_signal(
-        &self,
-        accepts: &(dyn Fn(&Json) -> Result<(), String> + Sync),
-    ) -> StageResult<Option<Json>> {
-        let (execution, name) = (&self.execution, &self.record.name);
-        let Some(payload) = execution.or_halt(execution.read_signal(name)).await else {
-            return Ok(None);
+    /// Resolves when what it awaits may have come, unless the stage is suspended first.
+    pub(super) async fn park_until_nudged(&self, nudges: &mut Listening<'_>) {
+        let wait = ParkedStep {
+            awaited: self.awaited.clone(),
+            ..self.first_wait(None)
         };
-        let Err(why) = accepts(&payload) else {
-            return Ok(Some(payload));
-        };
-        let wrong = format!("the payload of signal {name} does not fit: {why}");
-        let delete = || {
-            execution
-                .store()
-                .drop_signal(execution.claim, name, &payload)
-        };
-        if !execution.or_halt(execution.persist(delete)).await {
-            return Err(StageError::permanent(wrong).code(Failure::INVALID_INPUT));
-        }
-        execution.log(
-            Level::Warn,
-            format!("{wrong}; it is dropped, and the wait goes on"),
-            true,
-        );
-        Ok(None)
+        self.execution
+            .park(&self.record.name, wait, nudges.next())
+            .await;
     }
 
     /// Ends it with `error`, or with none as timed out.
-    async fn fail(&self, error: Option<Failure>) -> StageResult<Json> {
+    pub(super) async fn fail(&self, error: Option<Failure>) -> StageError {
+        self.win_races().await;
+        let execution = &self.execution;
         let failure = error.clone().unwrap_or_else(|| self.record.timeout());
-        self.execution.commit_step(self.ended(None, error)).await;
-        self.execution.state.lock().steps.has_failure = true;
-        Err(StageError::final_failure(failure))
+        execution
+            .commit_step(execution.ended(&self.record, None, error))
+            .await;
+        execution.state.lock().steps.has_failure = true;
+        StageError::final_failure(failure)
     }
 
     /// Nothing need wait for this record, since a replay without it would come to the same end.
-    fn end_as_any_replay_would(&self) {
+    pub(super) async fn end_as_any_replay_would(&self) {
+        self.win_races().await;
+        let null = Some(Payload::Inline(Json::null()));
         self.execution
-            .note_step(self.ended(Some(Payload::Inline(Json::null())), None));
+            .note_step(self.execution.ended(&self.record, null, None));
     }
 
-    /// Its record, ended now.
-    fn ended(&self, result: Option<Payload>, error: Option<Failure>) -> StepRecord {
-        let now = self.execution.store().now();
-        let state = &mut *self.execution.state.lock();
-        state.steps.end_replay();
-        state.notebook.keep_maybe_repeats();
-        StepRecord {
-            finished_at: Some(state.steps.stamp(now)),
-            failures: if result.is_some() {
-                0
-            } else {
-                self.record.failures
-            },
-            retry_at: None,
-            result,
-            error,
-            ..self.record.clone()
+    /// A wait until `wake_at` or the deadline, which is news if the step is.
+    fn first_wait(&self, wake_at: Option<Timestamp>) -> ParkedStep {
+        ParkedStep {
+            is_new: self.is_new,
+            ..self.wait_until(self.before_deadline(wake_at))
         }
     }
 
@@ -253,8 +206,32 @@ impl OpenStep {
     }
 }
 
+impl Execution {
+    /// A step's record, ended now.
+    pub(super) fn ended(
+        &self,
+        record: &StepRecord,
+        result: Option<Payload>,
+        error: Option<Failure>,
+    ) -> StepRecord {
+        let now = self.store().now();
+        let state = &mut *self.state.lock();
+        state.steps.end_replay();
+        state.notebook.keep_maybe_repeats();
+        StepRecord {
+            finished_at: Some(state.steps.stamp(now)),
+            failures: if result.is_some() { 0 } else { record.failures },
+            retry_at: None,
+            result,
+            error,
+            ..record.clone()
+        }
+    }
+}
+
 impl Drop for OpenStep {
     fn drop(&mut self) {
+        self.leave_races();
         self.execution.state.lock().waits.close(&self.record.name);
         self.execution.idle.notify_one();
     }

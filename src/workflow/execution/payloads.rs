@@ -7,7 +7,8 @@ use tokio::sync::Semaphore;
 
 use super::{Execution, claim_lost};
 use crate::memory::{Budget, Reservation};
-use crate::model::{Failure, Input, Json, Payload, limits};
+use crate::model::{Failure, Input, Json, Payload, Timestamp, limits};
+use crate::store::messages::Receiver;
 use crate::store::payloads::Measured;
 use crate::{StageError, StageResult};
 
@@ -32,6 +33,10 @@ impl PayloadMemory {
             input_waiters: Semaphore::new(slots.div_ceil(2)),
             small: (bytes / 2 / slots).max(limits::INLINE_BYTES),
         }
+    }
+
+    pub(super) fn small(&self) -> usize {
+        self.small
     }
 }
 
@@ -66,6 +71,11 @@ impl Execution {
                 } => return Ok(UnreadInput::Small(input)),
                 Measured { bytes, .. } => bytes,
             },
+            Input::RunEnd => {
+                self.persist(|| self.store().run_input(run_id, 0))
+                    .await?
+                    .bytes
+            }
             Input::OutputOf(group) => {
                 self.persist(|| {
                     self.store()
@@ -98,8 +108,10 @@ impl Execution {
     /// Reads the stage's input, which is small or has room.
     pub async fn read_input(&self) -> StageResult<Json> {
         let structure = &self.definition.structure;
-        let Input::OutputOf(group) = structure.input_of(self.position) else {
-            return self.read_whole_run_input().await;
+        let group = match structure.input_of(self.position) {
+            Input::Run => return self.read_whole_run_input().await,
+            Input::RunEnd => return Box::pin(self.read_run_end()).await,
+            Input::OutputOf(group) => group,
         };
         let mut outputs = vec![];
         for payload in self.stored_outputs(group.stages.clone()).await? {
@@ -108,7 +120,20 @@ impl Execution {
                     .await?,
             );
         }
-        Ok(structure.join(group, &outputs))
+        Ok(structure.join(&group, &outputs))
+    }
+
+    /// A [`RunEnd`](crate::RunEnd). It is put together here, since the run's input alone may be at
+    /// the limits of size and nesting.
+    async fn read_run_end(&self) -> StageResult<Json> {
+        let ending = self.ending.as_ref().ok_or_else(claim_lost)?;
+        Ok(Json::object([
+            ("id", &Json::encode(&self.claim.run_id)?),
+            ("labels", &Json::encode(&self.labels().await?)?),
+            ("status", &Json::encode(&ending.status)?),
+            ("error", &Json::encode(&ending.failure)?),
+            ("input", &self.read_whole_run_input().await?),
+        ]))
     }
 
     pub async fn read_run_input(&self) -> StageResult<Json> {
@@ -132,11 +157,12 @@ impl Execution {
         measured.value.ok_or_else(claim_lost)
     }
 
-    /// The output of a completed stage.
-    pub async fn read_output(&self, position: usize) -> StageResult<Json> {
-        let stored = self.stored_outputs(position..position + 1).await?;
-        self.read_payload(stored.first().ok_or_else(claim_lost)?)
-            .await
+    /// The output of a stage, if it has completed.
+    pub async fn read_output(&self, position: usize) -> StageResult<Option<Json>> {
+        match self.stored_outputs(position..position + 1).await?.first() {
+            Some(stored) => self.read_payload(stored).await.map(Some),
+            None => Ok(None),
+        }
     }
 
     async fn stored_outputs(&self, positions: Range<usize>) -> StageResult<Vec<Payload>> {
@@ -162,17 +188,50 @@ impl Execution {
         .await
     }
 
-    /// The payload of the run's signal `name`, if it has come.
-    pub(super) async fn read_signal(&self, name: &str) -> StageResult<Option<Json>> {
-        let read =
-            |bytes| self.persist(move || self.store().read_signal(self.claim.run_id, name, bytes));
-        match read(self.memory().small).await? {
-            Some(Measured { bytes, value: None }) => {
-                let _room = self.room_in_transit(bytes).await;
-                Ok(read(bytes).await?.and_then(|signal| signal.value))
+    /// The payload of the run's signal `name`, if it has come by the `deadline`.
+    pub(super) async fn read_signal(
+        &self,
+        name: &str,
+        deadline: Option<Timestamp>,
+    ) -> StageResult<Option<Json>> {
+        let read = |bytes| async move {
+            let signal = self
+                .store()
+                .read_signal(self.claim.run_id, name, deadline, bytes)
+                .await?;
+            Ok(signal.map(|payload| ((), payload)))
+        };
+        Ok(self.read_sent(read).await?.map(|((), payload)| payload))
+    }
+
+    /// The number and the payload of the next message for `receiver`.
+    pub(super) async fn read_message(
+        &self,
+        receiver: Receiver<'_>,
+    ) -> StageResult<Option<(i32, Json)>> {
+        let read = |bytes| async move {
+            let next = self.store().next_message(receiver, bytes).await?;
+            Ok(next.map(|next| (next.number, next.payload)))
+        };
+        self.read_sent(read).await
+    }
+
+    /// `read` finds something with a payload, which it brings if that has at most the given bytes.
+    async fn read_sent<T, F>(&self, read: impl Fn(usize) -> F) -> StageResult<Option<(T, Json)>>
+    where
+        F: Future<Output = crate::Result<Option<(T, Measured)>>>,
+    {
+        let mut most = self.memory().small;
+        let mut room = None;
+        while let Some((found, Measured { bytes, value })) = self.persist(|| read(most)).await? {
+            if let Some(payload) = value {
+                return Ok(Some((found, payload)));
             }
-            signal => Ok(signal.and_then(|signal| signal.value)),
+            drop(room);
+            room = self.room_in_transit(bytes).await;
+            most = bytes;
         }
+        Ok(None)
     }
 
     /// Makes `value` ready to be recorded: a large one goes to the blob store.
@@ -211,7 +270,6 @@ impl Execution {
 
     /// Waits until the host has memory for an output of `bytes`, which is kept until that is
     /// stored.
-    #[cfg(feature = "yaml")]
     pub async fn make_room_for_output(&self, bytes: usize) {
         self.state.lock().output_room = None;
         let room = self.room_in_transit(bytes).await;

@@ -1,6 +1,6 @@
 //! The protocol of durable steps. A front end [begins](Execution::begin) a step, and unless it has
-//! already ended, [finishes](OpenStep::finish) it with what its code gave or
-//! [waits](OpenStep::wait).
+//! already ended, [finishes](OpenStep::finish) it with what its code gave, or waits in it with
+//! another method of [`OpenStep`].
 //!
 //! It deals in JSON alone. Replay, retries and deadlines are all here.
 
@@ -8,8 +8,8 @@ use std::collections::{HashMap, HashSet};
 use std::sync::Arc;
 use std::time::Duration;
 
-use super::{Execution, OpenStep};
-use crate::model::{Failure, Json, StepKind, StepRecord, Timestamp, check_name, limits};
+use super::{Execution, Lane, OpenStep};
+use crate::model::{Awaited, Failure, Json, StepKind, StepRecord, Timestamp, check_name, limits};
 use crate::store::steps::RecordedStep;
 use crate::{StageError, StageResult};
 
@@ -42,24 +42,41 @@ impl Steps {
     }
 }
 
-/// The steps whose bodies some code is running in, the outermost first.
+/// Where in its stage some code is running.
 #[derive(Clone, Debug, Default)]
-pub(crate) struct StepPlace(Option<Arc<[String]>>);
+pub(crate) struct StepPlace {
+    /// The steps whose bodies it is in, the outermost first.
+    outer_steps: Option<Arc<[String]>>,
+    /// Its lane in the innermost race that is not decided.
+    pub(super) lane: Option<Lane>,
+}
 
 impl StepPlace {
+    pub fn is_in_step(&self) -> bool {
+        self.outer_steps.is_some()
+    }
+
     pub fn is_inside(&self, name: &str) -> bool {
         self.names().iter().any(|outer| outer == name)
     }
 
-    /// The place of the body of a step `name` that stands here.
+    /// The place of the body of a step `name` that stands here. The steps in that decide no race.
     pub fn inside(&self, name: &str) -> Self {
-        Self(Some(
-            self.names().iter().cloned().chain([name.into()]).collect(),
-        ))
+        Self {
+            outer_steps: Some(self.names().iter().cloned().chain([name.into()]).collect()),
+            lane: None,
+        }
+    }
+
+    pub fn in_lane(lane: Lane) -> Self {
+        Self {
+            outer_steps: None,
+            lane: Some(lane),
+        }
     }
 
     fn names(&self) -> &[String] {
-        self.0.as_deref().unwrap_or_default()
+        self.outer_steps.as_deref().unwrap_or_default()
     }
 }
 
@@ -69,6 +86,8 @@ pub(crate) struct StepRequest<'a> {
     pub kind: StepKind,
     /// From when it was first reached until its deadline.
     pub lasts: Option<Duration>,
+    /// Of a `receive`.
+    pub channel: Option<&'a str>,
     pub place: StepPlace,
 }
 
@@ -88,6 +107,9 @@ impl StepRequest<'_> {
         if self.kind == StepKind::Signal {
             check_name("a signal's name", name)?;
         }
+        if let Some(channel) = self.channel {
+            check_name("a channel's name", channel)?;
+        }
         if name.is_empty() || name.len() > limits::NAME_BYTES || name.contains('\0') {
             let most = limits::NAME_BYTES;
             return Err(format!(
@@ -95,12 +117,23 @@ impl StepRequest<'_> {
             ));
         }
         // The outer step's work would be done again after every suspension.
-        if self.kind != StepKind::Run && !self.place.names().is_empty() {
+        if !matches!(self.kind, StepKind::Run | StepKind::Start) && self.place.is_in_step() {
             return Err(format!(
                 "the wait {name} is inside another step; move it out of that"
             ));
         }
         Ok(())
+    }
+
+    fn awaited(&self) -> Option<Awaited> {
+        match self.kind {
+            StepKind::Signal => Some(Awaited::Signal(self.name.into())),
+            StepKind::Receive => Some(Awaited::Message(self.channel?.into())),
+            StepKind::Call | StepKind::Map => Some(Awaited::Children(self.name.into())),
+            StepKind::Run | StepKind::Sleep | StepKind::Wait | StepKind::Start | StepKind::Race => {
+                None
+            }
+        }
     }
 }
 
@@ -130,6 +163,17 @@ impl Execution {
         Ok(())
     }
 
+    /// Whether an earlier execution has recorded a step.
+    #[cfg(feature = "yaml")]
+    pub fn has_recorded_steps(&self) -> bool {
+        !self.state.lock().steps.recorded.is_empty()
+    }
+
+    /// How many steps a replay would go through to get as far as this execution.
+    pub fn step_count(&self) -> usize {
+        self.state.lock().steps.names.len()
+    }
+
     /// Begins a step. One that is to be tried again waits here for its pause to pass.
     pub async fn begin(self: &Arc<Self>, request: StepRequest<'_>) -> StageResult<Begun> {
         self.stay_within_execution().await;
@@ -138,6 +182,7 @@ impl Execution {
         let step = OpenStep {
             execution: self.clone(),
             record: recorded.record,
+            awaited: request.awaited(),
             place: request.place,
             is_new,
         };
@@ -146,12 +191,18 @@ impl Execution {
                 self.or_halt(step.recall(recorded.lacks_result)).await,
             ));
         }
+        step.enter_races();
         // A redrive must know that the failure was handled, even if this step never ends.
         if is_new && self.state.lock().steps.has_failure {
             self.commit_step(step.record.clone()).await;
         }
         while let Some(at) = step.record.retry_at.filter(|at| *at > self.store().now()) {
-            self.park(request.name, step.wait_until(Some(at))).await;
+            self.park(
+                request.name,
+                step.wait_until(Some(at)),
+                std::future::pending(),
+            )
+            .await;
         }
         Ok(Begun::Open(step))
     }

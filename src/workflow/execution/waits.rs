@@ -6,16 +6,20 @@ use std::pin::pin;
 use std::task::Waker;
 use std::time::Duration;
 
-use tokio::time::{Instant, timeout_at};
+use tokio::time::{Instant, timeout, timeout_at};
 
+use super::nudges::Listening;
 use super::{Execution, ExecutionState, StepPlace};
 use crate::model::report::Suspension;
-use crate::model::{Failure, Timestamp};
+use crate::model::{Awaited, Failure, Timestamp};
 
 /// While other steps keep the stage running, a parked step looks again this often.
 const LOOK_AGAIN: Duration = Duration::from_secs(1);
 /// The open steps are woken as often. One that is not polled after so many wakes is abandoned.
 const ROLL_CALLS: u32 = 3;
+/// The step that awaits a spawned task cannot be told from one that is at work. So if a step in such
+/// a task has been due for a replay this long, the stage is suspended whatever else it is doing.
+const SPAWNED_PATIENCE: Duration = Duration::from_secs(10);
 
 #[derive(Default)]
 pub(super) struct Parking {
@@ -37,7 +41,11 @@ struct Polling {
 #[derive(Clone, Default)]
 pub(super) struct ParkedStep {
     pub wake_at: Option<Timestamp>,
-    pub is_signal: bool,
+    pub awaited: Option<Awaited>,
+    /// Only a replay goes on with it.
+    pub needs_replay: bool,
+    /// It is in a task that the stage has spawned.
+    pub is_spawned: bool,
     /// No earlier execution has waited for it.
     pub is_new: bool,
     /// The step has just failed so.
@@ -64,7 +72,7 @@ impl Parking {
         }
     }
 
-    fn suspension(&self, has_calls: bool) -> Option<Suspension> {
+    fn suspension(&self, has_calls: bool, now: Timestamp) -> Option<Suspension> {
         let waits = || self.parked.values();
         let is_abandoned = |step: &Polling| step.unanswered >= ROLL_CALLS;
         let is_blocked = |(name, step): (&String, &Polling)| {
@@ -72,17 +80,21 @@ impl Parking {
                 || is_abandoned(step)
                 || waits().any(|wait| wait.place.is_inside(name))
         };
-        if self.parked.is_empty() || !self.open_steps.iter().all(is_blocked) {
+        let is_stalled = |wait: &ParkedStep| {
+            wait.is_spawned && wait.wake_at.is_some_and(|at| at + SPAWNED_PATIENCE <= now)
+        };
+        let can_go_on = !self.open_steps.iter().all(is_blocked) && !waits().any(is_stalled);
+        if self.parked.is_empty() || can_go_on {
             return None;
         }
         // A call that an abandoned step has begun would never end either.
         if has_calls && !self.open_steps.values().any(is_abandoned) {
             return None;
         }
-        let signals = self.parked.iter().filter(|(_, wait)| wait.is_signal);
+
         Some(Suspension {
             wake_at: waits().filter_map(|wait| wait.wake_at).min(),
-            awaits: signals.map(|(name, _)| name.clone()).collect(),
+            awaits: waits().filter_map(|wait| wait.awaited.clone()).collect(),
             is_new: waits().any(|wait| wait.is_new),
             retrying: waits().find_map(|wait| wait.retrying.clone()),
         })
@@ -106,11 +118,46 @@ impl Execution {
             }
             // Concurrent steps that are ready to start get to do so first.
             tokio::task::yield_now().await;
-            let state = self.state.lock();
-            if let Some(suspension) = state.waits.suspension(state.calls.are_under_way()) {
+            if let Some(suspension) = self.suspension() {
                 return suspension;
             }
         }
+    }
+
+    /// What the stage waits for, if that is all that it does.
+    pub fn suspension(&self) -> Option<Suspension> {
+        let now = self.store().now();
+        let state = self.state.lock();
+        state.waits.suspension(state.calls.are_under_way(), now)
+    }
+
+    /// Whether it could stay in memory while it waits, and go on from where it is.
+    pub fn can_wait_in_place(&self) -> bool {
+        let state = self.state.lock();
+        state.input_room.is_none() && !state.waits.parked.values().any(|wait| wait.needs_replay)
+    }
+
+    /// Resolves once something that it waits for has come, and has its steps look again.
+    pub async fn woken(&self, suspension: &Suspension) {
+        let mut nudges = self.listen();
+        let expected: Vec<_> = suspension
+            .awaits
+            .iter()
+            .map(|awaited| self.expected(awaited))
+            .collect();
+        while suspension.wake_at.is_none_or(|at| at > self.store().now()) {
+            // After an error the steps look for themselves, and they get through an outage.
+            let arrivals = self.store().arrivals(&expected).await;
+            if !arrivals.is_ok_and(|times| times.iter().all(Option::is_none)) {
+                break;
+            }
+            let _ = timeout(self.pause_before_looking(suspension.wake_at), nudges.next()).await;
+        }
+        self.services.nudges.nudge(self.claim.run_id);
+    }
+
+    pub(super) fn listen(&self) -> Listening<'_> {
+        self.services.nudges.listen(self.claim.run_id)
     }
 
     /// Awaits all of the step `name`, and notes each time that the stage polls it.
@@ -129,15 +176,33 @@ impl Execution {
 
     /// Never resolves: the host drops the stage, and runs it again from the top.
     pub(super) async fn park_until_replay<T>(&self, name: &str, wait: ParkedStep) -> T {
+        let wait = ParkedStep {
+            needs_replay: true,
+            is_spawned: tokio::task::try_id() != self.task,
+            ..wait
+        };
         self.parked(name, wait, std::future::pending()).await
     }
 
     /// Resolves when the wait may be over, unless the host has suspended the stage by then.
-    pub(super) async fn park(&self, name: &str, wait: ParkedStep) {
-        let left = wait.wake_at.map(|at| at.since(self.store().now()));
-        let pause = left.map_or(LOOK_AGAIN, |left| left.min(LOOK_AGAIN));
-        self.parked(name, wait, tokio::time::sleep(pause)).await;
+    pub(super) async fn park(&self, name: &str, wait: ParkedStep, nudge: impl Future<Output = ()>) {
+        let pause = self.pause_before_looking(wait.wake_at);
+        let _ = self.parked(name, wait, timeout(pause, nudge)).await;
         self.stay_within_execution().await;
+    }
+
+    pub(super) async fn park_until(&self, name: &str, at: Timestamp) {
+        let wait = ParkedStep {
+            wake_at: Some(at),
+            ..ParkedStep::default()
+        };
+        self.park(name, wait, std::future::pending()).await;
+    }
+
+    fn pause_before_looking(&self, wake_at: Option<Timestamp>) -> Duration {
+        wake_at.map_or(LOOK_AGAIN, |at| {
+            at.since(self.store().now()).min(LOOK_AGAIN)
+        })
     }
 
     async fn parked<T>(&self, name: &str, wait: ParkedStep, until: impl Future<Output = T>) -> T {

@@ -17,6 +17,7 @@ mod retention;
 mod runs;
 mod scheduling;
 mod search;
+mod shapes;
 mod sinks;
 mod steps;
 pub mod support;

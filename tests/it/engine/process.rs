@@ -8,12 +8,17 @@ use super::support::*;
 
 /// Starts the example worker, which `cargo test` builds beside the tests.
 async fn worker(world: &World, arguments: &[&str]) -> Daemon {
+    example(world, "expenses", arguments).await
+}
+
+async fn example(world: &World, name: &str, arguments: &[&str]) -> Daemon {
     let program = std::env::current_exe()
         .unwrap()
         .ancestors()
         .nth(2)
         .unwrap()
-        .join("examples/expenses");
+        .join("examples")
+        .join(name);
     let mut command = command(program.to_str().unwrap(), &["worker"]);
     let worker = Daemon::spawn(
         command
@@ -201,4 +206,30 @@ async fn a_command_finds_no_credential_in_its_environment_or_its_hosts_proc_entr
         .to_owned();
     assert!(seen.contains("--event-sink-secret") && seen.contains("HOSTPOOL_RUN_ID="));
     assert!(!seen.contains("hunter2") && !seen.contains(&password) && !seen.contains("[stack]"));
+}
+
+#[tokio::test]
+async fn the_example_agent_goes_on_with_a_conversation_after_a_restart() {
+    let world = World::new().await;
+    let first = example(&world, "agent", &[]).await;
+    let say = async |text: &str| {
+        let conversation = NewRun::new("agent", ()).idempotency_key("ticket-7");
+        let message = hostpool::Message::new("chat", text);
+        world
+            .client()
+            .send_or_create(conversation, message)
+            .await
+            .unwrap()
+            .run_id
+    };
+    let id = say("What is 2 plus 3 plus 37?").await;
+    until("a tool's answer", async || world.count("result").await > 0).await;
+    first.stop_with(Signal::SIGTERM).await;
+    say("And 1 plus 1?").await;
+    say("bye").await;
+
+    let _second = example(&world, "agent", &[]).await;
+
+    assert_eq!(world.output(id).await, json!(["It is 42.", "It is 2."]));
+    assert_eq!(world.count("run").await, 6);
 }

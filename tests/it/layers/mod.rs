@@ -21,7 +21,7 @@ const TOP_LEVEL: &Table = &[
     ("blob", "store"),
     ("sink", "net"),
     ("client", "blob store"),
-    ("workflow", "blob memory store"),
+    ("workflow", "blob memory store telemetry"),
     ("action", "memory net program telemetry workflow"),
     ("yaml", "action workflow"),
     (

@@ -1,2 +1,0 @@
--- The run whose step created this one.
-ALTER TABLE run ADD parent_id uuid;

@@ -1,2 +1,0 @@
--- Cursor only: as in `run`.
-ALTER TABLE job ADD parent_id uuid;

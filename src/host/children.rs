@@ -1,0 +1,38 @@
+//! Tends children: counts their ends, wakes their parents, and gives them their turns.
+
+use std::sync::Arc;
+
+use tokio::sync::Notify;
+
+use super::{follow_up::follow_up, state::HostState};
+
+#[derive(Default)]
+pub(super) struct Handle {
+    wake: Notify,
+}
+
+impl Handle {
+    /// Tells the loop that there may be news of children.
+    pub fn wake(&self) {
+        self.wake.notify_one();
+    }
+}
+
+/// After a failure the next peek wakes it again.
+pub(super) async fn run(state: Arc<HostState>) {
+    loop {
+        state.children.wake.notified().await;
+        tend(&state).await;
+    }
+}
+
+/// Acts on all the news that there is.
+pub(super) async fn tend(state: &HostState) {
+    loop {
+        match state.store().tend_page(None).await {
+            Ok(Some(runs)) => follow_up(state, &runs),
+            Ok(None) => return,
+            Err(error) => return state.log_failure("tend children", &error),
+        }
+    }
+}
