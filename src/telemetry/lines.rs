@@ -5,9 +5,10 @@ use std::borrow::Cow;
 use std::{fmt, io};
 
 use serde_json::{Map, Value};
-use tracing::{Event, Subscriber};
+use tracing::{Event, Level, Subscriber};
 use tracing_subscriber::Layer;
 use tracing_subscriber::fmt::format::{JsonFields, Writer};
+use tracing_subscriber::fmt::writer::MakeWriterExt;
 use tracing_subscriber::fmt::{FmtContext, FormatEvent, FormatFields, FormattedFields};
 use tracing_subscriber::registry::LookupSpan;
 
@@ -21,7 +22,10 @@ pub(super) enum LogFormat {
 }
 
 impl LogFormat {
-    pub fn layer<S: Subscriber + for<'a> LookupSpan<'a>>(self) -> Box<dyn Layer<S> + Send + Sync> {
+    pub fn layer<S: Subscriber + for<'a> LookupSpan<'a>>(
+        self,
+        least: Level,
+    ) -> Box<dyn Layer<S> + Send + Sync> {
         // The writer escapes whole lines, so a span's fields need no escaping at each stage.
         let layer = tracing_subscriber::fmt::layer()
             .with_ansi(false)
@@ -29,12 +33,12 @@ impl LogFormat {
         match self {
             Self::Text => layer
                 .with_target(false)
-                .with_writer(|| Escaped(printable))
+                .with_writer((|| Escaped(printable)).with_max_level(least))
                 .boxed(),
             Self::Json => layer
                 .fmt_fields(JsonFields::new())
                 .event_format(FlatJson)
-                .with_writer(|| Escaped(printable_json))
+                .with_writer((|| Escaped(printable_json)).with_max_level(least))
                 .boxed(),
         }
     }

@@ -7,7 +7,7 @@ mod lines;
 mod traces;
 
 use tracing::{Level, Span};
-use tracing_subscriber::{Layer, filter::Targets, layer::SubscriberExt, util::SubscriberInitExt};
+use tracing_subscriber::{filter::Targets, layer::SubscriberExt, util::SubscriberInitExt};
 
 use self::lines::LogFormat;
 use crate::Result;
@@ -46,17 +46,24 @@ pub(crate) fn init(args: &LogArgs) -> Result<Guard> {
     // These libraries' own logs may quote URLs, with their credentials.
     let quiet = ["sqlx", "async_nats", "reqwest", "hyper_util", "kube_client"]
         .map(|library| (library, Level::ERROR));
-    let from = |level: Level| Targets::new().with_default(level).with_targets(quiet);
-    let subscriber = tracing_subscriber::registry()
-        .with(args.log_format.layer().with_filter(from(args.log_level)));
     #[cfg(feature = "otlp")]
     let exporter = exporter::Exporter::from_env()?;
+    let least = cfg_select! {
+        feature = "otlp" => exporter.as_ref().map_or(args.log_level, |_| args.log_level.max(Level::INFO)),
+        _ => args.log_level,
+    };
+    // Not a filter on the layer of lines: that drops the next line after a library has asked whether
+    // a level is on and been told no, as sqlx does for each notice from the server.
+    let subscriber = tracing_subscriber::registry()
+        .with(args.log_format.layer(args.log_level))
+        .with(Targets::new().with_default(least).with_targets(quiet));
     #[cfg(feature = "otlp")]
-    let subscriber = subscriber.with(
-        exporter
-            .as_ref()
-            .map(|exporter| exporter.layer().with_filter(from(Level::INFO))),
-    );
+    let subscriber = subscriber.with(exporter.as_ref().map(|exporter| {
+        tracing_subscriber::Layer::with_filter(
+            exporter.layer(),
+            tracing::level_filters::LevelFilter::INFO,
+        )
+    }));
     let _ = subscriber.try_init();
     #[cfg(feature = "otlp")]
     exporter::warn_of_ignored_settings();
