@@ -39,6 +39,6 @@ FAULTS ?= 200
 chaos:
 	CHAOS_RUNS=$(RUNS) CHAOS_FAULTS=$(FAULTS) CHAOS_SEED=$(SEED) scripts/test cluster cluster::chaos --nocapture
 
-## The benchmarks of docs/performance.md. ONLY picks from: peers wide memory history steady.
+## The benchmarks of docs/performance.md. ONLY picks from: peers children wide memory history steady.
 bench:
 	scripts/bench $(ONLY)

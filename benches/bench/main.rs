@@ -1,6 +1,7 @@
 //! The benchmarks: `make bench`, or `make bench ONLY="peers wide"`. docs/performance.md gives the
 //! method.
 
+mod children;
 mod core;
 mod interfaces;
 mod memory;
@@ -24,6 +25,9 @@ async fn main() -> Result {
     // `core` is hostpool's share of `peers` alone, for profiling.
     if wants("peers") || wants("core") {
         peers::compare(&rig, wants("peers")).await?;
+    }
+    if wants("children") {
+        children::run(&rig).await?;
     }
     if wants("wide") {
         wide::run(&rig).await?;

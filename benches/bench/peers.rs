@@ -115,7 +115,7 @@ pub async fn compare(rig: &Rig, with_peers: bool) -> Result {
 }
 
 /// Runs a peer's driver, which prints its figures as its last line.
-async fn driver(rig: &Rig, command: &mut Command, runs: usize) -> Result<serde_json::Value> {
+pub async fn driver(rig: &Rig, command: &mut Command, runs: usize) -> Result<serde_json::Value> {
     let output = command
         .current_dir("benches/peers")
         .env("DATABASE_URL", rig.server.url())
