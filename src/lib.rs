@@ -132,4 +132,5 @@ pub use {schemars, sqlx};
 #[cfg(doctest)]
 #[doc = include_str!("../README.md")]
 #[doc = include_str!("../docs/workflows.md")]
+#[doc = include_str!("../docs/shapes.md")]
 struct Manual;

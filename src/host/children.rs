@@ -27,7 +27,7 @@ pub(super) async fn run(state: Arc<HostState>) {
 }
 
 /// Acts on all the news that there is.
-pub(super) async fn tend(state: &HostState) {
+async fn tend(state: &HostState) {
     loop {
         match state.store().tend_page(None).await {
             Ok(Some(runs)) => follow_up(state, &runs),

@@ -234,3 +234,56 @@ async fn a_stages_timeout_does_not_count_the_time_that_the_database_takes() {
         world.output(id).await;
     }
 }
+
+#[tokio::test]
+async fn each_of_two_waits_for_one_signal_goes_by_its_own_deadline() {
+    let world = World::new().await;
+    let wait = |id, hours: u32| {
+        stage(id, move |_, context| async move {
+            Ok(json!(
+                context.signal::<bool>("approve", hours * HOUR).await.ok()
+            ))
+        })
+    };
+    let both = vec![wait("short", 1), wait("long", 3)];
+    let workflow = hostpool::Workflow::builder("w").parallel(both).build();
+    let host = world.host(&workflow, no_polling()).await;
+    let id = world.create(0).await;
+    world.suspended(id, 0).await;
+    world.suspended(id, 1).await;
+    host.stop().await;
+
+    world.advance(2 * HOUR).await;
+    world.client().signal(id, "approve", true).await.unwrap();
+    let _host = world.host(&workflow, no_polling()).await;
+
+    assert_eq!(world.output(id).await, json!({"short": null, "long": true}));
+}
+
+#[tokio::test]
+async fn a_step_in_a_spawned_task_is_retried_although_another_step_awaits_that_task() {
+    let (world, tries) = (World::new().await, Calls::default());
+    let counted = tries.clone();
+    let spawns = stage("a", move |_, context| {
+        let (inner, tries) = (context.clone(), counted.clone());
+        let flaky = async move {
+            match tries.add() {
+                1 => Err(hostpool::StageError::new("once")),
+                count => Ok(json!(count)),
+            }
+        };
+        let task =
+            || async { tokio::spawn(async move { inner.step("inner", || flaky).await }).await? };
+        async move { context.step("outer", task).await }
+    });
+    let _host = world.host(&chain([spawns]), no_polling()).await;
+    let id = world.create(0).await;
+    until("the failure's record", async || {
+        world.count("step WHERE failures = 1").await == 1
+    })
+    .await;
+
+    world.advance(Duration::from_secs(20)).await;
+
+    assert_eq!(world.output(id).await, 2);
+}

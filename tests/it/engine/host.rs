@@ -261,3 +261,20 @@ async fn settings_that_cannot_work_are_refused_before_anything_connects() {
         );
     }
 }
+
+#[tokio::test]
+async fn a_stage_that_a_stop_cuts_off_shows_in_the_runs_attempts() {
+    let (world, gate) = (World::new().await, Gate::new());
+    let hurried = HostOptions {
+        shutdown_timeout: ms(0),
+        ..no_polling()
+    };
+    let host = world.host(&chain([gate.stage("a")]), hurried).await;
+    let id = world.create(0).await;
+    gate.entered.reach(1).await;
+
+    host.stop().await;
+
+    let attempts = serde_json::to_value(world.client().attempts(id).await.unwrap()).unwrap();
+    assert_eq!(attempts[0]["error"]["code"], "INTERRUPTED", "{attempts}");
+}

@@ -19,9 +19,8 @@ use crate::local::*;
 const TRACE: &str = "0af7651916cd43dd8448eb211c80319c";
 const PARENT: &str = "b7ad6b7169203331";
 
-#[tokio::test]
-async fn every_stage_continues_the_creators_trace_and_passes_it_on() {
-    let (local, spans) = (Local::new().await, Arc::new(Mutex::new(Vec::<Span>::new())));
+/// Adds the spans that it is sent to `spans`.
+fn collector(spans: &Arc<Mutex<Vec<Span>>>) -> Router {
     let received = spans.clone();
     let collect = async move |body: Bytes| {
         let resources = ExportTraceServiceRequest::decode(body)
@@ -34,14 +33,15 @@ async fn every_stage_continues_the_creators_trace_and_passes_it_on() {
                 .flat_map(|scope| scope.spans),
         );
     };
+    Router::new().route("/v1/traces", post(collect))
+}
+
+#[tokio::test]
+async fn every_stage_continues_the_creators_trace_and_passes_it_on() {
+    let (local, spans) = (Local::new().await, Arc::new(Mutex::new(Vec::<Span>::new())));
     let reflect =
         async |headers: HeaderMap| Json(headers["traceparent"].to_str().unwrap().to_owned());
-    let url = serve(
-        Router::new()
-            .route("/v1/traces", post(collect))
-            .route("/reflect", post(reflect)),
-    )
-    .await;
+    let url = serve(collector(&spans).route("/reflect", post(reflect))).await;
     let calls = json!([{"id": "exec", "exec": ["jq", "env.TRACEPARENT"]}, {"id": "http", "http": {"url": format!("{url}/reflect")}}]);
     local.write(
         "traced.yaml",
@@ -197,4 +197,33 @@ async fn traces_are_off_unless_otlp_is_among_the_exporters() {
         assert_eq!(requests.load(SeqCst) > 0, is_on, "{exporters}");
         assert_eq!(printed.contains("has only otlp"), is_warned, "{printed}");
     }
+}
+
+#[tokio::test]
+async fn a_childs_span_is_under_that_of_the_stage_that_called_it() {
+    let (local, spans) = (Local::new().await, Arc::default());
+    let url = serve(collector(&spans)).await;
+    local.write(
+        "parent.yaml",
+        "{id: parent, stages: [{id: a, call: {workflow: echo}}]}",
+    );
+    let mut dev = local.hostpool("dev -w parent.yaml -w workflows.yaml --listen 127.0.0.1:0");
+    let dev = Daemon::start(dev.env("OTEL_EXPORTER_OTLP_ENDPOINT", &url)).await;
+
+    local.hostpool("run create parent --wait").ok().await;
+    dev.stop().await;
+
+    let spans = spans.lock();
+    let child = spans
+        .iter()
+        .find(|span| span.name.starts_with("echo/"))
+        .unwrap();
+    let parent = spans
+        .iter()
+        .find(|span| span.span_id == child.parent_span_id)
+        .unwrap();
+    assert_eq!(
+        (&*parent.name, &parent.trace_id),
+        ("parent/a", &child.trace_id)
+    );
 }

@@ -4,12 +4,14 @@
 //! - `stored`: a case for each state that an older release can leave a run in.
 //! - `backlog`: takes in every new migration by itself.
 //! - `fence`: whatever 0.1 must not do to the runs of a workflow that uses the feature.
+//! - `shapes`: what 0.1 does with children and their parents.
 //! - `manual`: the programs that users copied.
 
 mod backlog;
 mod fence;
 mod manual;
 mod receiver;
+mod shapes;
 mod site;
 mod stored;
 
