@@ -6,7 +6,7 @@ mod output;
 mod supervisor;
 mod variables;
 
-pub(crate) use self::exec::{Exec, Program, split_command_line};
+pub(crate) use self::exec::{Exec, Need, Program, split_command_line};
 pub(crate) use self::http::{Http, Request};
 use crate::{Context, Json, StageResult};
 

@@ -33,7 +33,7 @@ impl Json {
     }
 
     /// Like [`parse`](Self::parse), but it keeps `text` instead of a copy.
-    #[cfg(feature = "cli")]
+    #[cfg(feature = "yaml")]
     pub(crate) fn parse_owned(mut text: String) -> Result<Self> {
         check_limits(text.trim_ascii_end())?;
         Self::check_syntax(&text)?;
@@ -174,7 +174,7 @@ pub(super) fn quoted_length(text: &str) -> usize {
 
 /// The text of a JSON string. Half of a surrogate pair, which serde_json would refuse, becomes the
 /// replacement character.
-pub(super) fn unquote(quoted: &str) -> Cow<'_, str> {
+pub(crate) fn unquote(quoted: &str) -> Cow<'_, str> {
     let inner = &quoted[1..quoted.len() - 1];
     if !inner.contains('\\') {
         return inner.into();

@@ -52,10 +52,11 @@ pub(crate) use job::RunFacts;
 pub use journal::{Entry, JournalEntry, Level};
 pub use json::Json;
 pub(crate) use json::Payload;
-pub use message::MessageInfo;
-
+#[cfg(feature = "yaml")]
+pub(crate) use json::unquote;
 pub use labels::Labels;
 pub(crate) use labels::{LabelPointers, check_label_pointers, check_labels};
+pub use message::MessageInfo;
 pub use options::HostOptions;
 #[cfg(feature = "cli")]
 pub(crate) use overview::Activity;

@@ -6,12 +6,16 @@ mod children;
 mod context;
 mod error;
 pub(crate) mod execution;
+#[cfg(feature = "yaml")]
+mod for_files;
 mod parallel;
 mod race;
 mod registry;
 mod stage;
 mod steps;
 
+#[cfg(feature = "yaml")]
+pub(crate) use self::children::check_width;
 pub use builder::WorkflowBuilder;
 pub use built::Workflow;
 pub use context::Context;

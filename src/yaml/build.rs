@@ -1,17 +1,36 @@
-//! Makes a [`Workflow`] of what a file declares.
+//! Makes [`Workflow`]s of what a file declares.
 
-use super::file::{Action, StageFile, WorkflowFile};
-use crate::action::Callee;
-use crate::model::{Json, StageKind};
-use crate::{Context, Parallel, Stage, StageError, Workflow};
+use std::sync::Arc;
 
-pub(super) fn workflow(file: &WorkflowFile) -> Workflow {
+use super::action::{Action, Map};
+use super::file::WorkflowFile;
+use super::perform;
+use super::stage::StageFile;
+use crate::model::Json;
+use crate::{Parallel, Stage, Workflow};
+
+/// The file's workflow, and then one for each `map` that has an `exec` or `http` of its own.
+pub(super) fn workflows(file: &WorkflowFile) -> Vec<Workflow> {
+    let parent = workflow(file);
+    let children = file
+        .stages()
+        .filter_map(|parent_stage| match &parent_stage.action {
+            Action::Map(map) => own_workflow(map, parent.version()),
+            _ => None,
+        });
+    [parent.clone()].into_iter().chain(children).collect()
+}
+
+fn workflow(file: &WorkflowFile) -> Workflow {
     let mut builder = Workflow::builder::<Json>(&file.id);
     if let Some(version) = &file.version {
         builder = builder.version(version);
     }
     if let Some(schema) = &file.input {
         builder = builder.input_schema(schema.clone());
+    }
+    for (label, pointer) in &file.labels {
+        builder = builder.label(label, pointer);
     }
     if let Some(limit) = file.max_concurrent_runs {
         builder = builder.max_concurrent_runs(limit);
@@ -20,60 +39,36 @@ pub(super) fn workflow(file: &WorkflowFile) -> Workflow {
         let stages: Vec<_> = group.stages.iter().map(stage).collect();
         builder = builder.group(stages.into_branches(), group.is_parallel);
     }
+    for clean_up in &file.finally {
+        builder = builder.finally_untyped(stage(clean_up));
+    }
     builder.build()
 }
 
-fn stage(file: &StageFile) -> Stage<Json, Json> {
-    let mut stage = act(&file.id, file.action.clone()).retry(file.retry);
-    if let Some(name) = &file.name {
-        stage = stage.name(name);
-    }
-    if let Some(timeout) = file.timeout {
-        stage = stage.timeout(timeout);
-    }
-    if let Some(config) = &file.config {
-        stage = stage.config(config.clone());
-    }
-    stage
+fn own_workflow(map: &Map, parents_version: &str) -> Option<Workflow> {
+    let builder = Workflow::builder::<Json>(&map.workflow)
+        .version(map.own_version(parents_version)?)
+        .pipe(stage(map.own_stage.as_ref()?));
+    Some(builder.build())
 }
 
-fn act(id: &str, action: Action) -> Stage<Json, Json> {
-    match action {
-        Action::Call(target) => {
-            let kind = match *target {
-                Callee::Exec(_) => StageKind::Exec,
-                Callee::Http(_) => StageKind::Http,
-            };
-            let body = move |input: Json, context: Context| {
-                let target = target.clone();
-                async move {
-                    let output = target.call(&input, &context, false).await?;
-                    output.ok_or_else(|| StageError::new("not ready"))
-                }
-            };
-            Stage::untyped(id, body).kind(kind)
-        }
-        Action::Poll(target, poll) => {
-            let body = move |input: Json, context: Context| {
-                let target = target.clone();
-                async move {
-                    let check = || target.call(&input, &context, true);
-                    context.wait_for_json("poll", poll, check).await
-                }
-            };
-            Stage::untyped(id, body).kind(StageKind::Poll)
-        }
-        Action::Sleep(duration) => {
-            let body = move |input: Json, context: Context| async move {
-                context.sleep("sleep", duration).await.map(|()| input)
-            };
-            Stage::untyped(id, body).kind(StageKind::Sleep)
-        }
-        Action::Signal { timeout } => {
-            let body = move |_: Json, context: Context| async move {
-                context.signal(context.stage_id(), timeout).await
-            };
-            Stage::untyped(id, body).kind(StageKind::Signal)
-        }
+fn stage(file: &Arc<StageFile>) -> Stage<Json, Json> {
+    let declared = file.clone();
+    let body = move |input, context| perform::stage(declared.clone(), input, context);
+    let mut built = Stage::untyped(&file.id, body)
+        .kind(file.action.kind())
+        .retry(file.attempts.retry);
+    if let Some(name) = &file.name {
+        built = built.name(name);
     }
+    if let Some(timeout) = file.attempts.timeout {
+        built = built.timeout(timeout);
+    }
+    if let Some(config) = &file.config {
+        built = built.config(config.clone());
+    }
+    if let Some(undo) = &file.undo {
+        built = built.undo(stage(undo));
+    }
+    built
 }

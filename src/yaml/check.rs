@@ -1,12 +1,16 @@
 //! Finds in workflow files what a worker would refuse, and what would fail its runs.
 
+use std::collections::BTreeSet;
 use std::path::PathBuf;
 use std::time::Duration;
 
-use super::file::{WorkflowFile, at_line};
+use super::action::{Action, Map};
 use super::load::load_path;
+use super::mistake::{Mistake, at_line};
+use super::stage::StageFile;
 use crate::action::Obstacle;
-use crate::{Error, Registry, Result, Workflow};
+use crate::text::did_you_mean;
+use crate::{Registry, Result, Workflow};
 
 pub(crate) struct CheckedWorkflow {
     pub workflow: Workflow,
@@ -16,35 +20,76 @@ pub(crate) struct CheckedWorkflow {
 
 /// Checks the files and folders at `paths` for a worker with this `jobAbsoluteTimeout`.
 pub(crate) fn check(paths: &[PathBuf], absolute_timeout: Duration) -> Result<Vec<CheckedWorkflow>> {
-    let mut checked = vec![];
-    let mut inspect = |file: &WorkflowFile, workflow: &Workflow| {
-        if !absolute_timeout.is_zero() {
-            workflow
-                .check_timeouts(absolute_timeout)
-                .map_err(|error: Error| error.to_string())?;
-        }
-        checked.push(CheckedWorkflow {
-            workflow: workflow.clone(),
-            warnings: check_calls(file)?,
-        });
-        Ok(())
-    };
+    let mut loaded = vec![];
     let mut registry = Registry::new();
     for path in paths {
-        registry = load_path(registry, path, &mut inspect)?;
+        registry = load_path(registry, path, &mut |file, workflows| {
+            let mut warnings = vec![];
+            for stage in file.stages() {
+                warnings.extend(check_callees(stage)?);
+            }
+            let mut stages = file.stages().cloned().collect::<Vec<_>>();
+            for workflow in workflows {
+                if !absolute_timeout.is_zero() {
+                    let checked = workflow.check_timeouts(absolute_timeout);
+                    checked.map_err(|error| error.to_string())?;
+                }
+                // The first is the file's own, and gets the warnings.
+                let checked = CheckedWorkflow {
+                    workflow: workflow.clone(),
+                    warnings: std::mem::take(&mut warnings),
+                };
+                loaded.push((checked, std::mem::take(&mut stages)));
+            }
+            Ok(())
+        })?;
     }
-    Ok(checked)
+    let known: BTreeSet<_> = registry.workflows().iter().map(Workflow::id).collect();
+    let with_children = loaded.into_iter().map(|(mut checked, stages)| {
+        for stage in stages {
+            checked.warnings.extend(check_children(&stage, &known));
+        }
+        checked
+    });
+    Ok(with_children.collect())
 }
 
-fn check_calls(file: &WorkflowFile) -> Result<Vec<String>, String> {
+fn in_stage(stage: &StageFile, cause: String) -> Mistake {
+    at_line(stage.line, format_args!("stage {}: {cause}", stage.id))
+}
+
+fn check_callees(stage: &StageFile) -> Result<Vec<String>, Mistake> {
+    let callees = stage.action.parts().filter_map(|action| match action {
+        Action::Map(map) => map.own_stage.as_ref()?.action.callee(),
+        action => action.callee(),
+    });
     let mut warnings = vec![];
-    for stage in file.groups.iter().flat_map(|group| &group.stages) {
-        let in_stage = |cause| at_line(stage.line, format_args!("stage {}: {cause}", stage.id));
-        match stage.action.target().map(|target| target.check()) {
-            Some(Err(Obstacle::Everywhere(cause))) => return Err(in_stage(cause)),
-            Some(Err(Obstacle::OnThisMachine(cause))) => warnings.push(in_stage(cause)),
-            Some(Ok(())) | None => {}
+    for callee in callees {
+        match callee.check() {
+            Err(Obstacle::Everywhere(cause)) => return Err(in_stage(stage, cause)),
+            Err(Obstacle::OnThisMachine(cause)) => {
+                warnings.push(in_stage(stage, cause).to_string())
+            }
+            Ok(()) => {}
         }
     }
     Ok(warnings)
+}
+
+/// A warning for each child that is not among the `known` workflows.
+fn check_children(stage: &StageFile, known: &BTreeSet<&str>) -> Vec<String> {
+    let children = stage.action.parts().filter_map(|action| match action {
+        Action::Call(workflow) | Action::Start(workflow) | Action::Map(Map { workflow, .. }) => {
+            Some(workflow.as_str())
+        }
+        _ => None,
+    });
+    let warn = |child: &str| {
+        let hint = did_you_mean(child, known.iter().copied());
+        let cause =
+            format!("these files have no workflow {child}, so another worker must serve it{hint}");
+        in_stage(stage, cause).to_string()
+    };
+    let unknown = children.filter(|child| !known.contains(child));
+    unknown.map(warn).collect()
 }

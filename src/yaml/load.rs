@@ -2,12 +2,13 @@
 
 use std::path::{Path, PathBuf};
 
-use super::file::{WorkflowFile, at_line};
+use super::file::WorkflowFile;
+use super::mistake::{Mistake, at_line};
 use super::{build, parse};
 use crate::{Error, Registry, Result, Workflow, text};
 
-/// Sees each workflow as it is loaded, and may refuse it.
-type Inspect<'a> = &'a mut dyn FnMut(&WorkflowFile, &Workflow) -> Result<(), String>;
+/// Sees each document and the workflows that are made of it, and may refuse them.
+type Inspect<'a> = &'a mut dyn FnMut(&WorkflowFile, &[Workflow]) -> Result<(), Mistake>;
 
 impl Registry {
     /// Adds the workflows of a YAML file, or of a folder's `.yaml` and `.yml` files in the order of
@@ -52,20 +53,29 @@ fn add_workflows(
     text: &str,
     folder: &Path,
     inspect: Inspect,
-) -> Result<Registry, String> {
-    for document in parse::documents(text)? {
-        let line = document.referenced.line();
-        let file = WorkflowFile::new(document.value.0, line, folder)?;
-        let workflow = build::workflow(&file);
-        workflow.check().map_err(|mistake| at_line(line, mistake))?;
-        inspect(&file, &workflow)?;
-        registry = registry.with(workflow);
+) -> Result<Registry, Mistake> {
+    for file in parse::on_large_stack(|| read_documents(text, folder))? {
+        let workflows = build::workflows(&file);
+        for workflow in &workflows {
+            workflow
+                .check()
+                .map_err(|mistake| at_line(file.line, mistake))?;
+        }
+        inspect(&file, &workflows)?;
+        registry = workflows.into_iter().fold(registry, Registry::with);
     }
     registry.check_pairs()?;
     Ok(registry)
 }
 
-fn in_file(name: &str) -> impl FnOnce(String) -> Error {
+fn read_documents(text: &str, folder: &Path) -> Result<Vec<WorkflowFile>, Mistake> {
+    let documents = parse::documents(text)?.into_iter();
+    documents
+        .map(|document| WorkflowFile::new(document.value.0, document.referenced.line(), folder))
+        .collect()
+}
+
+fn in_file(name: &str) -> impl FnOnce(Mistake) -> Error {
     move |mistake| Error::invalid_workflow(format!("{name}: {mistake}"))
 }
 

@@ -6,8 +6,8 @@ use serde_saphyr::{
     DuplicateKeyPolicy, Error, NonFiniteFloatPolicy, Options, Spanned, UserMessageFormatter,
 };
 
-use super::file::at_line;
 use super::keys::WorkflowKeys;
+use super::mistake::{Mistake, at_line};
 use super::shapes::Extensible;
 use crate::model::limits;
 
@@ -19,22 +19,23 @@ const VALUES: usize = 250_000;
 const TEXT_BYTES: usize = 4 * FILE_BYTES;
 /// Room for a schema or a config of the greatest depth, within a stage.
 const DEPTH: usize = limits::NESTING + 28;
-/// The parser recurses, and at that depth a debug build needs more stack than most threads have.
+/// The parsers recurse, and at that depth a debug build needs more stack than most threads have.
 const STACK_BYTES: usize = 32 * 1024 * 1024;
 
 /// The workflows of a file, one to a YAML document.
-pub(super) fn documents(text: &str) -> Result<Vec<Spanned<Extensible<WorkflowKeys>>>, String> {
+pub(super) fn documents(text: &str) -> Result<Vec<Spanned<Extensible<WorkflowKeys>>>, Mistake> {
     let text = &quote_lone_dashes(text);
-    let parse = || {
-        serde_saphyr::from_str_multiple_with_options(text, options())
-            .map_err(|error| describe(&error, text))
-    };
+    refuse_lost_negations(text)?;
+    serde_saphyr::from_str_multiple_with_options(text, options())
+        .map_err(|error| describe(&error, text))
+}
+
+/// Runs `parse` on a thread with enough stack for the deepest file and the deepest expression.
+pub(super) fn on_large_stack<T: Send>(parse: impl FnOnce() -> T + Send) -> T {
     std::thread::scope(|scope| {
         let thread = std::thread::Builder::new().stack_size(STACK_BYTES);
-        let parser = thread
-            .spawn_scoped(scope, parse)
-            .map_err(|error| format!("cannot start a thread to read it: {error}"))?;
-        parser.join().expect("the parser does not panic")
+        let parser = thread.spawn_scoped(scope, parse).expect("a thread starts");
+        parser.join().expect("the parsers do not panic")
     })
 }
 
@@ -62,6 +63,24 @@ fn quote_lone_dashes(text: &str) -> String {
         }
     }
     quoted + &text[copied..]
+}
+
+/// To YAML, the `!` in `if: ! input.paid` is a tag that means nothing, and would be dropped.
+fn refuse_lost_negations(text: &str) -> Result<(), Mistake> {
+    if !text.contains('!') {
+        return Ok(());
+    }
+    let mut is_expression = false;
+    for (event, span) in Parser::new_from_str(text).map_while(Result::ok) {
+        if let Event::Scalar(_, _, _, Some(_)) = event
+            && is_expression
+        {
+            let mistake = "put an expression that starts with ! in single quotes";
+            return Err(at_line(span.start.line() as u64, mistake));
+        }
+        is_expression = matches!(&event, Event::Scalar(key, ..) if key == "if" || key == "with");
+    }
+    Ok(())
 }
 
 fn options() -> Options {
@@ -92,20 +111,30 @@ fn options() -> Options {
     }
 }
 
-fn describe(error: &Error, text: &str) -> String {
+fn describe(error: &Error, text: &str) -> Mistake {
     let line = error.location().map_or(1, |at| at.line().max(1));
     if let Some(mistake) = in_plain_words(error) {
         return at_line(line, mistake);
     }
     let message = error.render_with_formatter(&UserMessageFormatter);
     // The parser may name the line before the tab, where the value that it was reading began.
-    let mut nearby = (1..).zip(text.lines()).skip(line as usize - 1).take(2);
-    match nearby.find(|(_, line)| line.trim_start_matches(' ').starts_with('\t')) {
-        Some((line, _)) if message.contains("tab") => {
-            format!("{message}; indent line {line} with spaces, not tabs")
+    let nearby = || (1..).zip(text.lines()).skip(line as usize - 1);
+    let tabbed = nearby()
+        .take(2)
+        .find(|(_, line)| line.trim_start_matches(' ').starts_with('\t'));
+    let has_expression = nearby()
+        .take(1)
+        .any(|(_, line)| line.contains("if: ") || line.contains("with: "));
+    let hint = match (tabbed, error) {
+        (Some((line, _)), _) if message.contains("tab") => {
+            format!("; indent line {line} with spaces, not tabs")
         }
-        _ => message,
-    }
+        (_, Error::ExternalMessage { .. }) if has_expression => {
+            "; put the expression in single quotes".into()
+        }
+        _ => String::new(),
+    };
+    (message + &hint).into()
 }
 
 /// Those errors that the parser would give in its own terms.

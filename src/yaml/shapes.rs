@@ -6,6 +6,7 @@ use std::marker::PhantomData;
 use serde::de::value::{MapAccessDeserializer, SeqAccessDeserializer, StringDeserializer};
 use serde::de::{self, DeserializeSeed, IgnoredAny, MapAccess, SeqAccess, Unexpected, Visitor};
 use serde::{Deserialize, Deserializer};
+use serde_json::Value;
 
 use crate::action::split_command_line;
 
@@ -146,5 +147,22 @@ impl<'de> Deserialize<'de> for Words {
             }
         }
         deserializer.deserialize_any(WordsVisitor).map(Self)
+    }
+}
+
+/// The text of an expression.
+pub(super) struct Source(pub String);
+
+impl<'de> Deserialize<'de> for Source {
+    fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
+        match Value::deserialize(deserializer)? {
+            Value::String(source) => Ok(Self(source)),
+            literal @ (Value::Bool(_) | Value::Number(_)) => Ok(Self(literal.to_string())),
+            // YAML has dropped the quotes, so `{"a": b}` and `{"a": "b"}` look the same by now.
+            Value::Null | Value::Array(_) | Value::Object(_) => Err(de::Error::custom(
+                "expected an expression; put one that starts with { or [, or is null, in single \
+                 quotes",
+            )),
+        }
     }
 }

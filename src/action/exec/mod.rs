@@ -33,8 +33,19 @@ const EXIT_NOT_READY: i32 = 75;
 
 pub(crate) struct Exec {
     pub program: Arc<Program>,
-    /// The earlier stages whose outputs it gets as files.
-    pub needs: Vec<String>,
+    pub needs: Vec<Need>,
+}
+
+/// What a command gets as a file.
+pub(crate) enum Need {
+    /// That of the earlier stage with this id.
+    Output(String),
+    RunInput,
+}
+
+impl Need {
+    /// The name of the run's input, in `needs` and as a file.
+    pub const INPUT: &str = "input";
 }
 
 impl Exec {
@@ -148,7 +159,7 @@ impl Exec {
         })
     }
 
-    /// A folder with a file for each earlier output that the stage needs.
+    /// A folder with a file for each of the stage's needs.
     async fn write_outputs(&self, context: &Context) -> StageResult<Option<Folder>> {
         if self.needs.is_empty() {
             return Ok(None);
@@ -156,10 +167,15 @@ impl Exec {
         let unwritable =
             |error| StageError::new(format_args!("cannot write the outputs it needs: {error}"));
         let folder = Folder::new().map_err(unwritable)?;
-        for stage_id in &self.needs {
-            let output = context.output::<Json>(stage_id).await?;
-            let file = folder.path().join(format!("{stage_id}.json"));
-            tokio::task::spawn_blocking(move || std::fs::write(file, output.as_str()))
+        for need in &self.needs {
+            let (name, value) = match need {
+                Need::Output(id) => (id.as_str(), context.output_if_any(id).await?),
+                Need::RunInput => (Need::INPUT, Some(context.run_input_json().await?)),
+            };
+            // In `finally`, a stage may not have got as far as an output.
+            let Some(value) = value else { continue };
+            let file = folder.path().join(format!("{name}.json"));
+            tokio::task::spawn_blocking(move || std::fs::write(file, value.as_str()))
                 .await?
                 .map_err(unwritable)?;
         }

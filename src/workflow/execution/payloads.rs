@@ -287,13 +287,33 @@ impl Execution {
         )
     }
 
-    /// Gets room for a value that is already in memory. While it waits, the value is in a file.
+    /// Gets room for `value` in place of the stage's input, which the stage must have dropped.
+    #[cfg(feature = "yaml")]
+    pub async fn replace_input(&self, value: Json) -> StageResult<Json> {
+        self.state.lock().input_room = None;
+        if value.as_str().len() <= self.memory().small {
+            return Ok(value);
+        }
+        let (value, room) = Box::pin(self.room_in(&self.memory().inputs, value)).await?;
+        self.state.lock().input_room = Some(room);
+        Ok(value)
+    }
+
+    /// Gets room in transit for a value that is already in memory.
     async fn wait_for_turn(&self, value: Json) -> StageResult<(Json, Option<Reservation>)> {
         let bytes = value.as_str().len();
         if bytes <= self.memory().small || self.state.lock().output_room.is_some() {
             return Ok((value, self.room_in_transit(bytes).await));
-        } else if let Some(room) = self.memory().in_transit.try_reserve(bytes) {
-            return Ok((value, Some(room)));
+        }
+        let (value, room) = self.room_in(&self.memory().in_transit, value).await?;
+        Ok((value, Some(room)))
+    }
+
+    /// While `value` waits for its share of `budget`, it is in a file.
+    async fn room_in(&self, budget: &Budget, value: Json) -> StageResult<(Json, Reservation)> {
+        let bytes = value.as_str().len();
+        if let Some(room) = budget.try_reserve(bytes) {
+            return Ok((value, room));
         }
         // Written on this thread: on another, every slot would get to make its value meanwhile.
         let written = tempfile::tempfile().and_then(|mut file| {
@@ -301,15 +321,16 @@ impl Execution {
             file.rewind()?;
             Ok(file)
         });
+        let room = self.engine_call(budget.reserve(bytes));
         let mut file = match written {
             Ok(file) => file,
             Err(error) => {
                 tracing::warn!(%error, "a large value waits in memory, since no temporary file takes it");
-                return Ok((value, self.room_in_transit(bytes).await));
+                return Ok((value, room.await));
             }
         };
         drop(value);
-        let room = self.room_in_transit(bytes).await;
+        let room = room.await;
         let mut text = String::with_capacity(bytes);
         file.read_to_string(&mut text)?;
         Ok((Json::trusted(text), room))

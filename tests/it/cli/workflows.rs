@@ -236,6 +236,13 @@ async fn a_check_says_what_the_worker_would() {
         ("exec: good.sh, env: {A: '${UNSET_}'}", "write ./good.sh"),
         ("exec: ./x.sh", "cannot run ./x.sh: No such file"),
         ("poll: {exec: ./x.sh}", "cannot run ./x.sh: No such file"),
+        ("map: {exec: ./x.sh}", "cannot run ./x.sh"),
+        ("exec: cat, undo: {exec: ./x.sh}", "a:undo: cannot run"),
+        (
+            "race: [{id: b, poll: {exec: ./x.sh}}, {id: c, sleep: 1s}]",
+            "cannot run ./x.sh",
+        ),
+        ("with: outputs.b", "there is no stage b"),
         ("exec: good.sh", "write ./good.sh"),
         ("exec: ./plain.sh", "chmod +x"),
         ("exec: ./crlf.sh", "CRLF"),
@@ -247,6 +254,9 @@ async fn a_check_says_what_the_worker_would() {
     let long = "exec: ./good.sh, timeout: 2h";
     check(long)
         .refuses(1, &["w.yaml", "jobAbsoluteTimeout"])
+        .await;
+    check("map: {exec: cat}, timeout: 2h")
+        .refuses(1, &["w.a", "jobAbsoluteTimeout"])
         .await;
     let allowed = check(long).arg("--job-absolute-timeout=3h").json().await;
     assert_eq!(allowed[0].get("warnings"), None);
@@ -260,6 +270,10 @@ async fn a_check_says_what_the_worker_would() {
             "UNSET_ is not set",
         ),
         ("http: '${SCORER}/score'", "SCORER is not set"),
+        (
+            "call: ww",
+            "no workflow ww, so another worker must serve it, at line 3; did you mean w?",
+        ),
     ] {
         let ended = check(keys).exits(0).await;
         assert!(

@@ -302,12 +302,13 @@ async fn an_http_stage_posts_its_input_with_one_key_for_all_attempts() {
 }
 
 #[test]
-fn the_manuals_example_is_a_valid_file() {
-    for example in ["README.md", "docs/yaml.md"]
+fn the_manuals_examples_are_valid_files() {
+    for example in ["README.md", "docs/yaml.md", "docs/expressions.md"]
         .into_iter()
         .flat_map(|page| blocks(page, "yaml"))
     {
-        assert_eq!(load(example).unwrap().workflows()[0].id(), "invoice");
+        let id = load(&example).unwrap().workflows()[0].id().to_owned();
+        assert!(example.contains(&format!("id: {id}\n")), "{example}");
     }
 }
 

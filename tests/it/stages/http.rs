@@ -40,7 +40,7 @@ async fn a_retry_waits_as_the_server_says_within_the_longest_pause() {
         (StatusCode::TOO_MANY_REQUESTS, [("retry-after", value)])
     };
     let url = serve(Router::new().route("/", post(busy))).await;
-    let host = Embedded::with(json!({"http": url})).await;
+    let host = Embedded::with(json!({"http": {"url": url}})).await;
     let client = host.kit.client();
     for (case, (_, seconds)) in cases.into_iter().enumerate() {
         let before = Timestamp::now();
@@ -133,7 +133,7 @@ async fn a_reply_may_be_text_or_compressed() {
         (StatusCode::from_u16(status).unwrap(), headers, body)
     };
     let url = serve(Router::new().route("/", post(reply))).await;
-    let host = Embedded::with(json!({"http": url})).await;
+    let host = Embedded::with(json!({"http": {"url": url}})).await;
     for (case, (.., expected)) in cases.iter().enumerate() {
         let end = end_of(&host.run(case).await);
         assert!(end.starts_with(expected), "case {case}: {end}");
@@ -150,6 +150,10 @@ async fn a_stage_chooses_its_method_and_its_headers_replace_the_hosts() {
     let url = serve(Router::new().route("/", any(describe))).await;
     let from_env = json!({"idempotency-key": "CARGO_PKG_NAME"});
     for (request, seen) in [
+        (
+            json!({"url": url, "headers": {"Idempotency-Key": "own"}}),
+            json!(["POST", ["own"], "7"]),
+        ),
         (
             json!({"url": url, "method": "put", "headers": {"Idempotency-Key": "own"}}),
             json!(["PUT", ["own"], "7"]),

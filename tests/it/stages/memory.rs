@@ -2,7 +2,7 @@
 
 use serde_json::json;
 
-use super::{bash, end_of, registered, workflow_file};
+use super::{bash, end_of, registered, within, workflow_file};
 use crate::api::memory_cap::MemoryCap;
 use crate::local::{BINARY, Daemon, Finish, Local, command, until};
 
@@ -58,12 +58,8 @@ async fn a_small_file_with_a_wide_alias_is_refused() {
             format!("{{<<: {{b: [{aliases}]}}}}"),
         ] {
             let file = tempfile::NamedTempFile::new().unwrap();
-            let stage = format!("{{id: a, exec: cat, config: {config}}}");
-            std::fs::write(
-                &file,
-                format!("x-a: &a {anchored}\nid: w\nstages: [{stage}]"),
-            )
-            .unwrap();
+            let stage = format!("{{id: a, exec: [cat], config: [&a {anchored}, {config}]}}");
+            std::fs::write(&file, format!("id: w\nstages: [{stage}]")).unwrap();
             let cap = MemoryCap::new(192);
             let check = command(
                 BINARY,
@@ -74,4 +70,46 @@ async fn a_small_file_with_a_wide_alias_is_refused() {
             assert!(!cap.was_killed());
         }
     }
+}
+
+#[tokio::test]
+async fn expressions_that_fetch_and_make_large_values_take_turns() {
+    let local = Local::new().await;
+    let stages = "[{id: small, with: 0}, {id: copy, with: '[input.text]', exec: wc -c}]";
+    local.write("workflows.yaml", format!("{{id: w, stages: {stages}}}"));
+    let cap = MemoryCap::new(256);
+    let _worker = Daemon::spawn(&mut cap.wrap(&local.hostpool("worker -w workflows.yaml")));
+    registered(&local).await;
+    let create = "SELECT hostpool.create_run('w', json_build_object('text', repeat('x', 24000000)))
+                  FROM generate_series(1, 10)";
+
+    for id in local.psql(&[create]).ok().await.lines() {
+        let run = local.client.wait(id.parse().unwrap());
+        assert_eq!(end_of(&within("the run", run).await.unwrap()), "24000005");
+    }
+    cap.assert_kept();
+}
+
+/// A run that SQL has created has its input checked by the worker.
+#[tokio::test]
+async fn a_worker_checks_a_deep_input_and_a_large_one_in_little_memory() {
+    let local = Local::new().await;
+    let node = |op| json!({"type": "object", "properties": {"op": {"const": op}, "of": {"items": {"$ref": "#"}}}});
+    let schema = json!({"oneOf": [node("and"), node("or")]});
+    let stages = json!([{"id": "a", "exec": ["true"]}]);
+    let file = json!({"id": "w", "input": schema, "stages": stages});
+    local.write("workflows.yaml", file.to_string());
+    let cap = MemoryCap::new(256);
+    let _worker = Daemon::spawn(&mut cap.wrap(&local.hostpool("worker -w workflows.yaml")));
+    registered(&local).await;
+
+    let deep = r#"repeat('{"op":"and","of":[', 20) || '7' || repeat(']}', 20)"#;
+    let large = r#"'{"op":"or","rows":[' || repeat('{"id":1,"name":"abc"},', 1400000) || '0]}'"#;
+    for (input, end) in [(deep, "INVALID_INPUT"), (large, "null")] {
+        let create = format!("SELECT hostpool.create_run('w', ({input})::json)");
+        let id = local.psql(&[&create]).ok().await.trim().parse().unwrap();
+        let run = within("the run", local.client.wait(id)).await.unwrap();
+        assert!(end_of(&run).starts_with(end), "{}", end_of(&run));
+    }
+    cap.assert_kept();
 }

@@ -182,7 +182,7 @@ async fn a_worker_that_stops_waits_for_its_commands_to_clean_up() {
 fn with_outputs(script: &str) -> String {
     let script = format!("echo \"$HOSTPOOL_OUTPUTS\" >outputs; {script}");
     let second = json!({"id": "b", "needs": ["a"], "exec": ["bash", "-c", script]});
-    json!({"id": "w", "stages": [{"id": "a", "exec": "cat"}, second]}).to_string()
+    json!({"id": "w", "stages": [{"id": "a", "exec": ["cat"]}, second]}).to_string()
 }
 
 #[tokio::test]
