@@ -3,9 +3,10 @@
 //!
 //! ```sh
 //! cargo run --example agent
-//! hostpool run create agent --input null
-//! hostpool run send RUN_ID chat --payload '"What is 2 plus 3 plus 37?"'
-//! hostpool run send RUN_ID chat --payload '"bye"'
+//! hostpool run send --workflow agent --key ticket-7 --create --input null \
+//!     chat --payload '"What is 2 plus 3 plus 37?"'
+//! hostpool run send ticket-7 chat --payload '"bye"'
+//! hostpool run wait ticket-7
 //! ```
 
 use std::process::ExitCode;

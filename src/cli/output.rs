@@ -103,7 +103,7 @@ pub(super) fn status(status: impl Display) -> Cell {
         "completed" | "healthy" => cell.fg(Color::Green),
         "failed" | "degraded" => cell.fg(Color::Red),
         "running" => cell.fg(Color::Cyan),
-        "suspended" | "cancelled" => cell.fg(Color::Yellow),
+        "suspended" | "cancelled" | "undone" => cell.fg(Color::Yellow),
         _ => cell,
     }
 }

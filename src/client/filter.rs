@@ -27,6 +27,8 @@ pub struct RunFilter {
     pub error_code: Option<String>,
     /// Only the children of this run.
     pub parent: Option<RunId>,
+    /// Only those with a clean-up that has failed for good, or only those without.
+    pub has_failed_cleanup: Option<bool>,
     /// Only those created at this time or later.
     pub since: Option<Timestamp>,
     /// Only those created before this time.
@@ -51,6 +53,7 @@ impl Default for RunFilter {
             labels: Labels::new(),
             error_code: None,
             parent: None,
+            has_failed_cleanup: None,
             since: None,
             until: None,
             ended_since: None,
@@ -106,6 +109,12 @@ impl RunFilter {
     /// Only the children of this run.
     pub fn parent(mut self, run_id: RunId) -> Self {
         self.parent = Some(run_id);
+        self
+    }
+
+    /// Only those with a clean-up that has failed for good, or only those without.
+    pub fn failed_cleanup(mut self, has_one: bool) -> Self {
+        self.has_failed_cleanup = Some(has_one);
         self
     }
 

@@ -27,17 +27,33 @@ impl Client {
     }
 
     pub(super) async fn assemble(&self, stored: StoredRun) -> Result<Run> {
-        let waiting_for = self.store.waiting_for(&stored).await?;
-        let (input, outputs) = stored.payloads.expect("read with its payloads");
+        let (_, outputs) = stored.payloads.as_ref().expect("read with its payloads");
         let structure = &stored.definition.structure;
         let is_completed = stored.summary.status == RunStatus::Completed;
-        let outputs = self.blobs.resolve_all(&outputs).await?;
+        let outputs = self.blobs.resolve_all(outputs).await?;
+        let output = is_completed.then(|| structure.join(structure.output_group(), &outputs));
+        self.assemble_with(stored, output).await
+    }
+
+    pub(super) async fn assemble_with(
+        &self,
+        stored: StoredRun,
+        output: Option<Json>,
+    ) -> Result<Run> {
+        let waiting_for = self.store.waiting_for(&stored).await?;
+        let children = if stored.has_children {
+            self.children(stored.summary.run_id).await?
+        } else {
+            vec![]
+        };
+        let (input, _) = stored.payloads.expect("read with its payloads");
         Ok(Run {
             summary: stored.summary,
             input,
-            output: is_completed.then(|| structure.join(structure.output_group(), &outputs)),
-            waiting_for,
+            output,
             stages: stored.stages,
+            children,
+            waiting_for,
         })
     }
 

@@ -89,6 +89,7 @@ impl Client {
                 "a run that is created by a message needs an idempotency key, by which the next finds it",
             ));
         };
+        run.request.check_limits()?;
         loop {
             if let Some(run_id) = self.store.run_with_key(&run.request.workflow, key).await? {
                 return self

@@ -4,6 +4,8 @@
 mod artifacts;
 #[cfg(feature = "cli")]
 mod bounded_list;
+#[cfg(feature = "cli")]
+mod cancellation;
 mod control;
 mod create;
 mod delete;
@@ -16,6 +18,8 @@ mod new_run;
 mod search;
 #[cfg(feature = "cli")]
 mod terms;
+#[cfg(feature = "cli")]
+pub(crate) mod tree;
 #[cfg(feature = "cli")]
 pub(crate) mod views;
 mod wait;
@@ -34,6 +38,7 @@ use parking_lot::Mutex;
 pub(crate) use {
     artifacts::ArtifactChoice,
     bounded_list::BoundedList,
+    cancellation::Cancellation,
     inspect::LOG_KINDS,
     label::{Label, collect_labels},
     terms::{Moment, SearchTerms},

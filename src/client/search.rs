@@ -58,6 +58,7 @@ impl Client {
             labels,
             error_code,
             parent,
+            has_failed_cleanup,
             since,
             until,
             ended_since,
@@ -89,6 +90,7 @@ impl Client {
             labels,
             error_code,
             parent,
+            has_failed_cleanup,
             ids: first_id..end_id.min(before.unwrap_or(RunId::HIGHEST)),
             ended,
         })

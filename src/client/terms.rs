@@ -38,6 +38,9 @@ pub(crate) struct SearchTerms {
     /// Only the children of the run with this id or key.
     #[arg(long, value_name = "ID")]
     pub parent: Option<String>,
+    /// Only those with a clean-up that has failed for good. With `false`, only those without.
+    #[arg(long, value_name = "BOOL", num_args = 0..=1, require_equals = true, default_missing_value = "true")]
+    pub failed_cleanup: Option<bool>,
     /// Only those created since then: a time, or how long ago, such as 2h.
     #[arg(long, value_name = "WHEN")]
     #[param(value_type = Option<String>)]
@@ -120,6 +123,7 @@ impl Client {
             label,
             error,
             parent,
+            failed_cleanup,
             since,
             until,
             ended_since,
@@ -139,6 +143,7 @@ impl Client {
             labels: collect_labels(&label)?,
             error_code: error,
             parent,
+            has_failed_cleanup: failed_cleanup,
             since: time(since),
             until: time(until),
             ended_since: time(ended_since),

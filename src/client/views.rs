@@ -5,7 +5,9 @@ use std::time::Duration;
 use serde::Serialize;
 
 use super::Client;
-use crate::model::{Activity, JournalEntry, Json, Pair, Run, RunId, RunSummary, VersionInfo};
+use crate::model::{
+    Activity, JournalEntry, Json, MessageInfo, Pair, Run, RunId, RunSummary, VersionInfo,
+};
 use crate::store::runs::Payloads;
 use crate::{Error, Result};
 
@@ -24,15 +26,7 @@ impl Client {
     /// Like [`get`](Self::get), but the output is neither read nor given.
     pub(crate) async fn get_without_output(&self, run_id: RunId) -> Result<Run> {
         let stored = self.store.run(run_id, Payloads::Always).await?;
-        let waiting_for = self.store.waiting_for(&stored).await?;
-        let (input, _) = stored.payloads.expect("read with its payloads");
-        Ok(Run {
-            summary: stored.summary,
-            input,
-            output: None,
-            stages: stored.stages,
-            waiting_for,
-        })
+        self.assemble_with(stored, None).await
     }
 
     /// The bytes in a run's earlier attempts, steps and annotations.
@@ -74,6 +68,16 @@ impl Client {
     /// The last `limit` of a run's log lines and progress reports, oldest first.
     pub(crate) async fn last_logs(&self, run_id: RunId, limit: usize) -> Result<Vec<JournalEntry>> {
         self.store.last_logs(run_id, limit).await
+    }
+
+    /// The last `limit` of a run's messages, oldest first.
+    pub(crate) async fn last_messages(
+        &self,
+        run_id: RunId,
+        limit: usize,
+    ) -> Result<Vec<MessageInfo>> {
+        let after = self.store.count_messages(run_id).await? - limit as i32;
+        self.store.messages(run_id, after, limit).await
     }
 
     /// What happened to one workflow or to all in each of the last `periods`, oldest first. A

@@ -4,7 +4,7 @@ use std::{fmt, ops::AddAssign, sync::Arc};
 
 use serde::{Deserialize, Serialize};
 
-use super::{Failure, Json, Labels, Payload, RunId, Timestamp, WaitingFor};
+use super::{Children, Failure, Json, Labels, Payload, RunId, Timestamp, WaitingFor};
 
 /// Where a run stands. It stays `Running` while a stage waits.
 #[derive(
@@ -58,7 +58,7 @@ pub enum StageStatus {
     Pending,
     /// A host is executing it.
     Running,
-    /// Waiting for a time or a signal, without a slot.
+    /// Waiting for a time, a signal, a message or children, without a slot.
     Suspended,
     /// It has an output.
     Completed,
@@ -107,6 +107,14 @@ pub struct RunSummary {
     pub status: RunStatus,
     /// Why it failed or was cancelled.
     pub error: Option<Failure>,
+    /// The status that it will end with, while its clean-ups run.
+    #[sqlx(skip)]
+    pub ending_as: Option<RunStatus>,
+    /// Its `undo` and `finally` stages that have failed for good.
+    #[serde(default)]
+    #[sqlx(skip)]
+    #[cfg_attr(feature = "cli", schema(required))]
+    pub failed_cleanups: Vec<String>,
     /// Higher runs first.
     pub priority: i16,
     /// The key that it was created with.
@@ -146,6 +154,8 @@ pub struct Run {
     pub output: Option<Json>,
     /// Every stage of its version, in order.
     pub stages: Vec<StageState>,
+    /// Its children, as counts for each step that has made any.
+    pub children: Vec<Children>,
     /// What it waits for, while it is open and no stage is executing.
     #[serde(rename = "waitingFor")]
     pub waiting_for: Option<WaitingFor>,
@@ -173,6 +183,8 @@ pub struct StageState {
     pub group: usize,
     /// It is an `undo` or a `finally` stage.
     pub is_cleanup: bool,
+    /// The stage whose `undo` it is.
+    pub undoes: Option<String>,
     /// Where it stands.
     pub status: StageStatus,
     /// How many attempts have begun.

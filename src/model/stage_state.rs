@@ -53,6 +53,8 @@ pub(crate) fn stage_states(
     };
     let mut states = Vec::with_capacity(structure.stages.len());
     for (position, spec) in structure.stages.iter().enumerate() {
+        let cleanup = structure.cleanup_at(position);
+        let undone = cleanup.and_then(|cleanup| cleanup.undoes);
         states.push(StageState {
             stage_id: spec.id.clone(),
             stage_name: spec.name.clone(),
@@ -60,7 +62,8 @@ pub(crate) fn stage_states(
             group: structure.group_index(position)
                 + 1
                 + position.saturating_sub(structure.first_cleanup()),
-            is_cleanup: structure.cleanup_at(position).is_some(),
+            is_cleanup: cleanup.is_some(),
+            undoes: undone.map(|position| structure.stages[position].id.clone()),
             status: unreached(position),
             attempts: 0,
             worker_id: None,

@@ -5,9 +5,10 @@ use std::fmt;
 use chrono::Timelike;
 use serde::Serialize;
 
-use super::millis;
+use super::{millis, number};
 use crate::model::{
-    Entry, RunSummary, SinkStatus, StageState, StageStatus, Timestamp, VersionInfo, WorkflowInfo,
+    Children, Entry, MessageInfo, RunSummary, SinkStatus, StageState, StageStatus, Timestamp,
+    VersionInfo, WorkflowInfo,
 };
 
 impl Timestamp {
@@ -42,30 +43,123 @@ impl RunSummary {
         self.labels.iter().map(write).collect()
     }
 
+    /// Names its failed clean-ups, if it has any.
+    pub(crate) fn describe_failed_cleanups(&self) -> Option<String> {
+        match &self.failed_cleanups[..] {
+            [] => None,
+            [one] => Some(format!("clean-up {one} failed")),
+            several => Some(format!("clean-ups {} failed", several.join(", "))),
+        }
+    }
+
     pub(crate) fn took(&self) -> Option<String> {
         self.duration.map(|duration| millis(duration.max(0) as u64))
     }
 }
 
 impl StageState {
+    /// Whether it is under way, or is yet to come.
+    pub(crate) fn is_open(&self) -> bool {
+        matches!(
+            self.status,
+            StageStatus::Pending | StageStatus::Running | StageStatus::Suspended
+        )
+    }
+
+    /// `name`, and what kind of clean-up the stage is.
+    pub(crate) fn with_role(&self, name: &str) -> String {
+        match &self.undoes {
+            Some(undone) => format!("{name} (undoes {undone})"),
+            None if self.is_cleanup => format!("{name} (finally)"),
+            None => name.into(),
+        }
+    }
+
     /// Why it failed, what it waits for, or how far it has come.
     pub(crate) fn describe(&self) -> Option<String> {
         if let Some(error) = &self.error {
             return Some(error.to_string());
         }
         let due = self.wake_at.map(Timestamp::ago);
-        if !self.awaits.is_empty() {
+        let awaited: Vec<_> = [
+            ("signal", &self.awaits),
+            ("a message on", &self.awaits_messages),
+            ("the children of", &self.awaits_children),
+        ]
+        .into_iter()
+        .filter(|(_, names)| !names.is_empty())
+        .map(|(kind, names)| format!("{kind} {}", names.join(", ")))
+        .collect();
+        if !awaited.is_empty() {
             let until = due.map(|due| format!("; due {due}")).unwrap_or_default();
-            return Some(format!(
-                "waits for signal {}{until}",
-                self.awaits.join(", ")
-            ));
+            return Some(format!("waits for {}{until}", awaited.join(" or ")));
         }
         let is_retry = self.status == StageStatus::Pending && self.attempts > 0;
         match due {
             Some(due) if is_retry => Some(format!("retries {due}")),
             Some(due) => Some(format!("due {due}")),
             None => self.progress.map(percent),
+        }
+    }
+}
+
+impl Children {
+    /// `stage/step`, or one name if they have the same.
+    pub(crate) fn place(&self) -> String {
+        if self.stage_id == self.step {
+            self.step.clone()
+        } else {
+            format!("{}/{}", self.stage_id, self.step)
+        }
+    }
+
+    /// Such as `1,000 children: 990 completed, 10 open`.
+    pub(crate) fn describe(&self) -> String {
+        let counts: Vec<_> = [
+            (self.completed, "completed"),
+            (self.failed, "failed"),
+            (self.cancelled, "cancelled"),
+            (self.open, "open"),
+            (self.waiting, "waiting"),
+        ]
+        .into_iter()
+        .filter(|(how_many, _)| *how_many > 0)
+        .map(|(how_many, state)| format!("{} {state}", number(how_many)))
+        .collect();
+        let mut text = number(self.total);
+        if self.is_detached {
+            text += " detached";
+        }
+        text += if self.total == 1 {
+            " child"
+        } else {
+            " children"
+        };
+        if !counts.is_empty() {
+            text += &format!(": {}", counts.join(", "));
+        }
+        if self.is_superseded {
+            text += " (superseded)";
+        }
+        text
+    }
+}
+
+impl MessageInfo {
+    /// What has become of it.
+    pub(crate) fn describe(&self) -> String {
+        match &self.taken_by {
+            Some(step) => format!("taken by {step}"),
+            None if self.is_dropped => "dropped".into(),
+            None => "not taken".into(),
+        }
+    }
+
+    /// The start of its payload, on one line.
+    pub(crate) fn preview(&self, chars: usize) -> String {
+        match &self.payload {
+            Some(payload) => payload.reformat(false, chars),
+            None => "(too large to list)".into(),
         }
     }
 }

@@ -141,6 +141,14 @@ impl Store {
         self.all(read).await
     }
 
+    /// How many messages a run has been sent.
+    #[cfg(feature = "cli")]
+    pub async fn count_messages(&self, run_id: RunId) -> Result<i32> {
+        let read = sql!("SELECT coalesce(max(number), 0) FROM message WHERE run_id = $run");
+        let (count,) = self.one(read.bind("run", run_id)).await?;
+        Ok(count)
+    }
+
     /// The run of `workflow` that has this idempotency key.
     pub async fn run_with_key(&self, workflow: &str, key: &str) -> Result<Option<RunId>> {
         let find = sql!("SELECT id FROM run WHERE workflow = $workflow AND idempotency_key = $key");

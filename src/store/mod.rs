@@ -41,6 +41,8 @@ mod sizes;
 pub(crate) mod steps;
 mod tend;
 mod testing;
+#[cfg(feature = "cli")]
+mod tree;
 pub(crate) mod upkeep;
 
 use std::{collections::HashMap, sync::Arc, time::Instant};

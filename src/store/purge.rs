@@ -20,6 +20,13 @@ pub(crate) struct PurgeRange {
     after: RunId,
 }
 
+/// Which relatives keep a finished run from being deleted.
+#[derive(sqlx::FromRow)]
+pub(crate) struct FamilyNeed {
+    pub by_anyone: bool,
+    pub by_children: bool,
+}
+
 impl Store {
     /// The ranges that may hold a run that finished longer ago than `age`.
     pub async fn purge_ranges(
@@ -64,5 +71,13 @@ impl Store {
             .bind("cutoff", cutoff);
         let (deleted,): (Vec<RunId>,) = self.one(delete).await?;
         Ok(deleted.len())
+    }
+
+    pub async fn family_need(&self, run_id: RunId) -> Result<FamilyNeed> {
+        let read = sql!(
+            "SELECT is_needed_by_family($run) AS by_anyone,
+                    EXISTS (SELECT FROM child_set s WHERE run_id = $run AND NOT is_detached AND is_unsettled(s)) AS by_children"
+        );
+        self.one(read.bind("run", run_id)).await
     }
 }

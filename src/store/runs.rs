@@ -11,8 +11,8 @@ use crate::Result;
 use crate::model::job::JobState;
 use crate::model::stage_state::{OpenStage, stage_states};
 use crate::model::{
-    Definition, DefinitionId, JournalEntry, Json, Labels, Payload, RunId, RunSummary, StageState,
-    Surroundings, WaitingFor,
+    Definition, DefinitionId, Ending, JournalEntry, Json, Labels, Payload, RunId, RunSummary,
+    StageState, Surroundings, WaitingFor,
 };
 
 /// When to read a run's input and output.
@@ -28,16 +28,28 @@ pub(crate) struct StoredRun {
     pub summary: RunSummary,
     pub definition: Arc<Definition>,
     pub stages: Vec<StageState>,
+    pub has_children: bool,
     /// Its input, and once it has completed the outputs of its last group; if they were asked for.
     pub payloads: Option<(Json, Vec<Payload>)>,
     open: Vec<OpenStage>,
 }
 
+/// A summary, and what it takes to complete it.
 #[derive(FromRow)]
-struct RunRow {
+struct SummaryRow {
     #[sqlx(flatten)]
     summary: RunSummary,
     definition_id: DefinitionId,
+    ending: Option<Ending>,
+    /// As positions.
+    failed_cleanups: Vec<i32>,
+}
+
+#[derive(FromRow)]
+struct RunRow {
+    #[sqlx(flatten)]
+    summary: SummaryRow,
+    has_children: bool,
     input: Option<Json>,
     outputs: Vec<String>,
     ended: Json,
@@ -60,7 +72,8 @@ impl Store {
             .optional(read)
             .await?
             .ok_or_else(|| run_id.not_found())?;
-        let definition = self.definition(row.definition_id).await?;
+        let definition = self.definition(row.summary.definition_id).await?;
+        let summary = self.complete_summary(row.summary).await?;
         let open: Vec<OpenStage> = row.open.decode()?;
         let progress: HashMap<String, LastProgress> = row.progress.decode()?;
         let progress = progress
@@ -69,16 +82,17 @@ impl Store {
             .collect();
         let stages = stage_states(
             &definition.structure,
-            row.summary.status,
+            summary.status,
             row.ended.decode()?,
             &open,
             &progress,
         );
         let outputs = row.outputs.iter().map(|text| Payload::from_column(text));
         Ok(StoredRun {
-            summary: row.summary,
+            summary,
             definition,
             stages,
+            has_children: row.has_children,
             payloads: row.input.map(|input| (input, outputs.collect())),
             open,
         })
@@ -99,8 +113,35 @@ impl Store {
 
     /// The summaries of those of `ids` that exist, in that order.
     pub async fn run_summaries(&self, ids: &[RunId]) -> Result<Vec<RunSummary>> {
-        self.all(sql_file!("run_read_summaries", after "run_summarise").bind("ids", ids))
-            .await
+        let read = sql_file!("run_read_summaries", after "run_summarise").bind("ids", ids);
+        let mut summaries = Vec::with_capacity(ids.len());
+        for row in self.all(read).await? {
+            summaries.push(self.complete_summary(row).await?);
+        }
+        Ok(summaries)
+    }
+
+    async fn complete_summary(&self, mut row: SummaryRow) -> Result<RunSummary> {
+        let mut summary = row.summary;
+        summary.ending_as = row.ending.map(|ending| ending.status);
+        row.failed_cleanups.sort_unstable();
+        for position in row.failed_cleanups {
+            let definition = self.definition(row.definition_id).await?;
+            let stage = &definition.structure.stages[position as usize];
+            summary.failed_cleanups.push(stage.id.clone());
+        }
+        Ok(summary)
+    }
+
+    /// Those of `ids` whose clean-ups are under way.
+    #[cfg(feature = "cli")]
+    pub async fn cleaning_up(&self, ids: &[RunId]) -> Result<Vec<RunId>> {
+        let list = sql!(
+            "SELECT id FROM unnest($ids) AS wanted(id)
+             WHERE (SELECT ending IS NOT NULL FROM job WHERE run_id = wanted.id AND branch = 0)"
+        );
+        let found = self.all(list.bind("ids", ids)).await?;
+        Ok(found.into_iter().map(|(id,)| id).collect())
     }
 
     pub async fn run_labels(&self, run_id: RunId) -> Result<Labels> {

@@ -37,6 +37,7 @@ pub(crate) struct Search {
     pub labels: Labels,
     pub error_code: Option<String>,
     pub parent: Option<RunId>,
+    pub has_failed_cleanup: Option<bool>,
     /// Ids sort by the time of creation.
     pub ids: Range<RunId>,
     pub ended: Option<Range<Timestamp>>,
@@ -47,6 +48,7 @@ pub(crate) struct Search {
 enum Source<'a> {
     All,
     Key,
+    FailedCleanup,
     Parent,
     Label(&'a str, &'a str),
     Error,
@@ -101,6 +103,9 @@ impl Search {
         if self.key.is_some() {
             sources.push(Source::Key);
         }
+        if self.has_failed_cleanup == Some(true) {
+            sources.push(Source::FailedCleanup);
+        }
         if self.parent.is_some() {
             sources.push(Source::Parent);
         }
@@ -130,6 +135,7 @@ impl Search {
         match source {
             Source::All => {}
             Source::Key => rest.key = None,
+            Source::FailedCleanup => rest.has_failed_cleanup = None,
             Source::Parent => rest.parent = None,
             Source::Label(name, _) => drop(rest.labels.remove(name)),
             Source::Error => rest.error_code = None,
@@ -219,6 +225,7 @@ impl Store {
         let (name, label) = match source {
             Source::All => ("all", None),
             Source::Key => ("key", None),
+            Source::FailedCleanup => ("failed cleanup", None),
             Source::Parent => ("parent", None),
             Source::Label(name, value) => ("label", Some((name, value))),
             Source::Error => ("error", None),
@@ -289,6 +296,7 @@ impl Store {
             .bind("error_start", search.error_start())
             .bind("ended_from", search.ended.as_ref().map(|ended| ended.start))
             .bind("ended_until", search.ended.as_ref().map(|ended| ended.end))
+            .bind("has_failed_cleanup", search.has_failed_cleanup)
             .bind("definitions", definitions)
             .bind("key", &search.key)
             .bind("parent", search.parent)

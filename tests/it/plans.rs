@@ -44,11 +44,11 @@ const PINS: &[(&str, &str)] = &[
     ("run_apply", "job_pkey"),
     (
         "run_keep_matching",
-        "job_pkey result_pkey run_label_pkey run_pkey",
+        "cleanup_failed job_pkey result_pkey run_label_pkey run_pkey",
     ),
     (
         "run_list_ids",
-        "result_by_error result_by_status run_by_definition run_by_idempotency_key \
+        "cleanup_failed result_by_error result_by_status run_by_definition run_by_idempotency_key \
          run_by_parent run_label_pkey run_pkey",
     ),
     ("run_lock", "job_pkey run_pkey"),
@@ -57,12 +57,16 @@ const PINS: &[(&str, &str)] = &[
         "blob_by_run event_hold_pkey journal_pkey outbox_pkey result_by_status result_pkey \
          run_pkey signal_pkey stage_pkey step_pkey",
     ),
-    ("run_read_summaries", "job_pkey result_pkey run_pkey"),
+    (
+        "run_read_summaries",
+        "cleanup_failed job_pkey result_pkey run_pkey",
+    ),
 ];
 
 /// The tables that grow with the runs.
-const LARGE_TABLES: [&str; 12] = [
+const LARGE_TABLES: [&str; 13] = [
     "blob",
+    "cleanup",
     "event_hold",
     "held_event",
     "job",

@@ -3,11 +3,11 @@
 use std::path::{Path, PathBuf};
 
 use super::batch_file::BatchFile;
+use super::settings::RunSettings;
 use super::{view, wait};
 use crate::cli::output::{note, table};
 use crate::cli::{Invocation, input, progress};
-use crate::client::{Label, collect_labels};
-use crate::model::{RunStatus, Timestamp};
+use crate::model::RunStatus;
 use crate::readable::count;
 use crate::{Error, NewRun, Result};
 
@@ -27,27 +27,12 @@ pub(in crate::cli) struct Create {
     /// on each line, or is one JSON array.
     #[arg(long, value_name = "FILE", conflicts_with = "input")]
     batch: Option<PathBuf>,
-    /// The stages' config, as an object keyed by stage id: JSON, @FILE, or - for stdin.
-    #[arg(long, value_name = "JSON")]
-    config: Option<String>,
+
     /// Makes a repeat of the command give the same run. In a batch, input N has the key KEY/N.
     #[arg(long, value_name = "KEY")]
     idempotency_key: Option<String>,
-    /// Give it a label. This can be repeated.
-    #[arg(long = "label", value_name = "NAME=VALUE")]
-    labels: Vec<Label>,
-    /// Pin it to this version instead of the routed one.
-    #[arg(long)]
-    version: Option<String>,
-    /// Higher runs first. Default: 5.
-    #[arg(long, value_name = "N", allow_negative_numbers = true)]
-    priority: Option<i16>,
-    /// Hold it back until then, such as 2030-01-31T09:00:00Z or '2030-01-31 10:00+01'.
-    #[arg(long, value_name = "TIME")]
-    start_at: Option<Timestamp>,
-    /// The W3C trace context that its stages continue.
-    #[arg(long, env = "TRACEPARENT", value_name = "CONTEXT")]
-    traceparent: Option<String>,
+    #[command(flatten)]
+    settings: RunSettings,
     /// Wait until it has ended. The exit status is 1 unless it completed.
     #[arg(long)]
     wait: bool,
@@ -71,9 +56,12 @@ impl Create {
             note(format_args!("Waiting for run {}", created.run_id));
             return wait::show_end(client, invocation.output, created.run_id).await;
         }
-        invocation
-            .output
-            .print(&client.get(created.run_id).await?, view::run)
+        view::show(
+            client,
+            invocation.output,
+            &client.get(created.run_id).await?,
+        )
+        .await
     }
 
     async fn run_batch(&self, invocation: &Invocation, path: &Path) -> Result<()> {
@@ -81,7 +69,7 @@ impl Create {
         let client = invocation.client()?;
         if let Some(array) = batch.whole_array.take()
             && client
-                .takes_array(&self.workflow, self.version.as_deref(), &array)
+                .takes_array(&self.workflow, self.settings.version.as_deref(), &array)
                 .await?
         {
             return Err(Error::invalid_input(format!(
@@ -139,18 +127,7 @@ impl Create {
 
     /// Gives `run` what the other flags say.
     fn complete<I>(&self, run: NewRun<I>) -> Result<NewRun<I>> {
-        let config = self
-            .config
-            .as_ref()
-            .map(|config| input::json("--config", config))
-            .transpose()?;
-        Ok(run
-            .labels(collect_labels(&self.labels)?)
-            .with(config, NewRun::config)
-            .with(self.idempotency_key.as_ref(), NewRun::idempotency_key)
-            .with(self.version.as_ref(), NewRun::version)
-            .with(self.priority, NewRun::priority)
-            .with(self.start_at, NewRun::start_at)
-            .with(self.traceparent.as_ref(), NewRun::traceparent))
+        let run = self.settings.apply(run)?;
+        Ok(run.with(self.idempotency_key.as_ref(), NewRun::idempotency_key))
     }
 }

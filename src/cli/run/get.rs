@@ -24,7 +24,7 @@ impl Get {
             return Output::Json.print(&output, |_| String::new());
         }
         let run = client.get(id).await?;
-        invocation.output.print(&run, view::run)?;
+        view::show(client, invocation.output, &run).await?;
         if !run.status.is_finished() {
             let lines = unserved::describe(client, Some(&run)).await?;
             lines.iter().for_each(note);

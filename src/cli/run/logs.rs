@@ -5,6 +5,7 @@ use std::time::Duration;
 use super::choice::RunChoice;
 use crate::Result;
 use crate::cli::Invocation;
+use crate::cli::output::note;
 use crate::model::JournalEntry;
 use crate::text::escape::printable;
 
@@ -27,6 +28,11 @@ impl Logs {
     pub async fn run(self, invocation: &Invocation) -> Result<()> {
         let client = invocation.client()?;
         let id = self.run.find(invocation).await?;
+        if !client.children(id).await?.is_empty() {
+            note(format_args!(
+                "Its children have logs of their own: hostpool run list --parent {id}"
+            ));
+        }
         let mut after = 0;
         let mut unprinted = vec![];
         loop {

@@ -5,8 +5,9 @@ use serde_json::json;
 use super::choice::RunChoice;
 use super::selection::preview;
 use crate::Result;
+use crate::cli::output::note;
 use crate::cli::{Invocation, progress};
-use crate::client::{Moment, SearchTerms};
+use crate::client::{Moment, RunFilter, SearchTerms};
 use crate::model::{RunStatus, Span};
 use crate::readable::count;
 
@@ -53,15 +54,30 @@ impl PurgeRuns {
         let purged = client
             .purge_search(search, move |purged| counter.set_position(purged))
             .await?;
-        invocation.output.print(&json!({"purged": purged}), |_| {
-            format!("purged {}", count(purged, "run"))
-        })
+        if purged.spared > 0 {
+            note(format_args!(
+                "Spared {} that a parent, a child or an event sink still needs.",
+                count(purged.spared, "run")
+            ));
+        }
+        invocation
+            .output
+            .print(&json!({"purged": purged.deleted}), |_| {
+                format!("purged {}", count(purged.deleted, "run"))
+            })
     }
 }
 
 pub(super) async fn delete(run: RunChoice, invocation: &Invocation) -> Result<()> {
     let id = run.find(invocation).await?;
-    invocation.client()?.delete(id).await?;
+    let client = invocation.client()?;
+    client.delete(id).await?;
+    let children = RunFilter::new().parent(id).limit(1);
+    if !client.list_ids(&children).await?.is_empty() {
+        note(format_args!(
+            "Its children stay. To delete them: hostpool run purge --parent {id}"
+        ));
+    }
     invocation
         .output
         .print(&json!({"deleted": id}), |_| format!("deleted run {id}"))

@@ -19,30 +19,42 @@ const AT_ONCE: usize = 4;
 pub(in crate::cli) struct RedriveRuns {
     #[command(flatten)]
     runs: Selection,
+    /// Run only the clean-ups that failed or were skipped. The run then ends as it did before. With a
+    /// filter, it takes the finished runs that have a failed clean-up.
+    #[arg(long, conflicts_with_all = ["from_start", "from_stage"])]
+    cleanup: bool,
     /// Run every stage again, not only those that did not complete.
     #[arg(long, conflicts_with = "from_stage")]
     from_start: bool,
     /// Run this stage again, and all that follows it.
     #[arg(long, value_name = "ID")]
     from_stage: Option<String>,
-    /// Wait until the run has ended again. The exit status is 1 unless it completed.
+    /// Wait until the run has ended again. The exit status is 1 unless it completed, or with
+    /// --cleanup if a clean-up failed again.
     #[arg(long, conflicts_with = "dry_run")]
     wait: bool,
 }
 
 impl RedriveRuns {
-    pub async fn run(self, invocation: &Invocation) -> Result<()> {
+    pub async fn run(mut self, invocation: &Invocation) -> Result<()> {
         if self.wait && !self.runs.is_single() {
             return Err(Error::invalid_config(
                 "--wait is for one run: name it by its ID or --key",
             ));
         }
-        let ids = self.runs.find(invocation, &[RunStatus::Failed]).await?;
+        let usual: &[RunStatus] = if self.cleanup {
+            self.runs.keep_failed_cleanups();
+            &RunStatus::FINISHED
+        } else {
+            &[RunStatus::Failed]
+        };
+        let ids = self.runs.find(invocation, usual).await?;
         if self.runs.dry_run {
             return preview(invocation, "redrive", &ids).await;
         }
         let from = match self.from_stage {
             Some(stage) => RedriveFrom::Stage(stage),
+            None if self.cleanup => RedriveFrom::Cleanup,
             None if self.from_start => RedriveFrom::Start,
             None => RedriveFrom::Failure,
         };
@@ -52,14 +64,21 @@ impl RedriveRuns {
         let id = ids[0];
         let client = invocation.client()?;
         client.redrive(id, from).await?;
+        if self.wait && self.cleanup {
+            return wait::show_cleanup_end(client, invocation.output, id).await;
+        }
         if self.wait {
             return wait::show_end(client, invocation.output, id).await;
         }
+        let text = match client.status(id).await?.0.ending_as {
+            Some(end) => {
+                format!("reopened run {id} for its clean-ups; it then ends as {end} again")
+            }
+            None => format!("reopened run {id}"),
+        };
         invocation
             .output
-            .print(&json!({"matched": 1, "redriven": 1}), |_| {
-                format!("reopened run {id}")
-            })
+            .print(&json!({"matched": 1, "redriven": 1}), |_| text)
     }
 }
 

@@ -14,13 +14,14 @@ use crate::{Error, Result};
 /// How many of its runs a dry run shows in a table.
 const SHOWN: usize = 20;
 /// The flags that choose many runs.
-const FILTERS: [&str; 10] = [
+const FILTERS: [&str; 11] = [
     "all",
     "version",
     "status",
     "label",
     "error",
     "parent",
+    "failed_cleanup",
     "since",
     "until",
     "ended_since",
@@ -59,6 +60,13 @@ impl Selection {
         };
         let has_filters = self.all || self.status.is_some() || filters != SearchTerms::default();
         self.id.is_some() || self.terms.key.is_some() && !has_filters
+    }
+
+    /// Narrows a filter to the runs with a failed clean-up.
+    pub fn keep_failed_cleanups(&mut self) {
+        if !self.is_single() {
+            self.terms.failed_cleanup.get_or_insert(true);
+        }
     }
 
     /// The runs that match, oldest first. Without `--status` they are those with one of the `usual`

@@ -1,8 +1,9 @@
 //! `hostpool run wait`, and the `--wait` of other commands.
 
+use super::choice::RunChoice;
 use super::view;
 use crate::cli::{Invocation, Output, output::note, progress, unserved};
-use crate::model::{RunId, RunStatus, Span, StageState, StageStatus};
+use crate::model::{Run, RunId, RunStatus, Span, StageState};
 use crate::text::escape::printable;
 use crate::{Client, Error, Result};
 
@@ -13,8 +14,8 @@ const EXPLAIN_AFTER: std::time::Duration = std::time::Duration::from_secs(2);
 
 #[derive(clap::Args)]
 pub(in crate::cli) struct Wait {
-    /// The run.
-    id: RunId,
+    #[command(flatten)]
+    run: RunChoice,
     /// Give up after this long. The run goes on.
     #[arg(long, value_name = "DURATION")]
     timeout: Option<Span>,
@@ -22,20 +23,50 @@ pub(in crate::cli) struct Wait {
 
 impl Wait {
     pub async fn run(self, invocation: &Invocation) -> Result<()> {
-        let end = show_end(invocation.client()?, invocation.output, self.id);
+        let id = self.run.find(invocation).await?;
+        let end = show_end(invocation.client()?, invocation.output, id);
         let Some(limit) = self.timeout else {
             return end.await;
         };
         let late = |_| Error::WaitTimedOut {
-            run_id: self.id,
+            run_id: id,
             waited: limit.0,
         };
         tokio::time::timeout(limit.0, end).await.map_err(late)?
     }
 }
 
-/// Shows a run's stages as they go, then prints it. It is an error if it did not complete.
+/// Follows a run to its end. It is an error if it did not complete.
 pub(in crate::cli) async fn show_end(client: &Client, output: Output, id: RunId) -> Result<()> {
+    let run = follow(client, output, id).await?;
+    // A clean-up does not change how a run ends, so it does not change the exit status either.
+    if let Some(advice) = cleanup_advice(&run) {
+        note(format_args!("warning: {advice}"));
+    }
+    match run.status {
+        RunStatus::Completed => Ok(()),
+        status => Err(Error::unsuccessful(format!("run {id} ended as {status}"))),
+    }
+}
+
+/// Follows a run to its end. However it ends, it is an error only if a clean-up has failed.
+pub(super) async fn show_cleanup_end(client: &Client, output: Output, id: RunId) -> Result<()> {
+    match cleanup_advice(&follow(client, output, id).await?) {
+        Some(advice) => Err(Error::unsuccessful(advice)),
+        None => Ok(()),
+    }
+}
+
+fn cleanup_advice(run: &Run) -> Option<String> {
+    Some(format!(
+        "{}; to try again: hostpool run redrive {} --cleanup",
+        printable(&run.describe_failed_cleanups()?),
+        run.run_id
+    ))
+}
+
+/// Shows a run's stages as they go, then prints it.
+async fn follow(client: &Client, output: Output, id: RunId) -> Result<Run> {
     let live = progress::live();
     let ended = async {
         if live.is_hidden() {
@@ -60,11 +91,8 @@ pub(in crate::cli) async fn show_end(client: &Client, output: Output, id: RunId)
         never = explain => never,
     };
     drop(live);
-    output.print(&run, view::run)?;
-    match run.status {
-        RunStatus::Completed => Ok(()),
-        status => Err(Error::unsuccessful(format!("run {id} ended as {status}"))),
-    }
+    view::show(client, output, &run).await?;
+    Ok(run)
 }
 
 /// Why the run is not executing, if it is not.
@@ -83,7 +111,7 @@ async fn explain_wait(client: &Client, id: RunId) -> Result<Vec<String>> {
 fn around_open(stages: &[StageState]) -> &[StageState] {
     let open = stages
         .iter()
-        .position(|stage| stage.status != StageStatus::Completed)
+        .position(StageState::is_open)
         .unwrap_or(stages.len());
     let end = (open.saturating_sub(3) + LIVE_STAGES).min(stages.len());
     &stages[end.saturating_sub(LIVE_STAGES)..end]

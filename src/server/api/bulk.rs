@@ -26,6 +26,16 @@ pub(super) struct BulkReport {
     next_cursor: Option<RunId>,
 }
 
+/// What became of a page of runs that were to be cancelled.
+#[derive(Serialize, ToSchema)]
+#[serde(rename_all = "camelCase")]
+pub(super) struct BulkCancelReport {
+    #[serde(flatten)]
+    page: BulkReport,
+    /// How many of them are still open, because their clean-ups run.
+    cleaning_up: usize,
+}
+
 /// The runs that one request is about.
 struct Chosen {
     search: Search,
@@ -56,12 +66,12 @@ impl Chosen {
         })
     }
 
-    fn report(self, changed: usize) -> JsonResult<BulkReport> {
-        Ok(Json(BulkReport {
+    fn report(self, changed: usize) -> BulkReport {
+        BulkReport {
             matched: self.ids.len(),
             changed,
             next_cursor: self.next_cursor,
-        }))
+        }
     }
 }
 
@@ -81,25 +91,42 @@ pub(super) struct BulkCancelRequest {
     all: bool,
     /// It becomes the message of the runs' errors.
     reason: Option<String>,
+    /// Skip their clean-ups and those of their descendants, and abort those that are running.
+    #[serde(default)]
+    force: bool,
+}
+
+#[derive(Deserialize, ToSchema)]
+#[serde(deny_unknown_fields)]
+pub(super) struct BulkRedriveRequest {
+    /// Allows a request without a filter.
+    #[serde(default)]
+    all: bool,
+    /// Take the finished runs with a failed clean-up, and run only those clean-ups again.
+    #[serde(default)]
+    cleanup: bool,
 }
 
 /// Cancel the open runs that match
 #[utoipa::path(
     post, path = "/v1/bulk/cancel", tag = "runs", params(SearchTerms, PageQuery),
     request_body = Option<BulkCancelRequest>,
-    responses((status = 200, description = "A page is done.", body = BulkReport)),
+    responses((status = 200, description = "A page is done.", body = BulkCancelReport)),
 )]
 pub(super) async fn cancel_runs(
     State(ServerState { client, .. }): State<ServerState>,
     query: RunQuery,
     ObjectBody(request): ObjectBody<BulkCancelRequest>,
-) -> JsonResult<BulkReport> {
+) -> JsonResult<BulkCancelReport> {
     let open = [RunStatus::Pending, RunStatus::Running];
     let chosen = Chosen::find(&client, query, &open, request.all).await?;
-    let cancelled = client
-        .cancel_all(&chosen.ids, request.reason.as_deref())
+    let done = client
+        .cancel_and_report(&chosen.ids, request.reason.as_deref(), request.force)
         .await?;
-    chosen.report(cancelled)
+    Ok(Json(BulkCancelReport {
+        page: chosen.report(done.cancelled),
+        cleaning_up: done.cleaning_up,
+    }))
 }
 
 /// Reopen the failed runs that match, where they stopped
@@ -107,29 +134,35 @@ pub(super) async fn cancel_runs(
 /// `status` chooses other finished runs. One that cannot be redriven is passed over.
 #[utoipa::path(
     post, path = "/v1/bulk/redrive", tag = "runs", params(SearchTerms, PageQuery),
-    request_body = Option<BulkRequest>,
+    request_body = Option<BulkRedriveRequest>,
     responses((status = 200, description = "A page is done.", body = BulkReport)),
 )]
 pub(super) async fn redrive_runs(
     State(ServerState { client, .. }): State<ServerState>,
-    query: RunQuery,
-    ObjectBody(request): ObjectBody<BulkRequest>,
+    RunQuery(mut terms, page): RunQuery,
+    ObjectBody(request): ObjectBody<BulkRedriveRequest>,
 ) -> JsonResult<BulkReport> {
-    let chosen = Chosen::find(&client, query, &[RunStatus::Failed], request.all).await?;
+    let (from, usual): (_, &[_]) = if request.cleanup {
+        terms.failed_cleanup.get_or_insert(true);
+        (RedriveFrom::Cleanup, &RunStatus::FINISHED)
+    } else {
+        (RedriveFrom::Failure, &[RunStatus::Failed])
+    };
+    let chosen = Chosen::find(&client, RunQuery(terms, page), usual, request.all).await?;
     let mut redriven = 0;
     for id in &chosen.ids {
-        match client.redrive(*id, RedriveFrom::Failure).await {
+        match client.redrive(*id, from.clone()).await {
             Ok(()) => redriven += 1,
             Err(Error::Conflict(_) | Error::NotFound(_) | Error::VersionRetired(_)) => {}
             Err(error) => return Err(error.into()),
         }
     }
-    chosen.report(redriven)
+    Ok(Json(chosen.report(redriven)))
 }
 
 /// Delete the finished runs that match
 ///
-/// One that is still needed, as for its undelivered events, is passed over.
+/// One that is still needed, as for its undelivered events or by its parent, is passed over.
 #[utoipa::path(
     post, path = "/v1/bulk/purge", tag = "runs", params(SearchTerms, PageQuery),
     request_body = Option<BulkRequest>,
@@ -142,5 +175,5 @@ pub(super) async fn purge_runs(
 ) -> JsonResult<BulkReport> {
     let chosen = Chosen::find(&client, query, &RunStatus::FINISHED, request.all).await?;
     let purged = client.delete_found(&chosen.search, &chosen.ids).await?;
-    chosen.report(purged)
+    Ok(Json(chosen.report(purged)))
 }

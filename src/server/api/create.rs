@@ -1,4 +1,4 @@
-//! Creating runs.
+//! Creating runs: one, many, or one for a message.
 
 use axum::extract::State;
 use axum::http::{HeaderMap, StatusCode, header};
@@ -6,9 +6,11 @@ use axum::response::IntoResponse;
 use serde::{Deserialize, Deserializer};
 use utoipa::{IntoParams, ToSchema};
 
-use super::extract::ObjectBody;
+use super::created_if;
+use super::extract::{ObjectBody, idempotency_key};
+use super::messages::MessageHeaders;
 use crate::NewRun;
-use crate::client::{BoundedList, Created};
+use crate::client::{BoundedList, Created, Sent};
 use crate::model::{Json, Labels, Timestamp};
 use crate::server::ServerState;
 use crate::server::problem::Problem;
@@ -80,6 +82,24 @@ request! {
     }
 }
 
+request! {
+    /// A message, and the run to create for it if that is missing.
+    MessageRequest {
+        /// The run's idempotency key.
+        #[schema(min_length = 1, max_length = 255)]
+        key: String,
+        /// The message's channel.
+        channel: String,
+        /// What the message carries. The default is `null`.
+        #[schema(value_type = Value, required = false)]
+        payload: Option<Json>,
+        /// The run's input. The default is `{}`.
+        #[serde(default, deserialize_with = "given")]
+        #[schema(value_type = Value, required = false)]
+        input: Option<Json>,
+    }
+}
+
 fn one_batch<'de, D: Deserializer<'de>>(deserializer: D) -> Result<Vec<Json>, D::Error> {
     deserializer.deserialize_seq(BoundedList::new(BATCH_RUNS))
 }
@@ -125,13 +145,8 @@ struct CreateHeaders<'a> {
 
 impl<'a> CreateHeaders<'a> {
     fn read(headers: &'a HeaderMap) -> Result<Self, Problem> {
-        let key = headers
-            .get("idempotency-key")
-            .map(|key| str::from_utf8(key.as_bytes()))
-            .transpose();
-        let not_text = |_| crate::Error::invalid_input("the idempotency key is not UTF-8 text");
         Ok(Self {
-            idempotency_key: key.map_err(not_text)?,
+            idempotency_key: idempotency_key(headers)?,
             traceparent: crate::server::request::header_text(headers, "traceparent"),
         })
     }
@@ -158,7 +173,7 @@ pub(super) async fn create_run(
     let run = request.complete(run, CreateHeaders::read(&headers)?);
     let created = server.client.create(run).await?;
     Ok((
-        status(created.is_new),
+        created_if(created.is_new),
         [(header::LOCATION, format!("/v1/runs/{}", created.run_id))],
         axum::Json(created),
     ))
@@ -189,15 +204,34 @@ pub(super) async fn create_batch(
     let runs = request.complete(runs, CreateHeaders::read(&headers)?);
     let created = server.client.create_batch(runs, |_| ()).await?;
     Ok((
-        status(created.iter().any(|run| run.is_new)),
+        created_if(created.iter().any(|run| run.is_new)),
         axum::Json(created),
     ))
 }
 
-fn status(is_new: bool) -> StatusCode {
-    if is_new {
-        StatusCode::CREATED
-    } else {
-        StatusCode::OK
-    }
+/// Send a message, and create its run if that is missing
+///
+/// The run is the one of `workflow` that has `key`. If it exists, what the request says about a new
+/// run is not used. A new run continues a `traceparent` header.
+#[utoipa::path(
+    post, path = "/v1/messages", tag = "runs", params(MessageHeaders), request_body = MessageRequest,
+    responses(
+        (status = 201, description = "The run has the message.", body = Sent),
+        (status = 200, description = "The idempotency key already had this message.", body = Sent),
+    ),
+)]
+pub(super) async fn send_or_create(
+    State(server): State<ServerState>,
+    headers: HeaderMap,
+    ObjectBody(mut request): ObjectBody<MessageRequest>,
+) -> Result<(StatusCode, axum::Json<Sent>), Problem> {
+    let message = MessageHeaders::read(&headers)?.message(&request.channel, request.payload.take());
+    let input = request.input.take().unwrap_or_else(|| Json::trusted("{}"));
+    let for_run = CreateHeaders {
+        idempotency_key: Some(&request.key),
+        ..CreateHeaders::read(&headers)?
+    };
+    let run = request.complete(NewRun::new(&request.workflow, input), for_run);
+    let sent = server.client.send_or_create(run, message).await?;
+    Ok((created_if(sent.is_new), axum::Json(sent)))
 }

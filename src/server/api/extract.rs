@@ -3,6 +3,7 @@
 use std::fmt::Display;
 
 use axum::extract::{self, FromRequest, FromRequestParts, Request};
+use axum::http::HeaderMap;
 use axum::http::request::Parts;
 use serde::de::{DeserializeOwned, Error as _};
 use serde::{Deserialize, Deserializer};
@@ -77,6 +78,13 @@ async fn read_body(request: Request) -> Result<String, Problem> {
     let bytes = bytes.expect("the body was received before the handler was called");
     crate::text::read(&bytes[..], "the body", API_BODY_BYTES)
         .map_err(|error| Problem::malformed(error.to_string()))
+}
+
+pub(super) fn idempotency_key(headers: &HeaderMap) -> Result<Option<&str>, Problem> {
+    let key = headers.get("idempotency-key");
+    key.map(|key| str::from_utf8(key.as_bytes()))
+        .transpose()
+        .map_err(|_| crate::Error::invalid_input("the idempotency key is not UTF-8 text").into())
 }
 
 /// A number in a query, from `MIN` to `MAX`.

@@ -8,6 +8,7 @@ mod document;
 mod events;
 mod extract;
 mod fleet;
+mod messages;
 mod records;
 mod runs;
 mod steer;
@@ -28,6 +29,15 @@ type JsonResult<T> = Result<axum::Json<T>, Problem>;
 /// An answer that may be large, with the turn in which it was read.
 type LargeResult<T> = Result<(Turn, axum::Json<T>), Problem>;
 
+/// The status of a request that creates something unless its idempotency key already has.
+fn created_if(is_new: bool) -> StatusCode {
+    if is_new {
+        StatusCode::CREATED
+    } else {
+        StatusCode::OK
+    }
+}
+
 pub(super) fn router() -> Router<ServerState> {
     let (router, document) = OpenApiRouter::with_openapi(document::Document::openapi())
         .routes(routes!(create::create_run, runs::list_runs))
@@ -37,6 +47,9 @@ pub(super) fn router() -> Router<ServerState> {
         .routes(routes!(steer::cancel_run))
         .routes(routes!(steer::signal_run))
         .routes(routes!(steer::redrive_run))
+        .routes(routes!(messages::send_message))
+        .routes(routes!(messages::list_messages))
+        .routes(routes!(create::send_or_create))
         .routes(routes!(bulk::cancel_runs))
         .routes(routes!(bulk::redrive_runs))
         .routes(routes!(bulk::purge_runs))

@@ -23,26 +23,45 @@ pub(super) struct Accepted {
 pub(super) struct CancelRequest {
     /// It becomes the message of the run's error.
     reason: Option<String>,
+    /// Skip its clean-ups and those of its descendants, and abort one that is running.
+    #[serde(default)]
+    force: bool,
 }
 
-/// Cancel a run
+/// What came of a cancellation.
+#[derive(Serialize, ToSchema)]
+#[serde(rename_all = "camelCase")]
+pub(super) struct CancelReport {
+    /// False if the run had already ended, or without `force` if it was already cleaning up.
+    accepted: bool,
+    /// The run is still open, because its clean-ups run.
+    cleaning_up: bool,
+}
+
+/// Cancel a run and its children
+///
+/// A run with `undo` or `finally` stages stays open until those have run.
 #[utoipa::path(
     post, path = "/v1/runs/{id}/cancel", tag = "runs", params(RunPath, KeyScope),
     request_body = Option<CancelRequest>,
-    responses(
-        (
-            status = 200, description = "`accepted` is false if the run had already ended.",
-            body = Accepted,
-        ),
-    ),
+    responses((status = 200, description = "What came of it.", body = CancelReport)),
 )]
 pub(super) async fn cancel_run(
     State(server): State<ServerState>,
     RunPath(id): RunPath,
     ObjectBody(request): ObjectBody<CancelRequest>,
-) -> JsonResult<Accepted> {
-    Ok(Json(Accepted {
-        accepted: server.client.cancel(id, request.reason.as_deref()).await?,
+) -> JsonResult<CancelReport> {
+    let client = &server.client;
+    let done = client
+        .cancel_and_report(&[id], request.reason.as_deref(), request.force)
+        .await?;
+    if done.cancelled == 0 {
+        // It may not exist.
+        client.status(id).await?;
+    }
+    Ok(Json(CancelReport {
+        accepted: done.cancelled > 0,
+        cleaning_up: done.cleaning_up > 0,
     }))
 }
 
@@ -87,6 +106,9 @@ pub(super) struct RedriveRequest {
     from_start: bool,
     /// Run this stage again, and all that follows it.
     from_stage: Option<String>,
+    /// Run only the clean-ups that failed or were skipped. The run then ends as it did before.
+    #[serde(default)]
+    cleanup: bool,
 }
 
 /// Reopen a finished run
@@ -100,12 +122,18 @@ pub(super) async fn redrive_run(
     RunPath(id): RunPath,
     ObjectBody(request): ObjectBody<RedriveRequest>,
 ) -> JsonResult<RunSummary> {
-    let from = match (request.from_start, request.from_stage) {
-        (false, None) => RedriveFrom::Failure,
-        (true, None) => RedriveFrom::Start,
-        (false, Some(stage)) => RedriveFrom::Stage(stage),
-        (true, Some(_)) => {
+    let from = match (request.from_start, request.from_stage, request.cleanup) {
+        (false, None, false) => RedriveFrom::Failure,
+        (true, None, false) => RedriveFrom::Start,
+        (false, Some(stage), false) => RedriveFrom::Stage(stage),
+        (false, None, true) => RedriveFrom::Cleanup,
+        (true, Some(_), _) => {
             return Err(Error::invalid_input("give fromStart or fromStage, not both").into());
+        }
+        (.., true) => {
+            return Err(
+                Error::invalid_input("cleanup goes with neither fromStart nor fromStage").into(),
+            );
         }
     };
     server.client.redrive(id, from).await?;

@@ -39,6 +39,7 @@ fn in_parts(client: Client, mut run: Run) -> impl Stream<Item = Result<String>> 
     let before = stream::iter([Ok(format!("{before}{{"))]);
     let after = stream::iter([Ok(format!("}}{after}"))]);
 
+    run.stages.retain(|stage| !stage.is_cleanup);
     let last_group = run.stages.last().map(|stage| stage.group);
     run.stages.retain(|stage| Some(stage.group) == last_group);
     let members = stream::iter(run.stages)

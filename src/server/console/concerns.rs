@@ -1,6 +1,6 @@
 //! What needs attention, for the top of the first page.
 
-use crate::model::{EventBacklog, HostInfo, SinkStatus, VersionInfo};
+use crate::model::{EventBacklog, HostInfo, RunSummary, SinkStatus, VersionInfo};
 use crate::readable::{count, shorten};
 
 /// Something that is wrong, and the page that has its cause.
@@ -22,8 +22,10 @@ pub(super) fn concerns(
     versions: &[VersionInfo],
     hosts: &[HostInfo],
     backlogs: &[EventBacklog],
+    with_failed_cleanup: Option<&RunSummary>,
 ) -> Vec<Concern> {
     let mut concerns: Vec<_> = versions.iter().filter_map(unserved_runs).collect();
+    concerns.extend(with_failed_cleanup.map(failed_cleanup));
     concerns.extend(degraded_sink(hosts));
     concerns.extend(backlogs.iter().filter_map(stuck_events));
     concerns
@@ -39,6 +41,15 @@ fn unserved_runs(info: &VersionInfo) -> Option<Concern> {
         info.workflow, info.version
     );
     Some(Concern::new("/workflows", &text))
+}
+
+fn failed_cleanup(latest: &RunSummary) -> Concern {
+    let text = format!(
+        "A clean-up has failed for good. The latest such run is of {}, created {}.",
+        latest.workflow,
+        latest.created_at.ago()
+    );
+    Concern::new("/runs?failedCleanup=true", &text)
 }
 
 fn degraded_sink(hosts: &[HostInfo]) -> Option<Concern> {

@@ -31,6 +31,7 @@ pub(super) fn router() -> Router<ServerState> {
         .route("/runs/{id}", get(run::show))
         .route("/runs/{id}/cancel", post(run::cancel))
         .route("/runs/{id}/signal", post(run::signal))
+        .route("/runs/{id}/send", post(run::send))
         .route("/runs/{id}/redrive", post(run::redrive))
         .route("/workflows", get(fleet::workflows))
         .route("/hosts", get(fleet::hosts))

@@ -55,15 +55,17 @@ pub(super) async fn show(
     let period = Span::seconds((hours * 3600 / BARS).into());
     let mut failed = RunFilter::new().status(RunStatus::Failed).limit(5);
     failed.workflow = workflow.clone();
-    let (mut activity, workflows, mut versions, hosts, backlogs, failures) = tokio::try_join!(
+    let failed_cleanup = RunFilter::new().failed_cleanup(true).limit(1);
+    let (mut activity, workflows, mut versions, hosts, backlogs, failures, uncleaned) = tokio::try_join!(
         client.activity(workflow.as_deref(), period.0, BARS),
         client.workflows(),
         client.versions(None),
         client.hosts(false),
         client.event_backlogs(),
         client.list(&failed),
+        client.list(&failed_cleanup),
     )?;
-    let concerns = concerns(&versions, &hosts, &backlogs);
+    let concerns = concerns(&versions, &hosts, &backlogs, uncleaned.first());
     versions.retain(|version| {
         workflow
             .as_ref()

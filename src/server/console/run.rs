@@ -10,9 +10,10 @@ use serde::Deserialize;
 use super::page::{ErrorPage, Frame, render, unless_blank};
 use super::timeline::Timeline;
 use crate::Error;
-use crate::client::LOG_KINDS;
+use crate::client::tree::{TreeItem, TreeRow};
+use crate::client::{LOG_KINDS, Message};
 use crate::model::{
-    Entry, JournalEntry, Json, RedriveFrom, Run, RunId, RunStatus, StageStatus, limits,
+    Entry, JournalEntry, Json, MessageInfo, RedriveFrom, Run, RunId, RunStatus, StageStatus, limits,
 };
 use crate::server::ServerState;
 use crate::server::turn::Turn;
@@ -20,6 +21,7 @@ use crate::server::turn::Turn;
 /// The page shows the start of a payload and the end of the log, and links to the rest.
 const PAYLOAD_CHARS: usize = 20_000;
 const LOG_LINES: usize = 200;
+const MESSAGES: usize = 20;
 
 #[derive(Deserialize)]
 pub(super) struct RunQuery {
@@ -37,9 +39,38 @@ struct RunDetailPage {
     output: Option<String>,
     output_of: Option<String>,
     awaited: Vec<String>,
+    channels: Vec<String>,
+    tree: Vec<TreeRow>,
+    messages: Vec<MessageInfo>,
     logs: Vec<JournalEntry>,
     annotations: Vec<JournalEntry>,
     artifacts: Vec<JournalEntry>,
+}
+
+impl RunDetailPage {
+    fn has_cleanups(&self) -> bool {
+        self.run.stages.iter().any(|stage| stage.is_cleanup)
+    }
+
+    /// Whether a clean-up that was due has not completed: it failed, or a cancellation forced it.
+    fn has_cleanups_left(&self) -> bool {
+        let stages = &self.run.stages;
+        let stands = |id: &String| {
+            stages
+                .iter()
+                .any(|stage| stage.stage_id == *id && stage.status == StageStatus::Completed)
+        };
+        stages
+            .iter()
+            .any(|stage| match (&stage.undoes, stage.status) {
+                _ if !stage.is_cleanup => false,
+                (_, StageStatus::Failed | StageStatus::Cancelled) => true,
+                // One whose condition did not hold has a worker, which found that out.
+                (_, status) if status != StageStatus::Skipped || stage.worker_id.is_some() => false,
+                (Some(undone), _) => self.run.status != RunStatus::Completed && stands(undone),
+                (None, _) => true,
+            })
+    }
 }
 
 pub(super) async fn show(
@@ -64,7 +95,8 @@ pub(super) async fn show(
         .store
         .journal_bytes(id, LOG_KINDS, 0, LOG_LINES)
         .await?;
-    let bytes = sizes.without_output + output_bytes + history_bytes + log_bytes;
+    let message_bytes = MESSAGES * limits::EVENT_VALUE_BYTES;
+    let bytes = sizes.without_output + output_bytes + history_bytes + log_bytes + message_bytes;
     let turn = server.turns.take(bytes).await?;
 
     let run = if shows_run_output {
@@ -72,12 +104,14 @@ pub(super) async fn show(
     } else {
         client.get_without_output(id).await?
     };
-    let (attempts, steps, logs, annotations, artifacts) = tokio::try_join!(
+    let (attempts, steps, logs, annotations, artifacts, tree, messages) = tokio::try_join!(
         client.attempts(id),
         client.steps(id),
         client.last_logs(id, LOG_LINES),
         client.annotations(id),
         client.artifacts(id),
+        client.tree(&run),
+        client.last_messages(id, MESSAGES),
     )?;
     let output = match &output_of {
         Some(stage) => client.stage_output(id, stage).await?,
@@ -93,6 +127,13 @@ pub(super) async fn show(
             .iter()
             .flat_map(|stage| stage.awaits.clone())
             .collect(),
+        channels: run
+            .stages
+            .iter()
+            .flat_map(|stage| stage.awaits_messages.clone())
+            .collect(),
+        tree,
+        messages,
         run,
         output_of,
         logs,
@@ -112,6 +153,8 @@ fn back_to(id: RunId) -> FormResult {
 pub(super) struct CancelForm {
     #[serde(deserialize_with = "unless_blank")]
     reason: Option<String>,
+    #[serde(default)]
+    force: bool,
 }
 
 pub(super) async fn cancel(
@@ -119,26 +162,48 @@ pub(super) async fn cancel(
     Path(id): Path<RunId>,
     Form(form): Form<CancelForm>,
 ) -> FormResult {
-    server.client.cancel(id, form.reason.as_deref()).await?;
+    let reason = form.reason.as_deref();
+    if form.force {
+        server.client.force_cancel(id, reason).await?;
+    } else {
+        server.client.cancel(id, reason).await?;
+    }
     back_to(id)
 }
 
+/// A signal, or a message.
 #[derive(Deserialize)]
-pub(super) struct SignalForm {
+pub(super) struct PayloadForm {
+    /// The signal's name, or the channel.
     name: String,
     #[serde(deserialize_with = "unless_blank")]
     payload: Option<String>,
 }
 
+impl PayloadForm {
+    fn payload(&self) -> Result<Option<Json>, Error> {
+        let payload = self.payload.as_deref().map(Json::parse).transpose();
+        payload.map_err(|error| Error::invalid_input(format!("the payload: {error}")))
+    }
+}
+
+pub(super) async fn send(
+    State(server): State<ServerState>,
+    Path(id): Path<RunId>,
+    Form(form): Form<PayloadForm>,
+) -> FormResult {
+    let message = Message::new(form.name.trim(), form.payload()?);
+    server.client.send(id, message).await?;
+    back_to(id)
+}
+
 pub(super) async fn signal(
     State(server): State<ServerState>,
     Path(id): Path<RunId>,
-    Form(form): Form<SignalForm>,
+    Form(form): Form<PayloadForm>,
 ) -> FormResult {
     let name = form.name.trim();
-    let payload = form.payload.as_deref().map(Json::parse).transpose();
-    let payload = payload.map_err(|error| Error::invalid_input(format!("the payload: {error}")))?;
-    if !server.client.signal(id, name, payload).await? {
+    if !server.client.signal(id, name, form.payload()?).await? {
         return Err(Error::Conflict(crate::Conflict::SignalRepeated {
             run_id: id,
             name: name.to_owned(),
@@ -150,7 +215,7 @@ pub(super) async fn signal(
 
 #[derive(Deserialize)]
 pub(super) struct RedriveForm {
-    /// A stage's id, `@start` or `@failure`. No id holds an `@`.
+    /// A stage's id, `@start`, `@failure` or `@cleanup`. No id holds an `@`.
     from: String,
 }
 
@@ -162,6 +227,7 @@ pub(super) async fn redrive(
     let from = match form.from.as_str() {
         "@failure" => RedriveFrom::Failure,
         "@start" => RedriveFrom::Start,
+        "@cleanup" => RedriveFrom::Cleanup,
         _ => RedriveFrom::Stage(form.from),
     };
     server.client.redrive(id, from).await?;

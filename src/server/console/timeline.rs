@@ -3,7 +3,9 @@
 use std::collections::HashMap;
 use std::time::Duration;
 
-use crate::model::{Entry, JournalEntry, Run, StageState, StageStatus, Step, StepKind, Timestamp};
+use crate::model::{
+    Entry, Failure, JournalEntry, Run, StageState, StageStatus, Step, StepKind, Timestamp,
+};
 use crate::readable::{count, millis, shorten};
 
 /// Past these, the earliest are left out.
@@ -50,17 +52,24 @@ impl Timeline {
                 .or_default()
                 .extend(axis.attempt(attempt));
         }
+        let stages: HashMap<_, _> = run
+            .stages
+            .iter()
+            .map(|stage| (&stage.stage_id, stage))
+            .collect();
         for step in steps {
+            let ended = stages.get(&step.stage_id).filter(|stage| !stage.is_open());
+            let cut_off_at = ended.map(|stage| end_of(stage).unwrap_or(axis.end));
             parts
                 .entry(&step.stage_id)
                 .or_default()
-                .push((step.started_at, axis.step(step, run.status.is_finished())));
+                .push((step.started_at, axis.step(step, cut_off_at)));
         }
 
         let reached = run
             .stages
             .iter()
-            .take_while(|stage| stage.status == StageStatus::Completed)
+            .take_while(|stage| stage.status.is_done() || stage.status == StageStatus::Undone)
             .count();
         let first = reached
             .saturating_sub(STAGES / 2)
@@ -94,23 +103,25 @@ impl Timeline {
     }
 }
 
+fn end_of(stage: &StageState) -> Option<Timestamp> {
+    Some(stage.started_at? + Duration::from_millis(stage.duration?))
+}
+
 impl Axis {
     fn stage(&self, stage: &StageState) -> Row {
-        let end = stage
-            .started_at
-            .zip(stage.duration)
-            .map(|(start, took)| start + Duration::from_millis(took));
         let mut details = vec![];
         if stage.attempts > 1 {
             details.push(format!("attempt {}", stage.attempts));
         }
         details.extend(stage.describe());
+        let has_output = !stage.is_cleanup
+            && matches!(stage.status, StageStatus::Completed | StageStatus::Undone);
         Row {
-            name: stage.stage_name.clone(),
-            output_of: (stage.status == StageStatus::Completed).then(|| stage.stage_id.clone()),
+            name: stage.with_role(&shorten(&stage.stage_name, 40)),
+            output_of: has_output.then(|| stage.stage_id.clone()),
             worker: stage.worker_id.clone().unwrap_or_default(),
             detail: shorten(&details.join(" · "), 300).into(),
-            ..self.row(stage.status, stage.started_at, end)
+            ..self.row(stage.status, stage.started_at, end_of(stage))
         }
     }
 
@@ -141,24 +152,31 @@ impl Axis {
         Some((started_at.unwrap_or(attempt.at), row))
     }
 
-    fn step(&self, step: &Step, run_has_ended: bool) -> Row {
+    /// `cut_off_at` is the end of its stage, if that has ended.
+    fn step(&self, step: &Step, cut_off_at: Option<Timestamp>) -> Row {
+        let has_lost = |error: &Failure| error.code == Failure::LOST_RACE;
         let status = match (step.finished_at, step.kind) {
+            (Some(_), _) if step.error.as_ref().is_some_and(has_lost) => StageStatus::Cancelled,
             (Some(_), _) if step.error.is_some() => StageStatus::Failed,
             (Some(_), _) => StageStatus::Completed,
-            _ if run_has_ended => StageStatus::Cancelled,
+            _ if cut_off_at.is_some() => StageStatus::Cancelled,
             (None, StepKind::Run) => StageStatus::Running,
             (None, _) => StageStatus::Suspended,
         };
         let name = if step.name == step.kind.to_string() {
             step.name.clone()
         } else {
-            format!("{} {}", step.kind, step.name)
+            format!("{} {}", step.kind, shorten(&step.name, 40))
         };
         let error = step.error.as_ref().map(ToString::to_string);
         Row {
             name,
             detail: shorten(&error.unwrap_or_default(), 300).into(),
-            ..self.row(status, Some(step.started_at), step.finished_at)
+            ..self.row(
+                status,
+                Some(step.started_at),
+                step.finished_at.or(cut_off_at),
+            )
         }
     }
 

@@ -10,6 +10,8 @@ WHERE CASE
     SELECT FROM unnest($label_names[2:], $label_values[2:]) AS label(name, value)
     WHERE (SELECT true FROM run_label WHERE name = label.name AND value = label.value AND run_id = wanted.id) IS NULL
   ) THEN false
+  WHEN $has_failed_cleanup IS NOT NULL AND $has_failed_cleanup = ((
+    SELECT true FROM cleanup WHERE run_id = wanted.id AND status = 'FAILED' LIMIT 1) IS NULL) THEN false
   WHEN (cardinality($finished) > 0 OR $error_start IS NOT NULL OR $ended_from IS NOT NULL) AND (
     SELECT (cardinality($finished) = 0 OR status = ANY ($finished))
        AND ($error_start IS NULL OR starts_with(error, $error_start))

@@ -7,6 +7,9 @@ SELECT CASE $source
   WHEN 'key' THEN ARRAY(
     SELECT id FROM workflow w, LATERAL (SELECT id FROM run WHERE workflow = w.name AND idempotency_key = $key LIMIT 1) r
     WHERE id >= $from AND id < $until ORDER BY id DESC LIMIT $limit)
+  WHEN 'failed cleanup' THEN ARRAY(
+    SELECT DISTINCT run_id FROM cleanup WHERE status = 'FAILED' AND run_id >= $from AND run_id < $until
+    ORDER BY run_id DESC LIMIT $limit)
   WHEN 'parent' THEN ARRAY(
     SELECT id FROM run WHERE parent_id = ANY (ARRAY[$parent]) AND id >= $from AND id < $until
     ORDER BY parent_id DESC, id DESC LIMIT $limit)

@@ -4,6 +4,7 @@ SELECT r.*,
   ARRAY(SELECT output FROM stage
         WHERE $payloads_if_finished AND r.status = 'COMPLETED' AND run_id = r.run_id AND position >= r.output_position
         ORDER BY position) AS outputs,
+  (SELECT true FROM child_set WHERE run_id = r.run_id LIMIT 1) IS NOT NULL AS has_children,
   (SELECT coalesce(json_agg(s), '[]')::text FROM (
      SELECT position, attempt, status, started_at, finished_at, worker_id, error::json FROM outcome WHERE run_id = r.run_id) s) AS ended,
   (SELECT coalesce(json_agg(j), '[]')::text FROM (

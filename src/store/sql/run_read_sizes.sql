@@ -1,5 +1,7 @@
--- A run's `RunSizes`. A stage's state takes about 300 bytes beside its error.
-SELECT octet_length(r.input) + 300 * d.output_position + coalesce(s.errors, 0) AS without_output,
+-- A run's `RunSizes`. A stage's state takes about 300 bytes beside its error, and so do the counts of a step's children.
+SELECT octet_length(r.input) + 300 * d.output_position + coalesce(s.errors, 0)
+         + (SELECT coalesce(sum(octet_length(error)), 0) FROM cleanup WHERE run_id = r.id)
+         + 300 * (SELECT count(*) FROM child_set WHERE run_id = r.id) AS without_output,
        coalesce(s.output, 0) AS output,
        coalesce(s.largest_output, 0)::bigint AS largest_output
 FROM run r

@@ -40,7 +40,7 @@ async fn schemathesis_finds_no_fault() {
         .unwrap();
     let report = String::from_utf8_lossy(&ended.stdout);
     assert!(
-        ended.status.success() && report.contains("Tested: 24"),
+        ended.status.success() && report.contains("Tested: 27"),
         "{report}{}",
         String::from_utf8_lossy(&ended.stderr)
     );

@@ -27,10 +27,13 @@ from generated.api.runs import (
     get_stage_output,
     list_artifacts,
     list_logs,
+    list_messages,
     list_runs,
     purge_runs,
     redrive_run,
     redrive_runs,
+    send_message,
+    send_or_create,
     signal_run,
     wait_for_run,
 )
@@ -67,6 +70,12 @@ assert call(redrive_run, held, body=models.RedriveRequest(from_start=True)).run_
 batch = models.BatchRequest(workflow="echo", inputs=[1, {"a": 2}])
 assert len(call(create_batch, body=batch)) == 2
 assert call(create_run, body=models.RunRequest(workflow="nothing")).code == "UNKNOWN_WORKFLOW"
+
+# The invoice has ended, and `echo` receives no messages.
+assert call(send_message, invoice, "notes", body=1).code == "CONFLICT"
+first_message = models.MessageRequest(workflow="echo", key="new", channel="notes", payload=1)
+assert "receives messages" in call(send_or_create, body=first_message).detail
+assert call(list_messages, invoice).messages == []
 
 assert "invoice" in [info.workflow for info in call(list_workflows)]
 assert call(list_versions, workflow="invoice")[0].version == "2"

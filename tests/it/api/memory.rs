@@ -86,7 +86,7 @@ async fn readers_of_large_runs_outputs_and_artifacts_take_turns() {
     let file = r#"head -c 30000000 /dev/zero >big; echo "$HOSTPOOL_REPORT artifact big big" >&2"#;
     let stage = |id, script| json!({"id": id, "exec": ["sh", "-c", script]});
     let texts = ["a", "b", "c", "d"].map(|id| stage(id, text));
-    let wide = json!({"id": "wide", "stages": [stage("file", file), {"parallel": texts}]});
+    let wide = json!({"id": "wide", "stages": [stage("file", file), {"parallel": texts}], "finally": [stage("last", "cat")]});
     local.write("wide.yaml", wide.to_string());
     let _worker = local.worker(&["-w", "wide.yaml"]).await;
     let cap = MemoryCap::new(LIMIT_MIB);

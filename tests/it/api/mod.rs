@@ -8,6 +8,7 @@ mod memory;
 pub mod memory_cap;
 mod runs;
 mod search;
+mod shapes;
 mod sql;
 mod waiting;
 

@@ -31,7 +31,7 @@ async fn a_filter_lists_cancels_redrives_and_purges_a_page_at_a_time() {
     let bulk = async |request: &str| api.post(&format!("/v1/bulk/{request}"), "").await;
     assert_eq!(
         bulk(&format!("cancel?{filter}")).await.json(200),
-        json!({"matched": 3, "changed": 3, "nextCursor": null})
+        json!({"matched": 3, "changed": 3, "cleaningUp": 0, "nextCursor": null})
     );
     let purge = "purge?endedSince=1h&error=CANCELLED&limit=1";
     let first = bulk(purge).await.json(200);

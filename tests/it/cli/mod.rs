@@ -9,5 +9,6 @@ mod proxy;
 mod runs;
 mod schemas;
 mod search;
+mod shapes;
 mod terminal;
 mod workflows;

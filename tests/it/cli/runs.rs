@@ -368,3 +368,24 @@ async fn artifacts_are_listed_and_saved_byte_for_byte() {
         .refuses(1, &["no artifact other"])
         .await;
 }
+
+#[tokio::test]
+async fn a_run_shows_that_a_stopping_worker_cut_it_off() {
+    let local = Local::new().await;
+    local.write(
+        "nap.yaml",
+        "{id: nap, stages: [{id: doze, exec: [sh, -c, 'touch began; exec sleep 600']}]}",
+    );
+    let worker = local
+        .worker(&["-w", "nap.yaml", "--shutdown-timeout", "0"])
+        .await;
+    let id = local.create("nap", json!({})).await;
+    until("the stage has begun", async || local.path("began").exists()).await;
+    worker.stop().await;
+
+    let shown = local.hostpool(&format!("run get {id}")).ok().await;
+    assert!(
+        shown.contains("Cut off   1 time, last stage doze"),
+        "{shown}"
+    );
+}

@@ -1,6 +1,7 @@
 //! The console, in a real browser.
 
 mod browser;
+mod shapes;
 
 use axum::Router;
 use axum::response::Html;

@@ -1,6 +1,7 @@
 //! hostpool on one machine, as its users meet it: the binary, a database, and a folder with
 //! workflows.
 
+mod family;
 mod webhook;
 
 use std::path::PathBuf;

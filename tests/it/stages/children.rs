@@ -37,7 +37,8 @@ async fn a_call_gives_its_childs_output_or_its_failure() {
 async fn an_unknown_child_and_endless_recursion_are_errors_that_say_so() {
     let error = end_of(&host_of("call: {workflow: duoble}").await.finish(0).await);
     assert!(error.contains("duoble"), "{error}");
-    let error = end_of(&host_of("call: w").await.finish(0).await); assert!(error.contains("more than 100 ancestors"), "{error}");
+    let error = end_of(&host_of("call: w").await.finish(0).await);
+    assert!(error.contains("more than 100 ancestors"), "{error}");
 }
 
 #[tokio::test]
@@ -71,7 +72,8 @@ async fn a_map_gives_the_outputs_in_the_order_of_its_items() {
         "INVALID_INPUT: `map` needs a list, and its input is a map; choose the list with `with`"
     );
     let before = host.runs_of("double").await.len();
-    let error = end_of(&host.finish(vec![1; 200_001]).await); assert!(error.contains("at most 200000 items"), "{error}");
+    let error = end_of(&host.finish(vec![1; 200_001]).await);
+    assert!(error.contains("at most 200000 items"), "{error}");
     assert_eq!(host.runs_of("double").await.len(), before);
 }
 
