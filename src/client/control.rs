@@ -1,5 +1,7 @@
 //! Steering runs, routes and events.
 
+use std::collections::HashSet;
+use std::sync::Arc;
 use std::time::Duration;
 
 use serde::Serialize;
@@ -7,10 +9,11 @@ use serde::Serialize;
 use super::{Client, EventFilter};
 use crate::model::fit::FitCheck;
 use crate::model::{
-    Cleanup, DefinitionId, Json, Payload, RedriveFrom, RunId, RunStatus, check_name,
+    Cleanup, Definition, DefinitionId, Json, Payload, RedriveFrom, RunId, RunStatus, check_name,
 };
-use crate::store::{moves::MoveCheck, past_contention, runs::Payloads};
-use crate::{Error, Result};
+use crate::store::moves::{MoveCheck, MoveMode};
+use crate::store::{past_contention, runs::Payloads};
+use crate::{Conflict, Error, Result};
 
 /// Which runs to move.
 #[derive(Clone, Debug)]
@@ -155,6 +158,39 @@ impl Client {
         past_contention(|| self.store.redrive(run_id, &from)).await
     }
 
+    /// Reopens a finished run on the version that new runs of its workflow get, if it fits that.
+    pub(crate) async fn redrive_on_route(&self, run_id: RunId, from: &RedriveFrom) -> Result<()> {
+        let run = self.store.run(run_id, Payloads::Never).await?.summary;
+        let refusal = |reason| Conflict::NotRedrivable { run_id, reason };
+        let route = self.store.route_of(&run.workflow).await?;
+        let route = route.ok_or_else(|| refusal("its workflow has no route".into()))?;
+        let target = self.store.definition(route).await?;
+        let version = &target.pair.version;
+        if *version == run.version || !run.status.is_finished() {
+            return self.store.redrive(run_id, from).await;
+        }
+        let report = self
+            .move_ids(&[run_id], &target, MoveMode::Redrive(from))
+            .await?;
+        match report.misfits.first() {
+            Some(Misfit { reason, .. }) => {
+                Err(refusal(format!("it does not fit version {version}: {reason}")).into())
+            }
+            None => Ok(()),
+        }
+    }
+
+    /// Keeps the runs that failed on a worker whose name begins with `prefix`, or whose descendant
+    /// among them did.
+    pub(crate) async fn keep_failed_on(&self, ids: &mut Vec<RunId>, prefix: &str) -> Result<()> {
+        let mut found = HashSet::new();
+        for page in ids.chunks(2000) {
+            found.extend(self.store.failed_on(page, prefix).await?);
+        }
+        ids.retain(|id| found.contains(id));
+        Ok(())
+    }
+
     /// Pins open runs to another version of their workflow, in one transaction, if the stored work
     /// of every one fits it. A stage that is running starts again there, at no cost in attempts.
     pub async fn move_runs(
@@ -167,7 +203,7 @@ impl Client {
             RunSelection::Run(run_id) => {
                 match self.store.run(run_id, Payloads::Never).await?.summary {
                     run if run.status.is_finished() => {
-                        return Err(Error::Conflict(crate::Conflict::RunFinished {
+                        return Err(Error::Conflict(Conflict::RunFinished {
                             run_id,
                             status: run.status,
                         }));
@@ -181,15 +217,27 @@ impl Client {
             }
         };
         let target = self.store.find_definition(&workflow, to_version).await?;
+        let mode = if dry_run {
+            MoveMode::DryRun
+        } else {
+            MoveMode::Move
+        };
+        self.move_ids(&ids, &target, mode).await
+    }
+
+    async fn move_ids(
+        &self,
+        ids: &[RunId],
+        target: &Arc<Definition>,
+        mode: MoveMode<'_>,
+    ) -> Result<MoveReport> {
         // A lock, because a transaction that loses a deadlock is repeated with what the check has
         // learned.
-        let check = tokio::sync::Mutex::new(FitCheck::new(&target));
+        let check = tokio::sync::Mutex::new(FitCheck::new(target));
         loop {
             let attempt = || async {
                 let mut check = check.lock().await;
-                self.store
-                    .move_runs(&ids, &target, &mut check, dry_run)
-                    .await
+                self.store.move_runs(ids, target, &mut check, mode).await
             };
             let MoveCheck { fit, refused } = past_contention(attempt).await?;
             let mut check = check.lock().await;
@@ -198,7 +246,7 @@ impl Client {
                     .into_iter()
                     .map(|(run_id, reason)| Misfit { run_id, reason })
                     .collect();
-                let moved = !dry_run && misfits.is_empty();
+                let moved = !matches!(mode, MoveMode::DryRun) && misfits.is_empty();
                 return Ok(MoveReport {
                     moved,
                     fit,

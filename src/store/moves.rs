@@ -3,17 +3,25 @@
 use std::collections::HashMap;
 use std::sync::Arc;
 
-use super::{Session, Store, lock::LockedRuns};
+use super::{Session, Store, lock::LockedRuns, reopen::Reopening};
 use crate::Result;
 use crate::model::fit::FitCheck;
 use crate::model::repin::counterpart;
-use crate::model::{Definition, DefinitionId, Json, RunId, limits};
+use crate::model::{Definition, DefinitionId, Json, RedriveFrom, RunId, limits};
 
 /// Which runs can be moved, and why the others cannot.
 #[derive(Default)]
 pub(crate) struct MoveCheck {
     pub fit: Vec<RunId>,
     pub refused: Vec<(RunId, String)>,
+}
+
+#[derive(Clone, Copy)]
+pub(crate) enum MoveMode<'a> {
+    DryRun,
+    Move,
+    /// Finished runs are reopened as they move, so that their own version cannot take them first.
+    Redrive(&'a RedriveFrom),
 }
 
 /// What a move must know of a run beside its cursor and its outcomes.
@@ -36,7 +44,7 @@ impl Store {
         Ok(ids.into_iter().map(|(id,)| id).collect())
     }
 
-    /// Pins the open runs among `ids` to `target`, if all fit it and it is no `dry_run`.
+    /// Pins the open runs among `ids` to `target`, if all fit it.
     ///
     /// Blobs are not read while runs are locked. If `check` is left with any unread, nothing is
     /// moved.
@@ -45,10 +53,15 @@ impl Store {
         ids: &[RunId],
         target: &Arc<Definition>,
         check: &mut FitCheck<'_>,
-        dry_run: bool,
+        mode: MoveMode<'_>,
     ) -> Result<MoveCheck> {
         let mut tx = self.transaction().await?.patient();
         tx.require_open(target.id).await?;
+        if let MoveMode::Redrive(from) = mode {
+            let reopened = tx.reopen(ids, Reopening::Asked(from)).await?;
+            tx.apply(&Vec::from_iter(reopened.into_values()), None)
+                .await?;
+        }
         let mut runs = tx.lock_runs(ids.to_vec()).await?;
         runs.retain(|_, run| run.definition.id != target.id);
         tx.read_all_branches(&mut runs).await?;
@@ -62,8 +75,12 @@ impl Store {
             tx.move_page(page, &mut runs, target, check, &mut result)
                 .await?;
         }
-        if dry_run || !check.unread.is_empty() || !result.refused.is_empty() {
-            tx.commit().await?;
+        let is_dry_run = matches!(mode, MoveMode::DryRun);
+        if is_dry_run || !check.unread.is_empty() || !result.refused.is_empty() {
+            // Not to commit undoes the reopening, and nothing else has been written.
+            if !matches!(mode, MoveMode::Redrive(_)) {
+                tx.commit().await?;
+            }
             return Ok(result);
         }
         for (source, ids) in by_source {

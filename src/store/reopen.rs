@@ -42,6 +42,22 @@ impl Store {
         self.finish(tx, runs, None).await?;
         Ok(())
     }
+
+    /// Those of `ids` with a stage that failed on a worker whose name begins with `prefix`, and
+    /// their ancestors.
+    pub async fn failed_on(&self, ids: &[RunId], prefix: &str) -> Result<Vec<RunId>> {
+        let list = sql_file!("run_list_failed_on")
+            .bind("runs", ids)
+            .bind("prefix", prefix);
+        Ok(self.all(list).await?.into_iter().map(|(id,)| id).collect())
+    }
+
+    /// The version that new runs of a workflow get, a ramp aside.
+    pub async fn route_of(&self, workflow: &str) -> Result<Option<DefinitionId>> {
+        let read = sql!("SELECT route FROM workflow WHERE name = $workflow");
+        let (route,) = self.one(read.bind("workflow", workflow)).await?;
+        Ok(route)
+    }
 }
 
 impl Session {

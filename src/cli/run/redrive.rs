@@ -1,5 +1,6 @@
 //! `hostpool run redrive`.
 
+use clap::builder::NonEmptyStringValueParser;
 use futures::{StreamExt, stream};
 use serde_json::json;
 
@@ -10,7 +11,7 @@ use crate::cli::{Invocation, progress};
 use crate::model::{RedriveFrom, RunId, RunStatus};
 use crate::readable::count;
 use crate::text::escape::printable;
-use crate::{Error, Result};
+use crate::{Client, Error, Result};
 
 /// Each redrive is a transaction of its own. This many run at once.
 const AT_ONCE: usize = 4;
@@ -29,6 +30,14 @@ pub(in crate::cli) struct RedriveRuns {
     /// Run this stage again, and all that follows it.
     #[arg(long, value_name = "ID")]
     from_stage: Option<String>,
+    /// Only those that failed on a worker whose name begins like this, as the pods of one revision
+    /// do, and their failed ancestors.
+    #[arg(long, value_name = "WORKER", conflicts_with_all = ["id", "key", "cleanup"])]
+    #[arg(value_parser = NonEmptyStringValueParser::new())]
+    failed_on: Option<String>,
+    /// Reopen them on the version that new runs get, and not on their own.
+    #[arg(long = "move", conflicts_with = "cleanup")]
+    moves: bool,
     /// Wait until the run has ended again. The exit status is 1 unless it completed, or with
     /// --cleanup if a clean-up failed again.
     #[arg(long, conflicts_with = "dry_run")]
@@ -48,7 +57,11 @@ impl RedriveRuns {
         } else {
             &[RunStatus::Failed]
         };
-        let ids = self.runs.find(invocation, usual).await?;
+        let client = invocation.client()?;
+        let mut ids = self.runs.find(invocation, usual).await?;
+        if let Some(prefix) = &self.failed_on {
+            client.keep_failed_on(&mut ids, prefix).await?;
+        }
         if self.runs.dry_run {
             return preview(invocation, "redrive", &ids).await;
         }
@@ -58,12 +71,15 @@ impl RedriveRuns {
             None if self.from_start => RedriveFrom::Start,
             None => RedriveFrom::Failure,
         };
+        let how = Redrive {
+            from,
+            moves: self.moves,
+        };
         if !self.runs.is_single() {
-            return redrive_all(invocation, &ids, &from).await;
+            return redrive_all(invocation, ids, &how).await;
         }
         let id = ids[0];
-        let client = invocation.client()?;
-        client.redrive(id, from).await?;
+        how.apply(client, id).await?;
         if self.wait && self.cleanup {
             return wait::show_cleanup_end(client, invocation.output, id).await;
         }
@@ -82,14 +98,35 @@ impl RedriveRuns {
     }
 }
 
+struct Redrive {
+    from: RedriveFrom,
+    moves: bool,
+}
+
+impl Redrive {
+    async fn apply(&self, client: &Client, id: RunId) -> Result<()> {
+        if self.moves {
+            client.redrive_on_route(id, &self.from).await
+        } else {
+            client.redrive(id, self.from.clone()).await
+        }
+    }
+}
+
 /// A run that cannot be redriven is named, and does not stop the others.
-async fn redrive_all(invocation: &Invocation, ids: &[RunId], from: &RedriveFrom) -> Result<()> {
+async fn redrive_all(invocation: &Invocation, mut ids: Vec<RunId>, how: &Redrive) -> Result<()> {
+    let mut at_once = AT_ONCE;
+    if how.moves {
+        // Children go before their parents, which would reopen them on their own version.
+        ids.reverse();
+        at_once = 1;
+    }
     let client = invocation.client()?;
     let bar = progress::bar("Redriving", ids.len());
     let mut redriven = 0;
-    let mut results = stream::iter(ids)
-        .map(async |id| (id, client.redrive(*id, from.clone()).await))
-        .buffered(AT_ONCE);
+    let mut results = stream::iter(&ids)
+        .map(async |id| (id, how.apply(client, *id).await))
+        .buffered(at_once);
     while let Some((id, result)) = results.next().await {
         match result {
             Ok(()) => redriven += 1,

@@ -3,6 +3,9 @@
 use crate::operator::crd::{ConditionReason, ConditionType, Explanation};
 use crate::operator::plan::{DatabaseState, Findings, Progress, Revision};
 
+/// A pod's name starts with at most this much of its Deployment's.
+const KEPT_OF_DEPLOYMENT_NAME: usize = 58;
+
 /// How the pool stands towards its spec.
 pub(super) enum Readiness {
     Ready(Explanation),
@@ -47,7 +50,7 @@ pub(super) fn readiness(found: &Findings) -> Readiness {
     };
     let revision = &found.revisions[index];
     match (&revision.state.failure, &found.database, &found.progress) {
-        (Some(failure), ..) => Readiness::Stalled(rolled_back(name, failure)),
+        (Some(failure), ..) => Readiness::Stalled(rolled_back(found, name, failure)),
         (None, DatabaseState::Unknown(problem), _) => Readiness::Underway(problem.clone()),
         (None, _, Some(Progress::Stuck(problem))) => Readiness::Stalled(about(revision, problem)),
         (None, _, Some(Progress::Underway(problem))) => {
@@ -57,12 +60,20 @@ pub(super) fn readiness(found: &Findings) -> Readiness {
     }
 }
 
-fn rolled_back(revision: &str, failure: &Explanation) -> Explanation {
-    failure.reason.because(format!(
+fn rolled_back(found: &Findings, revision: &str, failure: &Explanation) -> Explanation {
+    let mut message = format!(
         "revision {revision} was rolled back: {}. \
          Change the spec, or retry with `hostpool pool restart`",
         failure.message
-    ))
+    );
+    if failure.reason == ConditionReason::FailureRateExceeded {
+        let mut pods = format!("{}-{revision}", found.seen.pool_name());
+        pods.truncate(KEPT_OF_DEPLOYMENT_NAME);
+        message += &format!(
+            ". To run again what failed on it: `hostpool run redrive --all --failed-on {pods} --move`"
+        );
+    }
+    failure.reason.because(message)
 }
 
 /// Says so if new runs of a workflow go to a pool that seems to be gone.

@@ -283,3 +283,42 @@ async fn a_check_says_what_the_worker_would() {
         assert!(ended.stderr.contains(cause), "{ended:?}");
     }
 }
+
+#[tokio::test]
+async fn the_runs_that_failed_on_some_workers_are_redriven_on_the_routed_version_if_they_fit() {
+    let local = Local::new().await;
+    let deploy = async |worker: &str, first: &str, last: &str| {
+        let stages =
+            json!([{"id": first, "exec": ["cat"]}, {"id": "last", "exec": ["sh", "-c", last]}]);
+        let workflow = json!({"id": "w", "version": worker, "stages": stages});
+        let file = format!("{worker}.yaml");
+        local.write(&file, workflow.to_string());
+        local.worker(&["-w", &file, "--worker-id", worker]).await
+    };
+    let mut failed = Vec::new();
+    for (worker, first) in [("other", "first"), ("bad-1", "first"), ("bad-2", "renamed")] {
+        let _worker = deploy(worker, first, "exit 65").await;
+        let id = local.create("w", json!({})).await;
+        assert_eq!(local.client.wait(id).await.unwrap().version, worker);
+        failed.push(id);
+    }
+    let _good = deploy("good", "first", "echo 42").await;
+    let ended = async |index: usize| {
+        let run = local.client.wait(failed[index]).await.unwrap();
+        format!("{} {}", run.version, run.status)
+    };
+
+    let redrive = "run redrive --all --failed-on bad- --move";
+    let refused = local.hostpool(redrive).exits(1).await;
+    assert_eq!(refused.stdout, "reopened 1 run\n");
+    assert!(
+        refused.stderr.contains("does not fit version good"),
+        "{refused:?}"
+    );
+    assert_eq!(ended(0).await, "other FAILED");
+    assert_eq!(ended(1).await, "good COMPLETED");
+    assert_eq!(ended(2).await, "bad-2 FAILED");
+
+    local.hostpool(redrive).arg("--from-start").ok().await;
+    assert_eq!(ended(2).await, "good COMPLETED");
+}

@@ -155,7 +155,8 @@ async fn a_build_that_breaks_a_stage_is_rolled_back_after_its_promotion_and_its_
     test.workflows(&[&good]).await;
     let pool = test.pool("p", json!({})).await;
     let first = pool.ready().await;
-    test.workflows(&[&good.replace("sleep 0", "exit 65")]).await;
+    test.workflows(&[&work("work", "2", "b", 0.0).replace("sleep 0", "exit 65")])
+        .await;
     pool.replaces(&first).await;
 
     let stream = stream(&test);
@@ -170,18 +171,17 @@ async fn a_build_that_breaks_a_stage_is_rolled_back_after_its_promotion_and_its_
         why.contains("executions of stage work of work failed"),
         "{why}"
     );
-    let command: Vec<_> = why.split('`').nth(1).unwrap().split(' ').collect();
-    assert!(test.hostpool(&command[1..]).ok().await.contains("FAILED"));
+    let advised = |verb: &str| {
+        let command = why.split('`').find(|part| part.starts_with(verb)).unwrap();
+        test.hostpool(&command.split(' ').skip(1).collect::<Vec<_>>())
+    };
+    assert!(advised("hostpool run get").ok().await.contains("FAILED"));
 
     let runs = stream.stop().await;
-    until("only the good build's pod is left", async || {
-        let pods = pool.pods.list().await;
-        pods.iter()
-            .all(|pod| pod.name_any().contains(first.current()))
+    until("every run has ended", async || {
+        test.database.count("job").await == 0
     })
     .await;
-    test.hostpool(&["run", "redrive", "--workflow", "work", "--since", "1h"])
-        .ok()
-        .await;
-    test.database.completed(&runs).await;
+    advised("hostpool run redrive").ok().await;
+    assert!(test.unharmed(&runs).await.iter().all(|ran| ran.code == "a"));
 }
