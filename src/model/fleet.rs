@@ -15,6 +15,8 @@ use super::{DefinitionId, Engine, FIRST_ENGINE, Pair, SinkHealth, Span};
 pub(crate) struct Snapshot {
     pub installation: Uuid,
     pub taken_at: DateTime<Utc>,
+    /// The first of the news of children that nobody has acted on.
+    pub oldest_child_news: Option<i64>,
     /// All but those that are retired and that no revision serves.
     pub definitions: BTreeMap<DefinitionId, DefinitionRow>,
     pub workflows: BTreeMap<String, WorkflowRow>,
@@ -86,6 +88,8 @@ pub(crate) struct RevisionRow {
     pub is_current: bool,
     pub hosts: Vec<HostRow>,
     pub gate_runs: Vec<OpenGateRun>,
+    /// Its queue has the jobs of a gate run, or of a descendant of one.
+    pub has_gate_work: bool,
 }
 
 /// The versions that a worker has, and of those the one of each workflow that is for new runs.
@@ -343,6 +347,9 @@ pub(crate) struct StageResults {
     pub has_traffic: bool,
     pub slow: Vec<SlowExecution>,
     pub previous_slow: Vec<SlowExecution>,
+    /// For a workflow that has failed or been slow on the judged revision, the workflows of such
+    /// runs' ancestors.
+    pub callers: BTreeMap<String, Vec<String>>,
 }
 
 #[derive(Clone, Debug, Default, Deserialize)]

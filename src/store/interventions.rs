@@ -96,12 +96,6 @@ impl Store {
         Ok(())
     }
 
-    /// Cancels a run at once, without its clean-ups. Says whether it was open.
-    #[cfg(feature = "operator")]
-    pub async fn cancel(&self, run_id: RunId, reason: Option<&str>) -> Result<bool> {
-        Ok(self.cancel_all(vec![run_id], reason, Cleanup::Skip).await? == 1)
-    }
-
     /// Cancels runs and their descendants, and says how many of those runs were open.
     pub async fn cancel_all(
         &self,

@@ -56,10 +56,11 @@ struct Tending {
 }
 
 impl Store {
-    /// Acts on all the news of children that there is.
+    /// Acts on the news of children, until there is none or `time` is up.
     #[cfg(feature = "operator")]
-    pub async fn tend_children(&self) -> Result<()> {
-        while self.tend_page(None).await?.is_some() {}
+    pub async fn tend_children(&self, time: Duration) -> Result<()> {
+        let began = std::time::Instant::now();
+        while self.tend_page(None).await?.is_some() && began.elapsed() < time {}
         Ok(())
     }
 

@@ -29,7 +29,7 @@ use super::resources::{
 };
 use super::status;
 use super::term::Term;
-use crate::model::RunId;
+use crate::model::{Cleanup, RunId};
 
 type RecordObject = DeserializeGuard<WorkflowHostRevision>;
 type BudgetObject = PartialObjectMeta<PodDisruptionBudget>;
@@ -142,10 +142,16 @@ impl Applier<'_> {
         for run in &plan.cancel_runs {
             connection
                 .write(|store| async move {
+                    let reason = Some("the rollout that it was to test is over");
                     store
-                        .cancel(RunId(*run), Some("the rollout that it was to test is over"))
+                        .cancel_all(vec![RunId(*run)], reason, Cleanup::Run)
                         .await
                 })
+                .await?;
+        }
+        for revision in &plan.gate_queues_to_empty {
+            connection
+                .write(|store| async move { store.empty_gate_queue(*revision).await })
                 .await?;
         }
         for host in &plan.release_hosts {

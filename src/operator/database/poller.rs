@@ -1,4 +1,4 @@
-//! Reads a database once a second over one connection.
+//! Reads a database once a second over one connection, and tends children while no worker does.
 
 use std::sync::Arc;
 use std::time::{Duration, Instant};
@@ -18,6 +18,8 @@ const TIMEOUT: Duration = Duration::from_secs(5);
 /// Where the counts of each second stop. Larger ones are taken in full at the longer interval.
 const COUNT_LIMIT: u32 = 1000;
 const FULL_COUNT_INTERVAL: Duration = Duration::from_secs(15);
+/// How long children may be tended between two snapshots.
+const TENDING_TIME: Duration = Duration::from_millis(500);
 
 #[derive(Clone)]
 pub(super) struct PollResult {
@@ -52,6 +54,7 @@ pub(super) async fn run(
         address,
         store: None,
         full_count: None,
+        oldest_child_news: None,
     };
     loop {
         let begun = Instant::now();
@@ -61,7 +64,15 @@ pub(super) async fn run(
             outcome = Box::pin(poller.poll()).await;
         }
         let found = outcome.unwrap_or_else(|error| Contents::Failure(error.to_string()));
-        polls.send_replace(Some(PollResult { begun, found }));
+        polls.send_replace(Some(PollResult {
+            begun,
+            found: found.clone(),
+        }));
+        if let Contents::Tables(tables) = found
+            && let Err(error) = Box::pin(poller.tend_children(&tables)).await
+        {
+            tracing::warn!("cannot pass the ends of child runs on to their parents: {error}");
+        }
         tokio::time::sleep(SHORTEST_INTERVAL).await;
         let _ = tokio::time::timeout_at((begun + POLL_INTERVAL).into(), hurry.notified()).await;
     }
@@ -71,6 +82,8 @@ struct Poller {
     address: DatabaseConfig,
     store: Option<Store>,
     full_count: Option<FullCount>,
+    /// As of the last snapshot.
+    oldest_child_news: Option<i64>,
 }
 
 /// A snapshot whose counts had no limit.
@@ -106,6 +119,17 @@ impl Poller {
             is_outdated,
             snapshot,
         }))
+    }
+
+    /// Acts on news of children that no worker has taken since the last snapshot, as when every pool
+    /// is at zero. That makes jobs due, for which pools wake.
+    async fn tend_children(&mut self, tables: &Tables) -> Result<()> {
+        let oldest = tables.snapshot.as_ref().and_then(|it| it.oldest_child_news);
+        let before = std::mem::replace(&mut self.oldest_child_news, oldest);
+        if oldest.is_none() || oldest != before || tables.is_outdated {
+            return Ok(());
+        }
+        with_timeout(tables.store.tend_children(TENDING_TIME)).await
     }
 
     async fn snapshot(&mut self, store: &Store) -> Result<Snapshot> {

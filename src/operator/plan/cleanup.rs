@@ -4,7 +4,7 @@ use chrono::TimeDelta;
 use uuid::Uuid;
 
 use super::findings::Findings;
-use super::observation::{ContainerExit, Observation};
+use super::observation::{ContainerExit, Observation, Revision};
 use super::rollout::gate_key;
 use crate::model::fleet::{HostRow, RevisionRow, Snapshot};
 use crate::operator::crd::RolloutStage;
@@ -58,12 +58,7 @@ fn is_exit_of(exit: &ContainerExit, host: &HostRow, row: &RevisionRow) -> bool {
 /// Open gate runs whose rollout is over. Only their own revision could run them, so they would stay
 /// open for ever.
 pub(super) fn abandoned_gate_runs(found: &Findings, snapshot: &Snapshot) -> Vec<Uuid> {
-    let gating = found
-        .roles
-        .candidate
-        .map(|i| &found.revisions[i])
-        .filter(|r| r.stage() == Some(RolloutStage::Gate));
-    let awaited = gating.map(|revision| gate_key(found.seen.uid, revision));
+    let awaited = gating(found).map(|revision| gate_key(found.seen.uid, revision));
     let gate_runs = snapshot
         .revisions_of(found.seen.pool)
         .iter()
@@ -72,4 +67,19 @@ pub(super) fn abandoned_gate_runs(found: &Findings, snapshot: &Snapshot) -> Vec<
         .filter(|run| Some(&run.key) != awaited.as_ref())
         .map(|run| run.id)
         .collect()
+}
+
+/// A cancelled gate run may have yet to clean up, and a detached child outlives its parent. Nothing
+/// counts the work in a revision's own queue, so it goes to that of its version.
+pub(super) fn gate_queues_to_empty(found: &Findings, snapshot: &Snapshot) -> Vec<i32> {
+    let gating = gating(found).map(|revision| &revision.name);
+    let rows = snapshot.revisions_of(found.seen.pool).iter();
+    rows.filter(|row| row.has_gate_work && Some(&row.name) != gating)
+        .map(|row| row.id)
+        .collect()
+}
+
+fn gating<'a>(found: &'a Findings) -> Option<&'a Revision> {
+    let candidate = &found.revisions[found.roles.candidate?];
+    (candidate.stage() == Some(RolloutStage::Gate)).then_some(candidate)
 }

@@ -182,15 +182,19 @@ pub(super) fn control(
         return Some(control);
     }
     let sample = u64::from(seen.spec.rollout.min_sample_size);
-    let stages = seen.stage_results.iter().flat_map(|(_, it)| &it.stages);
+    let results = seen.stage_results.map(|(_, results)| results);
+    let stages = results.iter().flat_map(|it| &it.stages);
     for suspect in &comparison.suspects {
-        let workflow = &suspect.name.workflow;
-        control.workflows.insert(workflow.clone());
+        // A child gets the version that its parent's host offers, whatever the route says.
+        let callers = results.and_then(|it| it.callers.get(&suspect.name.workflow));
+        let mut workflows = callers.cloned().unwrap_or_default();
+        workflows.push(suspect.name.workflow.clone());
+        control.workflows.extend(workflows.clone());
         if let Some(stage) = stages.clone().find(|stage| stage.name == suspect.name)
             && stage.previous_alongside.count() < sample
             && stage.previous_alongside.count() <= stage.judged_alongside.count()
         {
-            control.has_turn.insert(workflow.clone());
+            control.has_turn.extend(workflows);
         }
     }
     Some(control)

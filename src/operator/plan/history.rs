@@ -54,8 +54,11 @@ pub(super) fn age(
         .collect();
     let index = old.into_iter().rfind(|&i| {
         let revision = &revisions[i];
-        let is_gone =
-            !sizes[i].deployed && revision.deployment.is_none() && revision.pods.is_empty();
+        let row = snapshot.revision(seen.pool, &revision.name);
+        let is_gone = !sizes[i].deployed
+            && revision.deployment.is_none()
+            && revision.pods.is_empty()
+            && !row.is_some_and(|row| row.has_gate_work);
         let is_due = |since| surplus.contains(&i) || seen.has_passed(policy.keep_for, since);
         is_gone && Some(i) != watched_against && revision.state.unneeded_since.is_some_and(is_due)
     })?;

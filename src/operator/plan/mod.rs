@@ -55,6 +55,8 @@ pub(crate) struct Plan {
     pub start_gate: Option<GateRun>,
     /// Gate runs that no rollout waits for.
     pub cancel_runs: Vec<Uuid>,
+    /// The ids of the revisions whose gate is over, and has left work in their queue.
+    pub gate_queues_to_empty: Vec<i32>,
     /// Hosts whose process has ended, so that their leases need not run out.
     pub release_hosts: Vec<EndedHost>,
     pub forget: Option<Forget>,
@@ -105,6 +107,7 @@ pub(crate) fn plan(found: &Findings) -> Plan {
         return plan;
     };
     plan.cancel_runs = cleanup::abandoned_gate_runs(found, snapshot);
+    plan.gate_queues_to_empty = cleanup::gate_queues_to_empty(found, snapshot);
     plan.release_hosts = cleanup::ended_hosts(seen, snapshot);
 
     // Until the current revision has its deleted record back, an earlier one would pass for

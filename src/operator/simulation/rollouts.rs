@@ -327,7 +327,7 @@ fn a_superseded_candidate_stands_in_until_the_current_revision_has_grown_back() 
 }
 
 #[test]
-fn the_gate_run_of_a_superseded_candidate_is_cancelled() {
+fn the_gate_run_of_a_superseded_candidate_is_cancelled_and_what_it_leaves_becomes_ordinary_work() {
     let mut world = World::new(json!({"rollout": {"gate": {"workflow": "w"}}}));
     world.candidate_results.gate = None;
     world.deploy("b:2", 10);
@@ -336,9 +336,13 @@ fn the_gate_run_of_a_superseded_candidate_is_cancelled() {
         key: world.plan().start_gate.unwrap().key,
     };
     world.row("b:2").gate_runs.push(run);
-    assert!(world.plan().cancel_runs.is_empty());
+    world.row("b:2").has_gate_work = true;
+    let plan = world.plan();
+    assert!(plan.cancel_runs.is_empty() && plan.gate_queues_to_empty.is_empty());
     world.wanted = "a:1".into();
-    assert_eq!(world.plan().cancel_runs, [Uuid::max()]);
+    let plan = world.plan();
+    assert_eq!(plan.cancel_runs, [Uuid::max()]);
+    assert_eq!(plan.gate_queues_to_empty, [world.row("b:2").id]);
 }
 
 #[test]

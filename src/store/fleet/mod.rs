@@ -145,6 +145,14 @@ impl Store {
         self.create_runs(&runs).await.map(drop)
     }
 
+    /// Makes ordinary work of the jobs in a revision's queue, but for those that are running.
+    pub async fn empty_gate_queue(&self, revision_id: i32) -> Result<()> {
+        self.execute(sql_file!("job_leave_gate_queue").bind("revision", revision_id))
+            .await?;
+        self.notify(Notice::Fleet);
+        Ok(())
+    }
+
     /// Deletes a revision's row, and retires those of `versions` that no other pool or host serves.
     /// Does nothing and returns false if one of them has a run, or is about to get one.
     pub async fn forget_revision(

@@ -41,6 +41,7 @@ WITH known AS MATERIALIZED (
 SELECT json_build_object(
   'installation', (SELECT id FROM installation),
   'taken_at', clock(),
+  'oldest_child_news', (SELECT id FROM child_news ORDER BY id LIMIT 1),
 
   'definitions', (
     SELECT coalesce(json_object_agg(d.id, json_build_object(
@@ -84,7 +85,8 @@ SELECT json_build_object(
         'hosts', coalesce(h.hosts, '[]'),
         'gate_runs', (
           SELECT coalesce(json_agg(json_build_object('id', run_id, 'key', (SELECT idempotency_key FROM run WHERE id = run_id))), '[]')
-          FROM job WHERE queue = -r.id AND branch = 0)
+          FROM job WHERE queue = -r.id AND branch = 0 AND parent_id IS NULL),
+        'has_gate_work', (SELECT true FROM job WHERE queue = -r.id LIMIT 1) IS NOT NULL
       )) AS revisions
       FROM revision r LEFT JOIN host_report h ON h.revision_id = r.id
       GROUP BY r.pool

@@ -1,5 +1,5 @@
 -- A `StageResults`, as JSON.
-WITH judged AS (
+WITH RECURSIVE judged AS (
   SELECT id FROM revision WHERE pool = $pool AND name = $revision
 ), previous AS (
   SELECT id FROM revision WHERE pool = $pool AND name = $previous
@@ -19,11 +19,22 @@ WITH judged AS (
 ), slow AS (
   SELECT revision_id, execution FROM live_host l JOIN host h USING (id, revision_id), json_array_elements(h.slow_executions) execution
   WHERE revision_id IN (SELECT id FROM judged UNION ALL SELECT id FROM previous)
+), ancestor AS (
+  SELECT r.workflow AS callee, NULL::text AS caller, r.parent_id
+  FROM (SELECT executions ->> 'failed_run' AS id FROM parts WHERE part = 'judged'
+        UNION
+        SELECT execution ->> 'run' FROM slow WHERE revision_id = (SELECT id FROM judged)) example,
+       LATERAL (SELECT workflow, parent_id FROM run WHERE id = example.id::uuid LIMIT 1) r
+  UNION
+  SELECT callee, r.workflow, r.parent_id
+  FROM ancestor a, LATERAL (SELECT workflow, parent_id FROM run WHERE id = a.parent_id LIMIT 1) r
 )
 SELECT json_build_object(
   'stages', (SELECT coalesce(json_agg(comparison), '[]') FROM (
     SELECT jsonb_build_object('workflow', workflow, 'stage', stage) || jsonb_object_agg(part, executions) AS comparison
     FROM parts GROUP BY workflow, stage ORDER BY workflow, stage) stages),
+  'callers', (SELECT coalesce(json_object_agg(callee, callers), '{}') FROM (
+    SELECT callee, array_agg(DISTINCT caller) AS callers FROM ancestor WHERE caller IS NOT NULL GROUP BY callee) called),
   'has_traffic', EXISTS (SELECT FROM parts WHERE is_recent),
   'slow', (SELECT coalesce(json_agg(execution), '[]') FROM slow WHERE revision_id = (SELECT id FROM judged)),
   'previous_slow', (SELECT coalesce(json_agg(execution), '[]') FROM slow WHERE revision_id = (SELECT id FROM previous))

@@ -120,4 +120,6 @@ async fn a_restart_waits_for_a_running_stage_until_the_drain_timeout() {
     assert_ne!(successor, pod);
     let_finish(&successor).await;
     assert_eq!(test.unharmed(&[run]).await[0].pod, successor);
+    let history = format!("journal WHERE kind = 'attempt' AND entry LIKE '%{pod}%INTERRUPTED%'");
+    assert_eq!(test.database.count(&history).await, 1);
 }

@@ -157,7 +157,7 @@ async fn every_pod_can_be_evicted_under_load_one_at_a_time() {
 }
 
 #[tokio::test]
-async fn common_metadata_and_the_disruption_budget_reach_the_children_and_restart_nothing() {
+async fn common_metadata_reaches_the_children_and_restarts_nothing() {
     let test = Test::start().await;
     test.workflows(&[ECHO]).await;
     let labels = json!({"team": "billing", "tier": "gold", "hostpool.dev/pool": "other"});
@@ -181,21 +181,43 @@ async fn common_metadata_and_the_disruption_budget_reach_the_children_and_restar
         .ok()
         .await;
     let common = json!({"labels": {"team": "shop", "tier": null}, "annotations": null});
-    pool.edit(json!({"commonMetadata": common, "disruptionBudget": {"maxUnavailable": "100%"}}))
-        .await;
+    pool.edit(json!({"commonMetadata": common})).await;
     until("only what the pool gave has changed", async || {
         all_children_have("shop,,hand,;").await
     })
     .await;
     assert_eq!(names(pool.pods.settled(2).await), pods);
+}
 
-    test.kubectl(&[
-        "wait",
-        "pdb",
-        &name,
-        "--for=jsonpath={.status.disruptionsAllowed}=2",
-    ])
-    .ok()
+#[tokio::test]
+async fn the_disruption_budget_decides_whether_a_drain_waits_for_a_sibling_that_is_not_ready() {
+    let test = Test::start().await;
+    test.workflows(&[ECHO]).await;
+    let check = json!({"command": ["test", "!", "-e", "/tmp/ill"]});
+    let probe = json!({"exec": check, "periodSeconds": 1, "failureThreshold": 1});
+    let worker = json!({"name": "worker", "readinessProbe": probe});
+    let template = json!({"spec": {"containers": [worker]}});
+    let pool = test
+        .pool("p", json!({"replicas": 2, "template": template}))
+        .await;
+    let name = format!("p-{}", pool.ready().await.current());
+    let pods = pool.pods.settled(2).await;
+    let (ill, healthy) = (pods[0].name_any(), pods[1].name_any());
+
+    test.kubectl(&["exec", &ill, "--", "touch", "/tmp/ill"])
+        .ok()
+        .await;
+    let one_is_healthy = "--for=jsonpath={.status.currentHealthy}=1";
+    test.kubectl(&["wait", "pdb", &name, one_is_healthy])
+        .ok()
+        .await;
+    assert!(!pool.pods.evict(&healthy).await);
+
+    pool.edit(json!({"disruptionBudget": {"maxUnavailable": "100%"}}))
+        .await;
+    until("the healthy pod can be evicted", async || {
+        pool.pods.evict(&healthy).await
+    })
     .await;
 }
 
