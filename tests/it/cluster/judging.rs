@@ -81,25 +81,32 @@ async fn a_canary_whose_stage_hangs_is_rolled_back_and_its_runs_finish_on_the_ol
 #[tokio::test]
 async fn an_outage_that_begins_after_the_old_pods_have_gone_rolls_nothing_back() {
     let (test, service) = (Test::start().await, Receiver::start().await);
-    let build = |code: &str| {
+    // `work` keeps its version. `child` gets a new one, and its parent never fails.
+    let deploy = async |version: &str| {
         let call = json!({"id": "call", "http": service.url(), "retry": {"maxAttempts": 1}});
-        let workflow = json!({"id": "work", "stages": [call]});
-        format!("# {code}\n{workflow}")
+        let map = json!({"id": "map", "map": {"workflow": "child", "continueOnFailure": true}});
+        test.workflows(&[
+            &json!({"id": "work", "stages": [call]}).to_string(),
+            &json!({"id": "child", "version": version, "stages": [call]}).to_string(),
+            &json!({"id": "parent", "version": version, "stages": [map]}).to_string(),
+        ])
+        .await;
     };
-    let period = std::time::Duration::from_millis(100);
-    test.workflows(&[&build("a")]).await;
+    let period = std::time::Duration::from_millis(150);
+    deploy("1").await;
     let pool = test.pool("p", json!({})).await;
     let first = pool.ready().await;
     // An empty batch of events is what the service takes.
-    let stream = Stream::start(&test.database, "work", json!([]), period);
+    let streams = [("work", json!([])), ("parent", json!([[]]))]
+        .map(|(workflow, input)| Stream::start(&test.database, workflow, input, period));
     until("the stage is known to work", async || {
         test.database
             .count("result WHERE status = 'COMPLETED'")
             .await
-            >= 20
+            >= 75
     })
     .await;
-    test.workflows(&[&build("b")]).await;
+    deploy("2").await;
     let second = pool.replaces(&first).await;
     in_phase(&pool, first.current(), "Drained").await;
 
@@ -111,9 +118,13 @@ async fn an_outage_that_begins_after_the_old_pods_have_gone_rolls_nothing_back()
             reason
                 .as_str()
                 .unwrap()
-                .contains("the cause lies elsewhere")
+                .matches("the cause lies elsewhere")
+                .count()
+                == 2
         })
         .await;
     assert!(compared.is("Ready") && compared.current() == second.current());
-    stream.stop().await;
+    for stream in streams {
+        stream.stop().await;
+    }
 }

@@ -3,6 +3,7 @@
 mod bad_specs;
 mod chaos;
 mod chart;
+mod children;
 mod credentials;
 mod deleted_pools;
 mod drains;
