@@ -15,6 +15,8 @@ mod inspect;
 mod label;
 mod messages;
 mod new_run;
+#[cfg(feature = "cli")]
+mod redrive;
 mod search;
 #[cfg(feature = "cli")]
 mod terms;

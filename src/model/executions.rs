@@ -31,10 +31,12 @@ pub(crate) struct EndedExecutions {
 }
 
 impl EndedExecutions {
+    #[cfg(feature = "operator")]
     pub fn count(&self) -> u64 {
         self.succeeded + self.failed
     }
 
+    #[cfg(feature = "operator")]
     pub fn percent_failed(&self) -> f64 {
         100.0 * self.failed as f64 / self.count().max(1) as f64
     }

@@ -21,6 +21,7 @@ pub(crate) enum MoveMode<'a> {
     DryRun,
     Move,
     /// Finished runs are reopened as they move, so that their own version cannot take them first.
+    #[cfg_attr(not(feature = "cli"), expect(dead_code))]
     Redrive(&'a RedriveFrom),
 }
 

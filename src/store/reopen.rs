@@ -45,6 +45,7 @@ impl Store {
 
     /// Those of `ids` with a stage that failed on a worker whose name begins with `prefix`, and
     /// their ancestors.
+    #[cfg(feature = "cli")]
     pub async fn failed_on(&self, ids: &[RunId], prefix: &str) -> Result<Vec<RunId>> {
         let list = sql_file!("run_list_failed_on")
             .bind("runs", ids)
@@ -53,6 +54,7 @@ impl Store {
     }
 
     /// The version that new runs of a workflow get, a ramp aside.
+    #[cfg(feature = "cli")]
     pub async fn route_of(&self, workflow: &str) -> Result<Option<DefinitionId>> {
         let read = sql!("SELECT route FROM workflow WHERE name = $workflow");
         let (route,) = self.one(read.bind("workflow", workflow)).await?;

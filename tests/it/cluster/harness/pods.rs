@@ -5,7 +5,7 @@ use kube::Api;
 use kube::api::{ListParams, Patch, PatchParams};
 use serde_json::{Value, json};
 
-use super::{Run, driver, eventually};
+use super::{Run, driver, eventually, kubectl};
 
 /// The pods of a namespace that match a label selector.
 pub struct Pods {
@@ -64,9 +64,15 @@ impl Pods {
     /// Evicts a pod, as a node drain does. False if its PodDisruptionBudget refuses for now, or it
     /// is gone.
     pub async fn evict(&self, name: &str) -> bool {
-        match self.api.evict(name, &Default::default()).await {
+        // Not through `self.api`, which would repeat a refused request for minutes.
+        let namespace = self.api.namespace().unwrap();
+        let path = format!("/api/v1/namespaces/{namespace}/pods/{name}/eviction");
+        let eviction =
+            json!({"apiVersion": "policy/v1", "kind": "Eviction", "metadata": {"name": name}});
+        let mut request = kubectl(&["create", "--raw", &path, "-f", "-"]);
+        match request.outcome(&eviction.to_string()).await {
             Ok(_) => true,
-            Err(kube::Error::Api(status)) if [404, 429].contains(&status.code) => false,
+            Err(error) if error.contains("TooManyRequests") || error.contains("NotFound") => false,
             Err(error) => panic!("evicting {name}: {error}"),
         }
     }
