@@ -89,7 +89,7 @@ async fn map(map: &Map, step: &str, input: Json, context: &Context) -> StageResu
     let Ok(count) = input.decode::<Vec<IgnoredAny>>().map(|items| items.len()) else {
         let kind = super::expression::describe(&input);
         return Err(unfit(format!(
-            "`map` needs a list, and its input is {kind}; choose the list with `with`"
+            "`map` needs a list, and got {kind}; `with` chooses what it gets"
         )));
     };
     check_width(count)?;

@@ -16,6 +16,7 @@ use super::shapes::Source;
 use crate::model::{Retry, check_name};
 
 pub(super) struct StageFile {
+    #[cfg_attr(not(feature = "cli"), expect(dead_code, reason = "it is for `check`"))]
     pub line: u64,
     pub id: String,
     pub name: Option<String>,

@@ -69,7 +69,7 @@ async fn a_map_gives_the_outputs_in_the_order_of_its_items() {
     assert!(error.contains("no zeros"), "{error}");
     assert_eq!(
         end_of(&host.finish(json!({"items": [1]})).await),
-        "INVALID_INPUT: `map` needs a list, and its input is a map; choose the list with `with`"
+        "INVALID_INPUT: `map` needs a list, and got a map; `with` chooses what it gets"
     );
     let before = host.runs_of("double").await.len();
     let error = end_of(&host.finish(vec![1; 200_001]).await);
