@@ -28,7 +28,15 @@ async fn time(rig: &Rig, workflow: &str, count: usize, flags: &[&str]) -> Result
 }
 
 async fn restate(rig: &Rig, count: usize) -> Result<f64> {
-    let figures = driver(rig, Command::new("node").arg("restate.ts"), count).await?;
+    let mut command = Command::new("unshare");
+    command.args([
+        "--map-root-user",
+        "--net",
+        "sh",
+        "-c",
+        "ip link set lo up && exec node restate.ts",
+    ]);
+    let figures = driver(rig, &mut command, count).await?;
     Ok(figures["seconds"].as_f64().ok_or("no figure")?)
 }
 
@@ -47,7 +55,8 @@ async fn row(what: &str, count: usize, measure: impl AsyncFn(usize) -> Result<f6
 
 pub async fn run(rig: &Rig) -> Result {
     println!("\n| Median of {ROUNDS} | Count | Seconds | A second |\n|---|--:|--:|--:|");
-    for count in [2000, 10_000] {
+    // Its rate falls as the count rises, so its best is in the first row.
+    for count in [1000, 10_000] {
         row("Restate, children", count, async |count| {
             restate(rig, count).await
         })

@@ -1,20 +1,14 @@
-// Restate: one parent starts N children that pass their input on, and awaits them all. Its server and the service are
-// on loopback. Prints one JSON line.
+// Restate: one parent starts N children that pass their input on, and awaits them all. Prints one JSON line.
+// Run it in a network namespace of its own: the ports are fixed, and the server tries to reach the internet.
 import { spawn } from "node:child_process";
 import { once } from "node:events";
 import { mkdtempSync, rmSync } from "node:fs";
 import http2 from "node:http2";
-import { createServer, type AddressInfo } from "node:net";
 import { setTimeout as sleep } from "node:timers/promises";
 import * as restate from "@restatedev/restate-sdk";
 
-async function freeAddress(): Promise<string> {
-  const listener = createServer().listen(0, "127.0.0.1");
-  await once(listener, "listening");
-  const { port } = listener.address() as AddressInfo;
-  await once(listener.close(), "close");
-  return `127.0.0.1:${port}`;
-}
+const [ingress, admin, fabric] = ["127.0.0.1:18080", "127.0.0.1:19070", "127.0.0.1:15122"];
+const SERVICE_PORT = 19080;
 
 async function post(address: string, path: string, body: unknown): Promise<unknown> {
   const headers = { "content-type": "application/json" };
@@ -49,10 +43,9 @@ const parent = restate.service({
   },
 });
 const handler = restate.createEndpointHandler({ services: [parent, child], logger: () => {} });
-const service = http2.createServer(handler).listen(0, "127.0.0.1");
+const service = http2.createServer(handler).listen(SERVICE_PORT, "127.0.0.1");
 await once(service, "listening");
 
-const [ingress, admin, fabric] = [await freeAddress(), await freeAddress(), await freeAddress()];
 // On the same disk as the benchmark's PostgreSQL.
 const folder = mkdtempSync("/var/tmp/restate-");
 const server = spawn(`node_modules/@restatedev/restate-server-linux-${process.arch}/bin/restate-server`, {
@@ -76,7 +69,7 @@ process.on("exit", () => {
   rmSync(folder, { recursive: true, force: true, maxRetries: 5 });
 });
 
-const uri = `http://127.0.0.1:${(service.address() as AddressInfo).port}`;
+const uri = `http://127.0.0.1:${SERVICE_PORT}`;
 await whenReady(() => post(admin, "/deployments", { uri }));
 // This also warms up Node's compiler.
 await whenReady(() => post(ingress, "/parent/fan", 1000));

@@ -47,6 +47,14 @@ struct Picked {
     is_open: bool,
 }
 
+/// What a page of news came to.
+pub(crate) struct Tended {
+    /// Parents that were woken or charged, and children that were cancelled or redriven.
+    pub runs: Vec<OpenRun>,
+    /// Nothing waited for it.
+    pub only_counted: bool,
+}
+
 /// One transaction's work.
 struct Tending {
     tx: Session,
@@ -67,9 +75,9 @@ impl Store {
     /// Acts on the news of these runs' children, and of their descendants that this changes.
     pub(super) async fn tend_descendants(&self, mut parents: Vec<RunId>) -> Result<()> {
         while !parents.is_empty()
-            && let Some(changed) = self.tend_page(Some(&parents)).await?
+            && let Some(tended) = self.tend_page(Some(&parents)).await?
         {
-            let with_children = changed.iter().filter(|run| run.cursor.has_children);
+            let with_children = tended.runs.iter().filter(|run| run.cursor.has_children);
             parents.extend(with_children.map(|run| run.cursor.run_id));
             parents.sort();
             parents.dedup();
@@ -77,9 +85,9 @@ impl Store {
         Ok(())
     }
 
-    /// Acts on a page of news: of any run's children, or of those of `parents`. Returns the runs that
-    /// this changed, or `None` if there was no news that nobody else has.
-    pub async fn tend_page(&self, parents: Option<&[RunId]>) -> Result<Option<Vec<OpenRun>>> {
+    /// Acts on a page of news: of any run's children, or of those of `parents`. Returns `None` if
+    /// there was no news that nobody else has.
+    pub async fn tend_page(&self, parents: Option<&[RunId]>) -> Result<Option<Tended>> {
         let mut tx = self.transaction().await?;
         let lock = sql_file!("child_lock_sets_with_news")
             .bind("parents", parents)
@@ -103,6 +111,7 @@ impl Store {
         tending.tell_parents(spent).await?;
         let with_work = tending.do_tasks().await?;
 
+        let only_counted = with_work.is_empty() && !tending.sets.iter().any(ChildSet::is_done);
         let runs = self.finish(tending.tx, tending.runs, None).await?;
         for workflow in with_work {
             self.notify(Notice::Work(workflow));
@@ -110,7 +119,7 @@ impl Store {
         if tending.is_held_up {
             tokio::time::sleep(HELD_UP).await;
         }
-        Ok(Some(runs))
+        Ok(Some(Tended { runs, only_counted }))
     }
 }
 
