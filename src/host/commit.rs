@@ -15,7 +15,7 @@ use crate::model::report::{ClaimState, Report};
 use crate::store::Committed;
 
 /// The most reports in one statement, and about the most bytes.
-const MAX_BATCH: usize = 256;
+const MAX_BATCH: usize = 512;
 const BATCH_BYTES: usize = 2 << 20;
 const PAUSES: Backoff = Backoff::doubling(Duration::from_millis(20), Duration::from_secs(1));
 /// The stages of one run would only wait for each other's lock, so a second batch of locked
@@ -62,7 +62,7 @@ pub(super) fn start(state: &Arc<HostState>, loops: &mut Loops) -> Committer {
         sender
     };
     // With two or more, the host prepares one batch while the database writes another.
-    let lanes = (state.options().concurrency() / 128).clamp(2, 4);
+    let lanes = (state.options().concurrency() / 256).clamp(2, 4);
     Committer {
         fenced: start_lanes(lanes, None),
         locked: start_lanes(2, Some(LOCKED_HEAD_START)),

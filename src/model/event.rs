@@ -1,6 +1,6 @@
 //! Events: the compact line in which one is stored, and the CloudEvent that a sink gets.
 
-use std::{io::Write, sync::Arc};
+use std::sync::Arc;
 
 use serde::{Deserialize, Serialize, Serializer, ser::SerializeStruct};
 
@@ -86,7 +86,13 @@ impl EventLines {
             self.bytes.push(b'\n')
         }
         let start = self.bytes.len();
-        let _ = write!(self.bytes, "{} {} {definition} ", kind.name(), at.micros());
+        self.bytes.extend(kind.name().as_bytes());
+        // Several times quicker than `write!`.
+        for number in [at.micros(), definition.into()] {
+            self.bytes.push(b' ');
+            serde_json::to_writer(&mut self.bytes, &number).expect("a vector takes any write");
+        }
+        self.bytes.push(b' ');
         serde_json::to_writer(&mut self.bytes, data).expect("event data has string keys only");
         // A line break in JSON text can only be white space.
         if self.bytes[start..].contains(&b'\n') {
@@ -127,34 +133,50 @@ pub struct Event {
     context: Option<Arc<EventContext>>,
 }
 
-impl Event {
-    /// The definition that a stored line names.
-    pub(crate) fn definition_in(line: &str) -> Option<DefinitionId> {
-        line.split(' ').nth(2)?.parse().ok()
-    }
+/// One of the lines that [`EventLines`] wrote.
+pub(crate) struct EventLine<'a> {
+    text: &'a str,
+    time: Timestamp,
+    pub definition_id: DefinitionId,
+    data_start: usize,
+}
 
-    pub(crate) fn from_line(
-        run_id: RunId,
-        sequence: i32,
-        line: &str,
-        definition: Arc<Definition>,
-    ) -> Option<Self> {
-        let mut fields = line.splitn(4, ' ');
-        let time = Timestamp::from_micros(fields.nth(1)?.parse().ok()?);
-        let data_start = line.len() - fields.nth(1)?.len();
+impl<'a> EventLine<'a> {
+    pub fn parse(text: &'a str) -> Option<Self> {
+        let mut fields = text.split_ascii_whitespace();
+        let [kind, micros, definition] = [fields.next()?, fields.next()?, fields.next()?];
+        let data_start = kind.len() + micros.len() + definition.len() + 3;
+        text.get(data_start..)?;
         Some(Self {
-            run_id,
-            sequence,
-            time,
-            definition,
-            line: line.into(),
+            text,
+            time: Timestamp::from_micros(micros.parse().ok()?),
+            definition_id: definition.parse().ok()?,
             data_start,
-            context: None,
         })
     }
+}
 
-    pub(crate) fn with_context(self, context: Option<Arc<EventContext>>) -> Self {
-        Self { context, ..self }
+impl Event {
+    pub(crate) fn new(
+        run_id: RunId,
+        sequence: i32,
+        line: &EventLine<'_>,
+        definition: Arc<Definition>,
+        context: Option<Arc<EventContext>>,
+    ) -> Self {
+        Self {
+            run_id,
+            sequence,
+            time: line.time,
+            definition,
+            line: line.text.into(),
+            data_start: line.data_start,
+            context,
+        }
+    }
+
+    pub(crate) fn definition(&self) -> &Arc<Definition> {
+        &self.definition
     }
 
     pub(crate) fn line(&self) -> &str {

@@ -44,7 +44,7 @@ pub(crate) use definition::{Definition, DefinitionId, check_name};
 pub use ending::RunEnd;
 pub(crate) use ending::{Cleanup, Ending};
 pub use event::{Event, EventKind};
-pub(crate) use event::{EventContext, EventLines};
+pub(crate) use event::{EventContext, EventLine, EventLines};
 pub use failure::Failure;
 pub(crate) use flow::{Input, Known};
 pub use id::RunId;

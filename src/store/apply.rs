@@ -64,11 +64,9 @@ impl Session {
         self.cancel_abandoned_children(runs).await?;
         // Most batches only move cursors, and each further part takes time even when it is empty.
         let statement = if runs.iter().all(only_moves_cursor) {
-            bind_cursors(
-                sql_file!("run_apply", after "run_apply_cursors"),
-                runs,
-                Written::Moving,
-            )
+            let bind = |statement| bind_cursors(statement, runs, Written::Moving);
+            let compact = sql_file!("run_apply", after "run_apply_cursors").compactly(bind);
+            compact.unwrap_or_else(|| bind(sql_file!("run_apply", after "run_apply_cursors")))
         } else {
             let statement = sql_file!("run_apply", after "run_apply_cursors", "run_apply_records");
             bind_records(bind_cursors(statement, runs, Written::All), runs)
@@ -116,11 +114,11 @@ fn bind_cursors(statement: Statement, runs: &[OpenRun], written: Written) -> Sta
         .table("ending", &ending, |table| {
             fence_and_events(table, |(run, _)| *run)
                 .column("run_id", |(run, _)| run.cursor.run_id)
-                .column("branch", |(run, _)| run.cursor.branch)
-                .column("cost", |(run, _)| run.cursor.cost)
-                .column("tokens", |(run, _)| run.cursor.tokens)
-                .column("status", |(_, end)| end.status)
-                .column("error", |(_, end)| end.failure.as_ref().map(to_text))
+                .repeating_column("branch", |(run, _)| run.cursor.branch)
+                .repeating_column("cost", |(run, _)| run.cursor.cost)
+                .repeating_column("tokens", |(run, _)| run.cursor.tokens)
+                .repeating_column("status", |(_, end)| end.status)
+                .repeating_column("error", |(_, end)| end.failure.as_ref().map(to_text))
         })
         .table("stages", &stages, |table| {
             outcome_columns(table).column("output", |(_, stage)| {
@@ -143,12 +141,12 @@ fn outcome_columns<'r>(table: Table<'r, Outcome<'r>>) -> Table<'r, Outcome<'r>> 
     table
         .column("run_id", |(run, _)| run.cursor.run_id)
         .column("position", |(_, stage)| stage.position)
-        .column("attempt", |(_, stage)| stage.attempt)
-        .column("status", |(_, stage)| stage.status)
+        .repeating_column("attempt", |(_, stage)| stage.attempt)
+        .repeating_column("status", |(_, stage)| stage.status)
         .column("started_at", |(_, stage)| stage.started_at)
-        .column("finished_at", |(_, stage)| stage.finished_at)
-        .column("worker_id", |(_, stage)| stage.worker_id.as_deref())
-        .column("error", |(_, stage)| stage.error.as_ref().map(to_text))
+        .repeating_column("finished_at", |(_, stage)| stage.finished_at)
+        .repeating_column("worker_id", |(_, stage)| stage.worker_id.as_deref())
+        .repeating_column("error", |(_, stage)| stage.error.as_ref().map(to_text))
 }
 
 fn fence_and_events<'r, R>(

@@ -19,7 +19,7 @@ pub(super) enum Written {
 /// Takes each field with its column. The key, and the fields that travel as another type than they
 /// are stored as, are written out below.
 macro_rules! plain_columns {
-    (moving { $($moving:ident: $moving_column:literal,)* } rest { $($rest:ident: $rest_column:literal,)* }) => {
+    (moving { $($moving:ident: $method:ident $moving_column:literal,)* } rest { $($rest:ident: $rest_column:literal,)* }) => {
         const MOVING_COLUMNS: &[&str] = &["state", $($moving_column),*];
         const OTHER_COLUMNS: &[&str] = &["awaits", "ending", $($rest_column),*];
 
@@ -45,9 +45,9 @@ macro_rules! plain_columns {
             pub(super) fn job_columns(self, written: Written, job: impl Fn(&'r R) -> &'r Job) -> Self {
                 let table = self
                     .column("run_id", |row| job(row).run_id)
-                    .column("branch", |row| job(row).branch)
-                    .converted_column("state", "{}::job_state", |row| job(row).state)
-                    $(.column($moving_column, |row| job(row).$moving))*;
+                    .repeating_column("branch", |row| job(row).branch)
+                    .converted_repeating_column("state", "{}::job_state", |row| job(row).state)
+                    $(.$method($moving_column, |row| job(row).$moving))*;
                 if written == Written::Moving {
                     return table;
                 }
@@ -62,21 +62,21 @@ macro_rules! plain_columns {
 
 plain_columns! {
     moving {
-        position: "position",
-        attempt: "attempt",
-        forgiven_attempts: "forgiven_attempts",
-        losses: "losses",
-        writes: "writes",
-        interrupted: "interrupted",
-        begun: "begun",
-        cost: "cost",
-        tokens: "tokens",
-        claim_token: "token",
-        started_at: "started_at",
-        wake_at: "wake_at",
-        lease_until: "lease_until",
-        cap_at: "cap_at",
-        host_id: "host_id",
+        position: column "position",
+        attempt: repeating_column "attempt",
+        forgiven_attempts: repeating_column "forgiven_attempts",
+        losses: repeating_column "losses",
+        writes: column "writes",
+        interrupted: repeating_column "interrupted",
+        begun: repeating_column "begun",
+        cost: repeating_column "cost",
+        tokens: repeating_column "tokens",
+        claim_token: column "token",
+        started_at: repeating_column "started_at",
+        wake_at: repeating_column "wake_at",
+        lease_until: repeating_column "lease_until",
+        cap_at: repeating_column "cap_at",
+        host_id: repeating_column "host_id",
     }
     rest {
         queue: "queue",

@@ -72,6 +72,16 @@ pub(crate) struct Statement {
     arguments: PgArguments,
     /// Each name with what replaces it. Gathered only until the text has been sent once.
     replacements: Option<Vec<(&'static str, String)>>,
+    repeats: Repeats,
+}
+
+/// How the [repeating columns](Table::repeating_column) of a statement's tables are sent.
+#[derive(Clone, Copy, PartialEq)]
+enum Repeats {
+    ForEachRow,
+    Once,
+    /// They were to be sent once, and one has several values.
+    Differ,
 }
 
 impl Statement {
@@ -81,7 +91,15 @@ impl Statement {
             text,
             arguments: PgArguments::default(),
             replacements: is_first_use.then(Vec::new),
+            repeats: Repeats::ForEachRow,
         }
+    }
+
+    /// Has `bind` bind the statement, with each repeating column as one value, which spares the
+    /// server much unpacking. `None` if one of them has several.
+    pub fn compactly(mut self, bind: impl FnOnce(Self) -> Self) -> Option<Self> {
+        self.repeats = Repeats::Once;
+        Some(bind(self)).filter(|statement| statement.repeats == Repeats::Once)
     }
 
     /// Gives `$name` its value.
@@ -142,6 +160,7 @@ impl From<Statement> for Query<'_> {
             text,
             arguments,
             replacements,
+            ..
         } = statement;
         let sent = text
             .sent
@@ -175,12 +194,48 @@ impl<'r, R> Table<'r, R> {
     where
         T: Encode<'r, Postgres> + Type<Postgres> + PgHasArrayType,
     {
-        let number = self.statement.add(self.rows.iter().map(value).bind_iter());
-        if self.statement.replacements.is_some() {
-            let column = conversion.replace("{}", &format!("unnest(${number})"));
-            self.columns.push(format!("{column} AS {name}"));
+        if self.statement.repeats != Repeats::Differ {
+            let number = self.statement.add(self.rows.iter().map(value).bind_iter());
+            self.select(name, conversion, format_args!("unnest(${number})"));
         }
         self
+    }
+
+    /// A column that often has the same value in every row.
+    pub fn repeating_column<T>(self, name: &'static str, value: impl Fn(&'r R) -> T) -> Self
+    where
+        T: Encode<'r, Postgres> + Type<Postgres> + PgHasArrayType + PartialEq + 'r,
+    {
+        self.converted_repeating_column(name, "{}", value)
+    }
+
+    pub fn converted_repeating_column<T>(
+        mut self,
+        name: &'static str,
+        conversion: &str,
+        value: impl Fn(&'r R) -> T,
+    ) -> Self
+    where
+        T: Encode<'r, Postgres> + Type<Postgres> + PgHasArrayType + PartialEq + 'r,
+    {
+        if self.statement.repeats != Repeats::Once {
+            return self.converted_column(name, conversion, value);
+        }
+        let mut values = self.rows.iter().map(value);
+        let first = values.next();
+        if values.any(|other| Some(other) != first) {
+            self.statement.repeats = Repeats::Differ;
+        }
+        let number = self.statement.add(first);
+        self.select(name, conversion, format_args!("${number}"));
+        self
+    }
+
+    fn select(&mut self, name: &str, conversion: &str, value: std::fmt::Arguments<'_>) {
+        if self.statement.replacements.is_some() {
+            let column = conversion.replace("{}", &value.to_string());
+            self.columns.push(format!("{column} AS {name}"));
+        }
     }
 }
 
@@ -230,6 +285,27 @@ mod tests {
             Query::from(statement).sql().as_str(),
             " SELECT $2, $1, $2 FROM (SELECT -unnest($3) AS n) r"
         );
+    }
+
+    #[test]
+    fn a_repeating_column_is_sent_once_only_if_it_has_one_value() {
+        let compact = |rows: &[(i32, bool)]| {
+            let statement = sql!("SELECT FROM $rows r").compactly(|statement| {
+                statement.table("rows", rows, |table| {
+                    table
+                        .column("n", |row| row.0)
+                        .repeating_column("b", |row| row.1)
+                })
+            });
+            statement.map(|statement| Query::from(statement).sql().as_str().to_owned())
+        };
+        assert_eq!(compact(&[(1, true), (2, false)]), None);
+        for rows in [&[(1, true), (2, true)][..], &[]] {
+            assert_eq!(
+                compact(rows).unwrap(),
+                "SELECT FROM (SELECT unnest($1) AS n, $2 AS b) r"
+            );
+        }
     }
 
     #[test]

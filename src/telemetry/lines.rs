@@ -5,9 +5,11 @@ use std::borrow::Cow;
 use std::{fmt, io};
 
 use serde_json::{Map, Value};
+use tracing::field::Field;
 use tracing::{Event, Level, Subscriber};
 use tracing_subscriber::Layer;
-use tracing_subscriber::fmt::format::{JsonFields, Writer};
+use tracing_subscriber::field::MakeExt;
+use tracing_subscriber::fmt::format::{JsonFields, Writer, debug_fn};
 use tracing_subscriber::fmt::writer::MakeWriterExt;
 use tracing_subscriber::fmt::{FmtContext, FormatEvent, FormatFields, FormattedFields};
 use tracing_subscriber::registry::LookupSpan;
@@ -32,6 +34,7 @@ impl LogFormat {
             .with_ansi_sanitization(false);
         match self {
             Self::Text => layer
+                .fmt_fields(debug_fn(write_field).delimited(" "))
                 .with_target(false)
                 .with_writer((|| Escaped(printable)).with_max_level(least))
                 .boxed(),
@@ -42,6 +45,15 @@ impl LogFormat {
                 .boxed(),
         }
     }
+}
+
+/// As the default does without colours, in half the time. That counts, since each stage has a span.
+fn write_field(writer: &mut Writer<'_>, field: &Field, value: &dyn fmt::Debug) -> fmt::Result {
+    if field.name() != "message" {
+        writer.write_str(field.name())?;
+        writer.write_char('=')?;
+    }
+    write!(writer, "{value:?}")
 }
 
 /// Stderr. It is given a whole event in each write.

@@ -7,7 +7,7 @@ use sqlx::FromRow;
 
 use super::{Hold, OutboxClaim};
 use crate::Result;
-use crate::model::{Event, EventContext, Json, RunId};
+use crate::model::{Event, EventContext, EventLine, Json, RunId};
 use crate::store::Store;
 
 /// Bytes of new events in a page, and again of held ones. On their way to the sink they take a
@@ -106,11 +106,9 @@ impl Store {
                     &mut page.events
                 };
                 let context = contexts.remove(&run_id).map(Arc::new);
-                let first = last - lines.bytes().filter(|byte| *byte == b'\n').count() as i32;
-                for (sequence, line) in (first..).zip(lines.split('\n')) {
-                    let event = self.parse_event(run_id, sequence, line).await?;
-                    events.push(event.with_context(context.clone()));
-                }
+                let lines: Vec<_> = lines.split('\n').collect();
+                let numbered = (last + 1 - lines.len() as i32..).zip(lines);
+                self.parse_events(run_id, numbered, context, events).await?;
             }
             bytes += row.bytes as usize;
             page.rows.push(row.key);
@@ -136,20 +134,42 @@ impl Store {
                 .map(|context| context.decode())
                 .transpose()?
                 .map(Arc::new);
-            for (sequence, line) in due.sequences.into_iter().zip(&due.events) {
-                let event = self.parse_event(due.hold.run_id, sequence, line).await?;
-                page.events.push(event.with_context(context.clone()));
-            }
+            let numbered = due
+                .sequences
+                .into_iter()
+                .zip(due.events.iter().map(String::as_str));
+            self.parse_events(due.hold.run_id, numbered, context, &mut page.events)
+                .await?;
             page.retried.push(due.hold);
         }
         Ok(())
     }
 
-    async fn parse_event(&self, run_id: RunId, sequence: i32, line: &str) -> Result<Event> {
-        let damaged =
-            || sqlx::Error::Decode(format!("event {sequence} of run {run_id} is damaged").into());
-        let definition = Event::definition_in(line).ok_or_else(damaged)?;
-        let definition = self.definition(definition).await?;
-        Ok(Event::from_line(run_id, sequence, line, definition).ok_or_else(damaged)?)
+    /// Adds a run's events to `events`, from their numbers and lines.
+    async fn parse_events(
+        &self,
+        run_id: RunId,
+        lines: impl Iterator<Item = (i32, &str)>,
+        context: Option<Arc<EventContext>>,
+        events: &mut Vec<Event>,
+    ) -> Result<()> {
+        for (sequence, line) in lines {
+            let damaged = || {
+                sqlx::Error::Decode(format!("event {sequence} of run {run_id} is damaged").into())
+            };
+            let line = EventLine::parse(line).ok_or_else(damaged)?;
+            let definition = match events.last().map(Event::definition) {
+                Some(same) if same.id == line.definition_id => same.clone(),
+                _ => self.definition(line.definition_id).await?,
+            };
+            events.push(Event::new(
+                run_id,
+                sequence,
+                &line,
+                definition,
+                context.clone(),
+            ));
+        }
+        Ok(())
     }
 }

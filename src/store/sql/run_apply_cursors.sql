@@ -2,14 +2,14 @@
 -- one without is written under the run's lock.
 --
 -- `= ANY (ARRAY[...])` leaves the planner one way to join, by the primary key, however small it believes `job` to be.
-WITH open AS MATERIALIZED $open,
+WITH open AS NOT MATERIALIZED $open,
 moved AS (
   UPDATE job SET ($columns) = ($new_columns), sequence = job.sequence + new.event_count, changed_at = clock()
   FROM open new
   WHERE job.run_id = ANY (ARRAY[new.run_id]) AND job.branch = new.branch
     AND (new.fence_token IS NULL OR job.token = new.fence_token AND job.writes = new.fence_writes)
   RETURNING job.run_id, job.definition_id, job.sequence, new.event_count, new.events
-), ending AS MATERIALIZED $ending,
+), ending AS NOT MATERIALIZED $ending,
 ended AS (
   DELETE FROM job USING ending new
   WHERE job.run_id = ANY (ARRAY[new.run_id]) AND job.branch = new.branch

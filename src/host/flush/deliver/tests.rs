@@ -6,7 +6,8 @@ use crate::model::{Definition, Timestamp};
 pub fn event(run: u128, sequence: i32) -> Event {
     let definition = Arc::new(Definition::sketch(1, "a"));
     let run_id = RunId(uuid::Uuid::from_u128(run));
-    Event::from_line(run_id, sequence, "workflow.created 0 1 {}", definition).unwrap()
+    let line = crate::model::EventLine::parse("workflow.created 0 1 {}").unwrap();
+    Event::new(run_id, sequence, &line, definition, None)
 }
 
 struct Scripted<F> {

@@ -159,7 +159,8 @@ async fn an_undone_stage_runs_again_in_a_redrive_with_a_new_key() {
         }
     });
     let refund = stage("refund", move |receipt, _| {
-        std::future::ready(Ok(refunded.add(receipt.as_str().unwrap()).into()))
+        refunded.add(receipt.as_str().unwrap());
+        std::future::ready(Ok(receipt))
     });
     let _host = world
         .host(
