@@ -1,4 +1,4 @@
-# Generated from examples/workflows by `make generate`.
+# Generated from examples/workflows/analyse.yaml by `make generate`.
 apiVersion: v1
 kind: ConfigMap
 metadata:
