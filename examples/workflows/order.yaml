@@ -37,13 +37,7 @@ stages:
       retry: {maxAttempts: 20}
   - id: ship
     with: input.?address
-    exec:
-      - sh
-      - -c
-      - |
-        read -r address
-        [ "$address" != null ] || { echo "there is no address" >&2; exit 65; }
-        echo "shipped to $address" >&2
+    call: ship-parcel
   - id: receipt
     with: '{"order": input.id, "cents": outputs.charge.cents}'
 finally:
@@ -51,3 +45,15 @@ finally:
     if: run.status != "COMPLETED"
     with: input.id + " is " + run.status
     exec: [sh, -c, 'echo "told the customer $(cat)" >&2']
+---
+id: ship-parcel
+description: Stands in for a warehouse.
+stages:
+  - id: send
+    exec:
+      - sh
+      - -c
+      - |
+        read -r address
+        [ "$address" != null ] || { echo "there is no address" >&2; exit 65; }
+        echo "shipped to $address" >&2

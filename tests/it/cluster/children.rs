@@ -252,7 +252,7 @@ async fn the_document_and_order_examples_outlive_a_deploy_that_changes_every_wor
     let places = ["refunded 200000", "released", "told the customer"].map(|line| logs.find(line));
     assert!(places[0].is_some() && places.is_sorted(), "{logs}");
     for order in [shipped, undone] {
-        assert_eq!(test.family_kept_to(order, old).await, 1);
+        assert_eq!(test.family_kept_to(order, old).await, 1 + 1);
     }
     in_phase(&pool, first.current(), "Drained").await;
 }

@@ -35,7 +35,7 @@ async fn a_document_is_filed_with_its_unreadable_pages_named() {
 async fn an_order_is_shipped_or_leaves_nothing_behind() {
     const RESERVED: &str = r#"reserved {"reservation":"o"}"#;
     const RELEASED: &str = r#"released {"reservation":"o"}"#;
-    const SHIPPED: &str = r#"shipped to "here""#;
+
     const FAILED: &str = r#"told the customer "o is FAILED""#;
 
     let kit = examples().await;
@@ -57,31 +57,23 @@ async fn an_order_is_shipped_or_leaves_nothing_behind() {
     };
 
     let small = create(json!({"id": "o", "cents": 5, "address": "here"})).await;
-    let run = expect(
-        small,
-        RunStatus::Completed,
-        &[RESERVED, "charged 5", SHIPPED],
-    )
-    .await;
+    let run = expect(small, RunStatus::Completed, &[RESERVED, "charged 5"]).await;
     assert_eq!(end_of(&run), r#"{"order":"o","cents":5}"#);
 
     let lost = create(json!({"id": "o", "cents": 5})).await;
-    let log = [
-        RESERVED,
-        "charged 5",
-        "there is no address",
-        "refunded 5",
-        RELEASED,
-        FAILED,
-    ];
-    expect(lost, RunStatus::Failed, &log).await;
+    let log = [RESERVED, "charged 5", "refunded 5", RELEASED, FAILED];
+    let error = end_of(&expect(lost, RunStatus::Failed, &log).await);
+    assert!(
+        error.contains("ship-parcel") && error.contains("there is no address"),
+        "{error}"
+    );
 
     let approved = large().await;
     client.signal(approved, "approve", true).await.unwrap();
     expect(
         approved,
         RunStatus::Completed,
-        &[RESERVED, "charged 200000", SHIPPED],
+        &[RESERVED, "charged 200000"],
     )
     .await;
 
