@@ -25,6 +25,9 @@ use crate::{EventSink, Result};
 
 /// How long a woken flush lets the commits that follow join its page.
 const LINGER: Duration = Duration::from_millis(10);
+/// After a page of this many events it waits longer, since a round costs the same whatever it holds.
+const BUSY_PAGE: usize = 100;
+const BUSY_LINGER: Duration = Duration::from_millis(50);
 /// How often a host asks for a claim that another has.
 const CONTENDED_PAUSE: Duration = Duration::from_millis(100);
 /// How long a stopping host waits for such a claim.
@@ -63,7 +66,7 @@ enum Next {
     Soon,
     /// At a commit, or when a retry is due.
     When(Option<Timestamp>),
-    /// Not even for new events, which would fare no better.
+    /// Not even for new events.
     After(Duration),
 }
 
@@ -215,6 +218,8 @@ impl<'s> Flusher<'s> {
             Next::After(pause)
         } else if page.is_full || !holds.is_empty() {
             Next::Now
+        } else if page.events.len() >= BUSY_PAGE && !claim.is_contended {
+            Next::After(BUSY_LINGER)
         } else {
             when_idle(&claim)
         })
