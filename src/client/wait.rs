@@ -69,6 +69,8 @@ impl Client {
         mut on_read: impl FnMut(&[StageState]),
     ) -> Result<StoredRun> {
         let waiter = self.shared.waits.begin(&self.store, run_id);
+        // If the run has just been created, the notice that wakes its worker goes first.
+        tokio::task::yield_now().await;
         let mut has_read = false;
         loop {
             match self.store.run(run_id, payloads).await {
