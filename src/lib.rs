@@ -47,6 +47,10 @@
 //! }
 //! ```
 //!
+//! A stage can also [`call`](Context::call) other workflows, [`map`](Context::map) one over a list,
+//! [`receive`](Context::receive) messages and [`race`](Context::race) its steps. [`Stage::undo`] and
+//! [`WorkflowBuilder::finally`] clean up after a run.
+//!
 //! # Creating runs
 //!
 //! A [`Client`] creates, watches and steers runs from any program. It needs no workflow code.
