@@ -18,7 +18,8 @@ const LOOK_AGAIN: Duration = Duration::from_secs(1);
 /// The open steps are woken as often. One that is not polled after so many wakes is abandoned.
 const ROLL_CALLS: u32 = 3;
 /// The step that awaits a spawned task cannot be told from one that is at work. So if a step in such
-/// a task has been due for a replay this long, the stage is suspended whatever else it is doing.
+/// a task has been due for a retry this long, the stage is suspended whatever else it is doing. Not
+/// for a poll, which may go on without end, and would keep a long step from ever finishing.
 const SPAWNED_PATIENCE: Duration = Duration::from_secs(10);
 
 #[derive(Default)]
@@ -81,7 +82,9 @@ impl Parking {
                 || waits().any(|wait| wait.place.is_inside(name))
         };
         let is_stalled = |wait: &ParkedStep| {
-            wait.is_spawned && wait.wake_at.is_some_and(|at| at + SPAWNED_PATIENCE <= now)
+            wait.is_spawned
+                && wait.retrying.is_some()
+                && wait.wake_at.is_some_and(|at| at + SPAWNED_PATIENCE <= now)
         };
         let can_go_on = !self.open_steps.iter().all(is_blocked) && !waits().any(is_stalled);
         if self.parked.is_empty() || can_go_on {
@@ -212,5 +215,37 @@ impl Execution {
         });
         self.idle.notify_one();
         until.await
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn of_a_spawned_tasks_waits_only_a_retry_interrupts_a_step_that_is_at_work() {
+        let due_at = Timestamp::default();
+        let retry = Some(Failure::new("X", ""));
+        for (is_spawned, retrying, overdue, suspends) in [
+            (true, retry.clone(), SPAWNED_PATIENCE, true),
+            (true, retry.clone(), Duration::ZERO, false),
+            (true, None, SPAWNED_PATIENCE, false),
+            (false, retry, SPAWNED_PATIENCE, false),
+        ] {
+            let mut parking = Parking::default();
+            parking.open("at work");
+            parking.open("parked");
+            let wait = ParkedStep {
+                wake_at: Some(due_at),
+                is_spawned,
+                retrying,
+                ..ParkedStep::default()
+            };
+            parking.parked.insert("parked".into(), wait);
+            assert_eq!(
+                parking.suspension(false, due_at + overdue).is_some(),
+                suspends
+            );
+        }
     }
 }
